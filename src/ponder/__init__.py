@@ -1,0 +1,1 @@
+"""Reasoning patterns for LLM agents, as plain functions on one durable runtime."""

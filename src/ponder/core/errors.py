@@ -1,0 +1,96 @@
+"""Every exception that Ponder raises.
+
+PonderError
+├── UsageError            a programmer's mistake; the only kind that a run raises
+│   ├── MissingExtra
+│   ├── UnknownRun
+│   └── ReplayMismatch
+├── ToolError             a mistake that the model can repair; it goes back to the model
+├── UnreadableReply       the model's reply stayed unusable after every correction
+├── ModelError            the provider failed; the run ends as `error` and can be resumed
+│   └── ContextOverflow
+├── StoreError            the store failed; likewise
+│   ├── Busy
+│   ├── LeaseLost
+│   └── NewerFormat
+└── RunError              from `Outcome.raise_for_status()`
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class PonderError(Exception):
+    """The base of Ponder's exceptions."""
+
+
+class UsageError(PonderError, ValueError):
+    """The library was called in a way that can't work."""
+
+
+class MissingExtra(UsageError, ImportError):
+    """A feature needs packages that are not installed."""
+
+
+class UnknownRun(UsageError, LookupError):
+    """The store has no run with this id."""
+
+
+class ReplayMismatch(UsageError):
+    """On resuming, the engine did something other than what the journal recorded."""
+
+
+class ToolError(PonderError):
+    """Raise this in a tool to give the model exactly this message."""
+
+
+class UnreadableReply(PonderError):
+    """No reply could be used. `text` is the last one, as the model wrote it."""
+
+    def __init__(self, problem: str, text: str) -> None:
+        super().__init__(f"The model's reply could not be used: {problem}")
+        self.text = text
+
+
+class ModelError(PonderError):
+    """A model call failed, retries included. `status` is the HTTP status, if there was one."""
+
+    def __init__(self, message: str, *, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ContextOverflow(ModelError):
+    """The request does not fit the model's context."""
+
+
+class StoreError(PonderError):
+    """The store could not be read or written."""
+
+
+class Busy(StoreError):
+    """Another writer holds this run or thread."""
+
+
+class LeaseLost(StoreError):
+    """This writer's lease ran out, and another may have taken over."""
+
+
+class NewerFormat(StoreError):
+    """The data was written by a later release of Ponder."""
+
+
+class RunError(PonderError):
+    """A run did not end `ok`. `outcome` says how it did end."""
+
+    def __init__(self, message: str, outcome: Any) -> None:
+        super().__init__(message)
+        self.outcome = outcome
+
+
+def describe(error: BaseException) -> str:
+    """An exception as one message. Ponder's own are written to stand without their type."""
+    if isinstance(error, PonderError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,0 +1,85 @@
+"""Collections of tools."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from ponder.core.errors import UsageError
+from ponder.tools.tool import Tool, tool
+
+
+class Toolkit:
+    """Tools that belong together. `prefix` goes before each name, so two toolkits don't clash."""
+
+    def __init__(self, tools: Iterable[Callable[..., Any]] = (), *, prefix: str = "") -> None:
+        if prefix and prefix[-1].isalnum():
+            prefix += "_"
+        self.prefix = prefix
+        self.tools: Sequence[Tool] = [t.replace(name=prefix + t.name) for t in map(tool, tools)]
+
+    async def prepare(self) -> str:
+        """Get ready for a run, and return what the model should know from the start.
+
+        Called before each run, and before `tools` is read for it. The text goes in the system
+        prompt, so keep it short, and the same from run to run.
+        """
+        return ""
+
+
+ToolSource: TypeAlias = "Callable[..., Any] | Toolkit | Iterable[ToolSource]"
+
+
+def flatten(source: ToolSource) -> Iterator[Tool | Toolkit]:
+    """The tools and toolkits in whatever was given as `tools=`."""
+    if isinstance(source, Tool | Toolkit):
+        yield source
+    elif isinstance(source, ToolRegistry):
+        yield from source.members
+    elif isinstance(source, Iterable) and not isinstance(source, str | bytes | dict | type):
+        for member in source:
+            yield from flatten(member)
+    elif callable(source) and not isinstance(source, type):
+        yield tool(source)
+    else:
+        hint = " For an agent, use agent.as_tool()." if hasattr(source, "as_tool") else ""
+        raise UsageError(f"{source!r} is not a function, tool, toolkit or registry.{hint}")
+
+
+class ToolRegistry:
+    """Tools, to look up by name or category."""
+
+    def __init__(self, tools: ToolSource = ()) -> None:
+        self.members: list[Tool | Toolkit] = []
+        self._by_name: dict[str, Tool] = {}
+        self.add(tools)
+
+    def add(self, tools: ToolSource) -> None:
+        for member in flatten(tools):
+            for new in member.tools if isinstance(member, Toolkit) else [member]:
+                if self._by_name.setdefault(new.name, new) is not new:
+                    raise UsageError(
+                        f"Two tools are called {new.name!r}. "
+                        "Rename one with tool(function, name=...), or give a toolkit a prefix=."
+                    )
+            self.members.append(member)
+
+    def get(self, name: str) -> Tool | None:
+        return self._by_name.get(name)
+
+    def in_category(self, category: str) -> list[Tool]:
+        return [found for found in self if found.category == category]
+
+    def __getitem__(self, name: str) -> Tool:
+        if name not in self._by_name:
+            raise KeyError(f"No tool is called {name!r}. There are: {', '.join(self._by_name)}")
+        return self._by_name[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._by_name
+
+    def __iter__(self) -> Iterator[Tool]:
+        return iter(self._by_name.values())
+
+    def __len__(self) -> int:
+        return len(self._by_name)

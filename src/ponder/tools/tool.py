@@ -1,0 +1,145 @@
+"""A tool: a function, its schema, and the terms on which a model may call it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import dataclasses
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property, partial
+from typing import Any, TypedDict, Unpack, overload
+
+from ponder.core.codec import decode
+from ponder.core.errors import ToolError, UsageError
+from ponder.core.messages import Json, ToolSpec
+from ponder.core.schema import Shape, sketch_fields
+from ponder.tools.signature import Signature, ToolContext, context_parameter
+
+# The loop's own executor has only a few threads, and `asyncio.run` waits for any that is stuck.
+_THREADS = ThreadPoolExecutor(max_workers=256, thread_name_prefix="ponder-tool")
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    approval: bool | Callable[..., bool]
+    repeatable: bool
+    timeout: float | None
+    category: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """Make one from a name, a JSON Schema and a callable, or from a typed function with `tool`.
+
+    The function gets its arguments by keyword. If it returns an object with a `for_model()`
+    method, the model reads that method's text; otherwise it reads the value as JSON.
+    """
+
+    name: str
+    parameters: Json = field(repr=False)
+    function: Callable[..., Any] = field(repr=False)
+    description: str = ""
+    _: KW_ONLY
+    approval: bool | Callable[..., bool] = False
+    """Whether a person must approve each call; or a function of the arguments that decides."""
+    repeatable: bool = False
+    """Whether running a call twice is harmless. Only then is it run again after a crash."""
+    timeout: float | None = 300
+    category: str | None = None
+    scoped: bool = False
+    """The function is async and takes a `Run` first. Its effects are journaled one by one, as an
+    engine's are, so it can pause; `repeatable` and `timeout` are for those effects to settle."""
+    signature: Signature | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if not self.name or not callable(self.function):
+            raise UsageError("A tool needs a name, a JSON Schema and a callable, in that order.")
+        if self.timeout is not None and self.timeout <= 0:
+            raise UsageError(f"Tool {self.name}: timeout must be above 0, or None for no limit.")
+        _ = self.spec  # a bad schema is reported where the tool is defined
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the function directly, as if it were not a tool."""
+        return self.function(*args, **kwargs)
+
+    def replace(self, **changes: Unpack[ToolOptions]) -> Tool:
+        return dataclasses.replace(self, **changes)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        schema = self.parameters if self.signature else self._shape.schema
+        if schema.get("type", "object") != "object":
+            raise UsageError(f"Tool {self.name}: its parameters must be a schema of type object.")
+        return ToolSpec(self.name, self.description, {"type": "object", "properties": {}} | schema)
+
+    def validate(self, arguments: Json) -> Json:
+        """The arguments as the function takes them, or a `ToolError` for the model."""
+        try:
+            valid: Json = (self.signature or self._shape).validate(arguments)
+        except ToolError as error:
+            expected = f"{self.name}({sketch_fields(self.spec.parameters)})"
+            raise ToolError(f"Invalid arguments. {error}. Expected: {expected}") from error
+        return valid
+
+    def needs_approval(self, arguments: Json) -> bool:
+        return bool(self.approval(**arguments) if callable(self.approval) else self.approval)
+
+    async def invoke(self, arguments: Json, context: ToolContext[Any]) -> Any:
+        """Run the function on validated arguments. A blocking one runs off the event loop."""
+        keywords = arguments | {self._context: context} if self._context else dict(arguments)
+        first = [keywords.pop(name) for name in self.signature.positional] if self.signature else []
+        return await call_off_loop(partial(self.function, *first, **keywords))
+
+    def restore(self, data: Any) -> Any:
+        """A result from the journal, as the function's return annotation describes it."""
+        returns = self.signature and self.signature.returns
+        return returns.restore(data) if returns else decode(data)
+
+    @cached_property
+    def _shape(self) -> Shape:
+        try:
+            return Shape(dict(self.parameters))
+        except UsageError as error:
+            raise UsageError(f"Tool {self.name}: {error}") from error
+
+    @cached_property
+    def _context(self) -> str | None:
+        return self.signature.context if self.signature else context_parameter(self.function)
+
+
+async def call_off_loop(function: Callable[[], Any]) -> Any:
+    """Await an async function; run a blocking one in a thread, with context variables intact."""
+    if inspect.iscoroutinefunction(function):
+        return await function()
+    loop = asyncio.get_running_loop()
+    value = await loop.run_in_executor(_THREADS, contextvars.copy_context().run, _call, function)
+    return await value if inspect.isawaitable(value) else value
+
+
+def _call(function: Callable[[], Any]) -> Any:
+    try:
+        return function()
+    except StopIteration as error:  # a future can't carry this one, and would never finish
+        raise RuntimeError("the function raised StopIteration") from error
+
+
+@overload
+def tool(function: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """Make a tool of a typed function, sync or async. Use it as a decorator or call it."""
+    if function is None:
+        return partial(tool, **options)
+    if isinstance(function, Tool):
+        return function.replace(**options)
+    signature = Signature(function)
+    settings: dict[str, Any] = {"name": signature.name, "description": signature.description}
+    settings |= options
+    if settings["name"] == "<lambda>":
+        raise UsageError("A lambda has no name to give a model. Use tool(function, name=...).")
+    return Tool(parameters=signature.parameters, function=function, signature=signature, **settings)
