@@ -26,6 +26,11 @@ class RunInfo:
     updated: float
 
 
+def lease_name(run_id: str, thread: str | None) -> str:
+    """The lease that a run's writer holds. The runs of a thread share one."""
+    return f"run:{run_id}" if thread is None else f"thread:{thread}"
+
+
 class Lease(Protocol):
     """The sole right to write to one run or thread. It renews itself, off the event loop."""
 
