@@ -1,0 +1,54 @@
+"""The seam between the tools and whatever runs their SQL."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from sqlglot import exp
+
+from ponder.toolkits.query import QueryResult
+
+
+@dataclass(frozen=True)
+class Statement:
+    """One statement that the guard let through. `tree` is None if it was not parsed."""
+
+    sql: str
+    tree: exp.Expr | None
+    writes: bool = False
+
+
+@dataclass(frozen=True)
+class TableName:
+    name: str
+    schema: str | None
+    """None for the default schema."""
+    sql: str
+    """As it is written in a query, with quotes only where they are needed."""
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    sql: str
+    type: str = ""
+    primary: bool = False
+    references: list[tuple[TableName, str]] = field(default_factory=list)
+
+
+class Source(Protocol):
+    """Each method reports a failure as a `ToolError`."""
+
+    dialect: str
+    """As sqlglot names it; empty if unknown."""
+    enforced: bool
+    """Whether the database itself stops writes and slow queries."""
+
+    async def run(self, statement: Statement, max_rows: int) -> QueryResult: ...
+
+    async def default_schema(self) -> str | None: ...
+
+    async def tables(self) -> list[TableName]: ...
+
+    async def columns(self, table: TableName) -> list[Column]: ...

@@ -1,0 +1,233 @@
+"""The SQL tools."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+from sqlalchemy import URL, Engine
+from sqlglot import Dialect
+
+from ponder.core.errors import ToolError, UsageError
+from ponder.toolkits.query import QueryResult
+from ponder.toolkits.sql.allowed import AllowList
+from ponder.toolkits.sql.catalog import (
+    FEW_TABLES,
+    Catalog,
+    details,
+    find,
+    listing,
+    no_table,
+    outline,
+)
+from ponder.toolkits.sql.connect import engine_for
+from ponder.toolkits.sql.database import Database
+from ponder.toolkits.sql.execute import Execute
+from ponder.toolkits.sql.guard import Guard
+from ponder.toolkits.sql.repair import explain_failure, with_strict_quotes
+from ponder.toolkits.sql.source import Source, Statement, TableName
+from ponder.tools import Toolkit, tool
+from ponder.tools.tool import call_off_loop
+
+MAX_PROMPT_SCHEMA = 2000
+SAMPLE_ROWS = 20
+
+_PARSERS = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql"}
+_TITLES = {
+    "sqlite": "SQLite",
+    "postgres": "PostgreSQL",
+    "mysql": "MySQL",
+    "tsql": "T-SQL",
+    "": "SQL",
+}
+
+TableNames = Annotated[
+    list[str], BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else names)
+]
+
+
+class SQLToolkit(Toolkit):
+    """Tools to query a database: `sql_query`, `sql_schema` and `sql_list_tables`.
+
+    Args:
+        database: A URL, the path of a SQLite file, a SQLAlchemy engine, or a function (sync or
+            async) that takes SQL and returns rows. With a function, the check of the SQL's text
+            is the only thing that stops a write.
+        schema: Your own description of the tables, for the prompt.
+        dialect: The SQL dialect, where the database does not tell: "postgresql", "sqlite", ...
+        max_rows: The most rows that a query returns. The model is told when there are more.
+        timeout: Seconds that a statement may run, or None for no limit.
+        tables: The only tables that the model may see and use, as "name" or "schema.name".
+        read_only: If False, `sql_query` also runs writes, and commits each at once.
+        approval: Whether a person must approve each write; or a function of its SQL that decides.
+        prefix: Goes before each tool's name.
+    """
+
+    def __init__(
+        self,
+        database: str | os.PathLike[str] | URL | Engine | Callable[[str], Any],
+        *,
+        schema: str | None = None,
+        dialect: str | None = None,
+        max_rows: int = 100,
+        timeout: float | None = 30,
+        tables: Iterable[str] | None = None,
+        read_only: bool = True,
+        approval: bool | Callable[[str], bool] = False,
+        prefix: str = "",
+    ) -> None:
+        _check_options(max_rows, timeout, read_only, approval)
+        if isinstance(database, str | os.PathLike | URL):
+            database = engine_for(database, read_only)
+        parser = _parser_name(dialect, database)
+        self._allowed = None if tables is None else AllowList(tables, parser)
+        self._source = _source(database, parser, timeout, self._allowed)
+        self._guard = Guard(parser, read_only, self._source.enforced, must_parse=tables is not None)
+        self._catalog = Catalog(self._source, self._allowed)
+        self._schema = schema
+        self._max_rows = max_rows
+        self._approval = approval
+        self._prompt: str | None = None
+
+        # A database that stops its own statements knows what became of them, so it goes first.
+        backstop = timeout and timeout + 300 if self._source.enforced else timeout
+        reader = partial(tool, repeatable=True, category="sql", timeout=backstop)
+        query = reader(self.sql_query)
+        if not read_only:
+            query = query.replace(
+                description="Run one SQL statement. A change is committed at once.",
+                repeatable=False,
+                approval=bool(approval) and self._needs_approval,
+            )
+        tools = [query, reader(self.sql_schema), reader(self.sql_list_tables)]
+        super().__init__(tools, prefix=prefix)
+
+    async def sql_query(self, query: str) -> QueryResult:
+        """Run one SQL SELECT query."""
+        statement = await self._checked(query, self._max_rows)
+        try:
+            if isinstance(self._source, Database) and self._source.dialect == "sqlite":
+                await self._check_quotes(statement)
+            result = await self._source.run(statement, self._max_rows)
+        except ToolError as error:
+            message = str(error)
+            with suppress(ToolError):  # if the tables can't be read either, the message stands
+                message = await explain_failure(message, statement, self._catalog)
+            raise ToolError(message) from error
+        if statement.writes:
+            self._prompt = None  # the tables may have changed
+        return result
+
+    async def sql_schema(self, tables: TableNames | None = None) -> str:
+        """Show column types and sample values."""
+        if self._schema and isinstance(self._source, Execute):
+            return self._schema
+        every = await self._catalog.tables()
+        chosen = [_one_table(name, every) for name in tables or () if name.strip()] or every
+        if len(chosen) > FEW_TABLES:
+            raise ToolError(
+                f"That is {len(chosen):,} tables. Name up to {FEW_TABLES}; "
+                f"{self.prefix}sql_list_tables finds them."
+            )
+        described = [await self._describe(table) for table in dict.fromkeys(chosen)]
+        return "\n".join(described) or "There are no tables."
+
+    async def sql_list_tables(self, pattern: str | None = None) -> str:
+        """List table names."""
+        return listing(await self._catalog.tables(), pattern)
+
+    async def prepare(self) -> str:
+        if self._prompt is None:
+            dialect = self._source.dialect
+            title = f"{_TITLES.get(dialect, dialect.title())} database"
+            title += f" for {self.prefix}sql_query" if self.prefix else ""
+            self._prompt = f"{title}. {await self._overview()}"
+        return self._prompt
+
+    async def _overview(self) -> str:
+        if self._schema:
+            return f"Tables:\n{self._schema}"
+        look_up = f"see their columns with {self.prefix}sql_schema."
+        search = f"Find tables with {self.prefix}sql_list_tables, then {look_up}"
+        if isinstance(self._source, Execute):
+            return search
+        tables = await self._catalog.tables()
+        if not tables and self._allowed:
+            raise UsageError(f"The database has none of tables={self._allowed.names}.")
+        if len(tables) > FEW_TABLES:
+            return search
+        outlines = await self._catalog.outlines(tables)
+        text = "\n".join(outline(table, columns) for table, columns in outlines.items())
+        if len(text) > MAX_PROMPT_SCHEMA:
+            return f"Tables: {listing(tables, None)}. First {look_up}"
+        return f"Tables:\n{text}" if text else "It has no tables."
+
+    async def _checked(self, query: str, max_rows: int) -> Statement:
+        statement: Statement = await call_off_loop(partial(self._guard.check, query, max_rows))
+        if self._allowed and statement.tree:
+            self._allowed.check(statement.tree, await self._source.default_schema())
+        return statement
+
+    async def _check_quotes(self, statement: Statement) -> None:
+        if not statement.writes and (dry_run := with_strict_quotes(statement)):
+            await self._source.run(dry_run, 1)
+
+    async def _describe(self, table: TableName) -> str:
+        try:
+            columns = await self._catalog.columns(table)
+        except ToolError as error:
+            return f"{table.sql} can't be read: {error}"
+        sample = None
+        with suppress(ToolError):  # the columns are worth having without it
+            statement = await self._checked(f"SELECT * FROM {table.sql}", SAMPLE_ROWS)
+            sample = None if statement.writes else await self._source.run(statement, SAMPLE_ROWS)
+        return details(table, columns, sample)
+
+    def _needs_approval(self, query: str) -> bool:
+        try:
+            statement = self._guard.check(query, self._max_rows)
+        except ToolError:
+            return False  # it will be refused, so there is nothing to ask
+        decide = self._approval
+        return statement.writes and bool(decide(statement.sql) if callable(decide) else decide)
+
+
+def _check_options(max_rows: int, timeout: float | None, read_only: bool, approval: object) -> None:
+    if not isinstance(max_rows, int) or not 0 < max_rows < 2**31 - 1:
+        raise UsageError(f"max_rows must be a whole number above 0, not {max_rows!r}.")
+    if timeout is not None and not 0 < timeout <= 86_400:
+        raise UsageError("timeout must be above 0 and at most a day, or None for no limit.")
+    if approval and read_only:
+        raise UsageError("approval= applies to writes, so it needs read_only=False.")
+
+
+def _parser_name(dialect: str | None, database: object) -> str:
+    name = dialect or (database.dialect.name if isinstance(database, Engine) else "")
+    name = _PARSERS.get(name.lower(), name.lower())
+    if Dialect.get(name) is None and dialect:
+        raise UsageError(f"Unknown dialect {dialect!r}. Use a name that sqlglot knows.")
+    return name if Dialect.get(name) else ""
+
+
+def _source(
+    database: Any, dialect: str, timeout: float | None, allowed: AllowList | None
+) -> Source:
+    if isinstance(database, Engine):
+        return Database(database, dialect, timeout)
+    if callable(database) and not hasattr(database, "cursor"):
+        return Execute(database, dialect, allowed.names if allowed else [])
+    raise UsageError(
+        "SQLToolkit takes a URL, a path, a blocking SQLAlchemy Engine or a function that runs "
+        f"a query, not {type(database).__name__}."
+    )
+
+
+def _one_table(name: str, tables: list[TableName]) -> TableName:
+    found = find(name, tables)
+    if len(found) != 1:
+        raise ToolError(no_table(name.strip(), tables))
+    return found[0]
