@@ -1,0 +1,164 @@
+"""Journals in PostgreSQL."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from ponder.core.errors import StoreError, UsageError
+from ponder.core.extras import needs
+from ponder.stores.sql import LEASE_SECONDS, RETRY_SECONDS, SQLStore
+
+if TYPE_CHECKING:
+    import psycopg
+
+# The URL can override these. They bound the wait for a server that has dropped off the network.
+_DEFAULTS = {
+    "fallback_application_name": "ponder",
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 10_000,
+}
+_URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@?]*(\?.*)?")
+_SCHEMA_LOCK = int.from_bytes(b"ponder")
+
+
+class PostgresStore(SQLStore):
+    """Journals in the database at `url`, which processes on many machines can share.
+
+    A writer that goes silent loses its lease after `lease_seconds`, by the server's clock.
+    A server that goes away is waited for up to `retry_seconds`.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        lease_seconds: float = LEASE_SECONDS,
+        retry_seconds: float = RETRY_SECONDS,
+    ) -> None:
+        server = PostgresServer(url, stall_seconds=min(lease_seconds / 3, 5))
+        super().__init__(server, lease_seconds, retry_seconds)
+
+
+class PostgresServer:
+    def __init__(self, url: str, stall_seconds: float) -> None:
+        self._settings = settings = _DEFAULTS | _parse(url) | {"client_encoding": "utf8"}
+        self._stall_seconds = stall_seconds
+        self._reached = False
+        address = ":".join(str(settings[key]) for key in ("host", "port") if key in settings)
+        self.name = f"postgresql://{address}/{settings.get('dbname', '')}"
+
+    def connect(self) -> PostgresConnection:
+        import psycopg
+
+        raw = psycopg.connect(autocommit=True, **self._settings)
+        self._reached = True
+        return PostgresConnection(psycopg.ClientCursor(raw), self._stall_seconds)
+
+    def may_pass(self, error: Exception) -> bool:
+        import psycopg
+
+        if not self._reached or not isinstance(error, psycopg.Error):
+            return False  # a server that never answered is more likely mistyped than restarting
+        if error.sqlstate is None:
+            return isinstance(error, psycopg.OperationalError)
+        # A lost connection, a deadlock, a lock timeout, a shutdown, a stall, a demoted primary.
+        return error.sqlstate.startswith(("08", "40", "55P03", "57P", "25P03", "25006"))
+
+
+class PostgresConnection:
+    """Sends the statements that need no answer together, as one message.
+
+    That saves round trips. Unlike a pipeline, it also leaves no moment at which a frozen
+    client holds locks while the server's idle timeout is not running.
+    """
+
+    def __init__(self, cursor: psycopg.ClientCursor[Any], stall_seconds: float) -> None:
+        self._cursor = cursor
+        self._waiting: list[tuple[str, Callable[[], StoreError] | None]] = []
+        self._stall_ms = max(round(stall_seconds * 1000), 100)
+
+    @contextmanager
+    def transaction(self, *, sync: bool) -> Iterator[None]:
+        # Every commit is flushed, `sync` or not. The server can crash while its clients live
+        # on, and must not then forget a lease or a record that they go on to build upon.
+        self.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+        self.execute("SET LOCAL idle_in_transaction_session_timeout = ?", [self._stall_ms])
+        self.execute(
+            """SELECT set_config('synchronous_commit', 'on', true)
+            WHERE current_setting('synchronous_commit') = 'off'"""
+        )
+        try:
+            yield
+            self._send()
+            self._cursor.execute("COMMIT")
+        except StoreError:  # after any other error the connection is closed
+            self._waiting.clear()
+            self._cursor.connection.rollback()
+            raise
+
+    def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
+        self.execute(sql, values)
+        self._send()
+        return self._cursor.fetchall()
+
+    def execute(
+        self,
+        sql: str,
+        values: Sequence[object] = (),
+        *,
+        or_raise: Callable[[], StoreError] | None = None,
+    ) -> None:
+        self._waiting.append((self._cursor.mogrify(_spell(sql), values), or_raise))
+
+    def has_table(self, name: str) -> bool:
+        return self.query("SELECT to_regclass(?)", [name]) != [(None,)]
+
+    def lock_schema(self) -> None:
+        self.execute("SELECT pg_advisory_xact_lock(?)", [_SCHEMA_LOCK])
+
+    def is_stale(self) -> bool:
+        return self._cursor.connection.closed
+
+    def close(self) -> None:
+        self._cursor.connection.close()
+
+    def _send(self) -> None:
+        """Run what is waiting, and leave the cursor on the last statement's result."""
+        waiting, self._waiting = self._waiting, []
+        statements = ["SET LOCAL lock_timeout = '2s'", *(sql for sql, _ in waiting)]
+        if waiting:
+            self._cursor.execute(";".join(statements))
+        for _, or_raise in waiting:
+            self._cursor.nextset()
+            if or_raise and self._cursor.rowcount < 1:
+                raise or_raise()
+
+
+def _parse(url: str) -> dict[str, Any]:
+    with needs("postgres"):
+        import psycopg.conninfo
+
+    # libpq's own complaints quote the URL, and a stray @ or / puts the password in another part.
+    if _URL.fullmatch(url):
+        with suppress(psycopg.Error, UnicodeError):
+            return psycopg.conninfo.conninfo_to_dict(url)
+    raise UsageError(
+        "The PostgreSQL URL can't be read. Write it as postgresql://user:password@host:port/name, "
+        "with only libpq's options, and with any @, / or % in the password percent-encoded."
+    )
+
+
+@cache
+def _spell(sql: str) -> str:
+    return sql.replace("?", "%s").format(
+        now="extract(epoch FROM clock_timestamp())",
+        serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+        for_update="FOR UPDATE",
+    )
