@@ -1,0 +1,163 @@
+"""Reading a Chat Completions reply. Servers differ most in how they split up tool calls."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ponder.core.messages import Call, Json, Message
+from ponder.models.failures import Failure, late_error
+from ponder.models.prices import Tokens
+from ponder.models.wire import Delta, Reader, count
+
+_FINISH = {"content_filter": "refusal", "max_tokens": "length", "model_length": "length"}
+_FAILED = ("error", "abort", "insufficient_system_resource")
+
+
+@dataclass(slots=True)
+class _Draft:
+    """A call that is still arriving."""
+
+    id: str = ""
+    name: str = ""
+    pieces: list[Any] = field(default_factory=list)
+    extra: Json | None = None
+
+    def call(self) -> Call:
+        whole = [piece for piece in self.pieces if not isinstance(piece, str)]
+        return Call(self.name, whole[-1] if whole else "".join(self.pieces), self.id)
+
+
+class ChatReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._drafts: list[_Draft] = []
+        self._by_index: dict[int | None, _Draft] = {}
+        self._by_id: dict[str, _Draft] = {}
+        self._opaque: Json = {}
+        self._refused = False
+
+    def feed(self, event: Json) -> Iterator[Delta]:
+        if event.get("error") or event.get("object") == "error":
+            raise late_error(event.get("error") or event)
+        if (usage := event.get("usage")) and usage.get("prompt_tokens") is not None:
+            self.tokens = _tokens(usage)
+        for choice in event.get("choices") or ():
+            if choice.get("index"):
+                continue
+            whole = "delta" not in choice and "message" in choice
+            yield from self._read(choice["message"] if whole else choice.get("delta") or {}, whole)
+            finish = choice.get("finish_reason") or ("stop" if whole else None)
+            if choice.get("error") or finish in _FAILED:
+                raise late_error(choice.get("error") or f"the model ended with {finish!r}")
+            if finish:
+                self.finish = "refusal" if self._refused else _FINISH.get(finish, finish)
+
+    def _read(self, delta: Json, whole: bool) -> Iterator[Delta]:
+        for name in ("reasoning_content", "reasoning"):
+            if isinstance(thought := delta.get(name), str):
+                if thought or not self._reasoning:
+                    self._opaque["reasoning_field"] = name
+                if thought:
+                    self._reasoning.append(thought)
+                    yield "reasoning", thought
+                    break
+        self._refused |= bool(delta.get("refusal"))
+        if text := _text(delta.get("content") or delta.get("refusal") or ""):
+            self._text.append(text)
+            yield "text", text
+        for detail in delta.get("reasoning_details") or ():
+            _add_detail(self._opaque.setdefault("reasoning_details", []), detail, whole)
+        if extra := delta.get("extra_content"):
+            self._opaque["extra_content"] = extra
+        for fragment in delta.get("tool_calls") or ():
+            self._add_fragment(fragment, whole)
+
+    def _add_fragment(self, fragment: Json, whole: bool) -> None:
+        function = fragment.get("function") or {}
+        index, id_, name = fragment.get("index"), fragment.get("id"), function.get("name")
+        arguments = function.get("arguments")
+        draft = (self._by_id.get(id_ or "") if index is None else None) or self._by_index.get(index)
+        if draft is None and index is None and self._drafts:
+            draft = self._drafts[-1]
+        if whole or draft is None or _starts_another(draft, index, id_, name, arguments):
+            self._drafts.append(draft := _Draft())
+        draft.id, draft.name = draft.id or id_ or "", draft.name or name or ""
+        draft.extra = fragment.get("extra_content") or draft.extra
+        if arguments not in (None, ""):
+            draft.pieces.append(arguments)
+        self._by_index[index] = draft
+        if id_:
+            self._by_id[id_] = draft
+
+    def message(self, origin: str) -> Message:
+        if not all(isinstance(d.name, str) and isinstance(d.id, str) for d in self._drafts):
+            raise Failure("the name or id of a call in the reply is not text")
+        opaque = self._opaque
+        if not self._drafts or "reasoning_details" in opaque:
+            opaque.pop("reasoning_field", None)
+        if any(draft.extra for draft in self._drafts):
+            opaque["calls"] = [draft.extra for draft in self._drafts]
+        return Message(
+            "assistant",
+            "".join(self._text),
+            tuple(draft.call() for draft in self._drafts),
+            reasoning="".join(self._reasoning),
+            opaque={origin: opaque} if opaque else None,
+        )
+
+
+def _starts_another(draft: _Draft, index: Any, id_: Any, name: Any, arguments: Any) -> bool:
+    """Indexes may be missing or all zero, and ids and names missing or repeated on each piece."""
+    if not name or not draft.name:
+        return False
+    if name != draft.name or (id_ and draft.id and id_ != draft.id):
+        return True
+    if isinstance(arguments, dict):
+        return bool(draft.pieces)
+    # In one JSON text, "{" never follows a finished object.
+    return str(arguments).startswith("{") and _is_whole(draft.call().arguments)
+
+
+def _is_whole(arguments: Any) -> bool:
+    if not isinstance(arguments, str):
+        return True
+    try:
+        return arguments.rstrip().endswith("}") and isinstance(json.loads(arguments), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _add_detail(details: list[Json], detail: Json, whole: bool) -> None:
+    """OpenRouter streams a block of reasoning in pieces, and wants it back as one."""
+    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+    last = details[-1] if details else {}
+    if whole or not key or any(last.get(k) != detail.get(k) for k in ("type", "index")):
+        details.append(detail)
+    else:
+        text = (last.get(key) or "") + (detail.get(key) or "")
+        last |= {k: v for k, v in detail.items() if v} | {key: text}
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in content if part.get("type") == "text")
+
+
+def _tokens(usage: Json) -> Tokens:
+    read, written = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+    # Gemini counts its thinking in the total alone.
+    unlisted = max(0, count(usage, "total_tokens") - read - written)
+    return Tokens(
+        read,
+        written + unlisted,
+        count(usage, "prompt_tokens_details", "cached_tokens")
+        or count(usage, "prompt_cache_hit_tokens"),
+        count(usage, "prompt_tokens_details", "cache_write_tokens"),
+        count(usage, "completion_tokens_details", "reasoning_tokens") or unlisted,
+    )

@@ -1,0 +1,69 @@
+"""What a completion costs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import NamedTuple, TypeAlias
+
+from ponder.core.errors import UsageError
+
+
+class Tokens(NamedTuple):
+    """A provider's counts. `input` includes both kinds of cached tokens, `output` reasoning."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+
+
+Tariff: TypeAlias = Callable[[Tokens], Decimal]
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """US dollars for a million tokens. Cached tokens cost as much as input unless you say."""
+
+    input: float | Decimal
+    output: float | Decimal
+    cache_read: float | Decimal | None = None
+    cache_write: float | Decimal | None = None
+
+    def __post_init__(self) -> None:
+        if not all(rate.is_finite() and rate >= 0 for rate in self._rates()):
+            raise UsageError(f"A price is a number from zero up, unlike one in {self}.")
+
+    def __call__(self, tokens: Tokens) -> Decimal:
+        fresh = tokens.input - tokens.cache_read - tokens.cache_write
+        counts = (fresh, tokens.output, tokens.cache_read, tokens.cache_write)
+        return sum(n * rate for n, rate in zip(counts, self._rates(), strict=True)) / Decimal(10**6)
+
+    def _rates(self) -> list[Decimal]:
+        rates = (self.input, self.output, self.cache_read, self.cache_write)
+        return [Decimal(str(self.input if rate is None else rate)) for rate in rates]
+
+
+def listed_tariff(provider: str, model: str) -> Tariff | None:
+    """The price in the data that comes with genai-prices, if that is installed and has one."""
+    try:
+        from genai_prices import Usage, calc_price
+    except ModuleNotFoundError:
+        return None
+
+    def tariff(tokens: Tokens) -> Decimal:
+        usage = Usage(
+            input_tokens=max(tokens.input, tokens.cache_read + tokens.cache_write),
+            output_tokens=tokens.output,
+            cache_read_tokens=tokens.cache_read,
+            cache_write_tokens=tokens.cache_write,
+        )
+        return calc_price(usage, model, provider_id=provider).total_price
+
+    try:
+        tariff(Tokens(1, 1))
+    except LookupError:
+        return None
+    return tariff

@@ -1,0 +1,77 @@
+"""The settings of a model behind an HTTP API."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, get_args
+
+from ponder.core.codec import dumps
+from ponder.core.errors import UsageError
+from ponder.core.model import Mode
+from ponder.models.prices import Price
+from ponder.models.providers import PROVIDERS, split_url
+
+_OURS = {"model", "messages", "input", "system", "tools", "stream"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Settings:
+    name: str
+    _: KW_ONLY
+    provider: str | None = None
+    """A preset, such as "gemini": its URL, its key's variable and its prices."""
+    base_url: str | None = field(default=None, repr=False)
+    api_key: str | None = field(default=None, repr=False)
+    tool_calls: Mode | Literal["auto"] = "auto"
+    """How calls travel. With "auto", a self-hosted server is asked what its model can do."""
+    recover_calls: bool = True
+    """In native mode, whether a call that the model wrote as text is run or sent back."""
+    strict: bool = False
+    """Whether the provider is asked to hold tool arguments to their schemas as it decodes."""
+    temperature: float | None = None
+    max_tokens: int | None = None
+    context: int | None = None
+    """The context window in tokens, for a server that doesn't tell."""
+    extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """More fields for the body of each request."""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    stream: bool | None = None
+    """By default a reply is streamed when somebody is listening."""
+    timeout: float = 300
+    """The longest wait, in seconds, for a reply or for the next piece of a streamed one."""
+    retries: int = 2
+    concurrency: int | None = None
+    """The most requests under way at once, over all runs that share this object."""
+    requests_per_minute: float | None = None
+    price: Price | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise UsageError(f"A model needs a name, not {self.name!r}.")
+        _choose("tool_calls", self.tool_calls, ("auto", *get_args(Mode)))
+        _choose("provider", self.provider, (None, *PROVIDERS))
+        for setting in ("max_tokens", "context", "timeout", "requests_per_minute"):
+            if (value := getattr(self, setting)) is not None and not value > 0:
+                raise UsageError(f"{setting} must be above zero, not {value!r}.")
+        if self.retries < 0 or (self.concurrency is not None and self.concurrency < 1):
+            raise UsageError("retries must be at least 0, and concurrency at least 1.")
+        if self.price is not None and not isinstance(self.price, Price):
+            raise UsageError(f"price must be a Price(input, output), not {self.price!r}.")
+        if taken := sorted(_OURS & self.extra.keys()):
+            raise UsageError(f"extra can't set {', '.join(taken)}: Ponder writes that itself.")
+        try:
+            dumps(dict(self.extra))
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"extra must be JSON: {error}") from error
+        if self.base_url is not None:
+            split_url(self.base_url)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+def _choose(setting: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise UsageError(f"{setting} must be one of {listed}, not {value!r}.")

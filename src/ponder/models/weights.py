@@ -1,0 +1,118 @@
+"""From the name of a local model to a GGUF file on disk."""
+
+from __future__ import annotations
+
+import re
+import sys
+from pathlib import Path
+
+import httpx2
+from filelock import FileLock
+from huggingface_hub import cached_assets_path, hf_hub_download, list_repo_files
+from huggingface_hub.errors import HfHubHTTPError
+
+from ponder.core.errors import ModelError, UsageError
+from ponder.core.extras import needs
+
+PREFERRED = "Qwen/Qwen3-1.7B-GGUF"
+SUBSTITUTE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+QUANTIZATIONS = ("Q4_K_M", "Q8_0", "Q5_K_M", "Q6_K", "Q4_0")
+
+_REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w./-]+))?", re.ASCII)
+_SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
+_SMOLLM_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+
+
+def find(source: str | None) -> Path:
+    """The file for a source. Once it is cached, nothing here touches the network."""
+    if source is None:
+        return _default()
+    if (path := Path(source).expanduser()).is_file():
+        with path.open("rb") as file:
+            if file.read(4) != b"GGUF":
+                raise UsageError(f"{source} is not a GGUF file.")
+        return path.resolve()
+    named = _REPOSITORY.fullmatch(source)
+    if not named or named[1].endswith(".gguf") or path.is_dir():
+        raise UsageError(f"{source} is neither a GGUF file nor a hub repository (OWNER/NAME).")
+    return _cached(named[1], named[2] or "") or _fetch(named[1], named[2] or "")
+
+
+def _default() -> Path:
+    if path := _cached(PREFERRED):
+        return path
+    if path := _cached(SUBSTITUTE):
+        _say(f"Using {SUBSTITUTE}, which is cached; {PREFERRED} is not.")
+        return path
+    try:
+        return _fetch(PREFERRED)
+    except ModelError as error:
+        if error.status not in (401, 403, 404):
+            raise
+    _say(f"The hub refused {PREFERRED}, so using {SUBSTITUTE}.")
+    return _fetch(SUBSTITUTE)
+
+
+def _entry(repository: str, choice: str) -> Path:
+    """A small file that holds the path of the weights. It is written last, when they are whole."""
+    folder = cached_assets_path("ponder", namespace=repository, subfolder=choice or "default")
+    return folder / "weights.txt"
+
+
+def _cached(repository: str, choice: str = "") -> Path | None:
+    entry = _entry(repository, choice)
+    path = entry.parent / entry.read_text("utf-8") if entry.exists() else None
+    return path if path and path.is_file() else None
+
+
+def _fetch(repository: str, choice: str = "") -> Path:
+    entry = _entry(repository, choice)
+    try:
+        with FileLock(entry.with_suffix(".lock")):
+            if path := _cached(repository, choice):  # another process was first
+                return path
+            path = _download(repository, choice, entry.parent)
+            entry.with_suffix(".part").write_text(str(path.absolute()), "utf-8")
+            entry.with_suffix(".part").replace(entry)
+            return path.absolute()
+    except (OSError, httpx2.HTTPError) as error:
+        status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
+        reason = " ".join(str(error).split())
+        raise ModelError(f"Could not fetch {repository}: {reason}", status=status) from error
+
+
+def _download(repository: str, choice: str, folder: Path) -> Path:
+    files = list_repo_files(repository)
+    if shards := _pick(repository, files, choice):
+        _say(f"Downloading {repository}/{shards[0]} (once).")
+        paths = [Path(hf_hub_download(repository, shard)) for shard in shards]
+        return paths[0]
+    if choice or "smollm2" not in repository.lower() or not set(_SMOLLM_FILES) <= set(files):
+        raise UsageError(f"{repository} has no GGUF file, and is not a SmolLM2 model to convert.")
+    with needs("local"):
+        from ponder.models.smollm import convert
+
+    _say(f"Downloading {repository} and converting it for llama.cpp (once).")
+    paths = [Path(hf_hub_download(repository, name)) for name in _SMOLLM_FILES]
+    partial = folder / "model.part"
+    try:
+        convert(paths[0].parent, partial)
+        return partial.replace(folder / "model.gguf")
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _pick(repository: str, files: list[str], choice: str) -> list[str]:
+    """The shards, usually one, of the file that was asked for, or of a middling quantization."""
+    models = sorted(name for name in files if name.endswith(".gguf") and "mmproj" not in name)
+    for wanted in [choice] if choice else [*QUANTIZATIONS, "gguf"]:
+        word = re.compile(rf"(?<![a-z0-9]){re.escape(wanted)}(?![a-z0-9_])", re.IGNORECASE)
+        if first := next(filter(word.search, models), None):
+            return [name for name in models if _SHARD.sub("", name) == _SHARD.sub("", first)]
+    if models:
+        raise UsageError(f"{repository} has no {choice} file. It has {', '.join(models)}.")
+    return []
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)

@@ -1,0 +1,73 @@
+"""What the adapters share in writing a request and reading its reply."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from base64 import b64encode
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
+
+from ponder.core.codec import dumps
+from ponder.core.messages import Call, Image, Json, Message, ToolSpec
+from ponder.models.prices import Tokens
+
+Part = TypeVar("Part", Message, ToolSpec)
+Delta: TypeAlias = tuple[Literal["text", "reasoning"], str]
+
+
+class Reader(ABC):
+    """Puts one reply together, from a stream's events or from a whole body."""
+
+    last: ClassVar[frozenset[str]] = frozenset()
+    """The types of the events that end a stream."""
+
+    def __init__(self) -> None:
+        self.finish: str | None = None
+        self.tokens: Tokens | None = None
+
+    @abstractmethod
+    def feed(self, event: Json) -> Iterable[Delta]:
+        """Take an event, and give what it adds to the text and the reasoning."""
+
+    @abstractmethod
+    def message(self, origin: str) -> Message:
+        """The reply, with whatever must go back to this provider kept under `origin`."""
+
+
+def encoded(part: Part, form: Hashable, write: Callable[[Part], list[Json]]) -> bytes:
+    """A message or tool as items of a JSON array. A long run encodes each just once."""
+    data: bytes | None = part.cache.get(form)
+    if data is None:
+        data = part.cache[form] = dumps(write(part))[1:-1]
+    return data
+
+
+def array(items: Iterable[bytes]) -> bytes:
+    return b"[%b]" % b",".join(filter(None, items))
+
+
+def body(fields: Json, extra: Mapping[str, Any]) -> bytes:
+    """A JSON object without its None fields. A value in bytes is JSON already."""
+    for name, value in extra.items():
+        both = isinstance(value, dict) and isinstance(fields.get(name), dict)
+        fields[name] = fields[name] | value if both else value
+    plain = {k: v for k, v in fields.items() if v is not None and not isinstance(v, bytes)}
+    ready = [b',"%b":%b' % (k.encode(), v) for k, v in fields.items() if isinstance(v, bytes)]
+    return b"".join([dumps(plain)[:-1], *ready, b"}"])
+
+
+def arguments_text(call: Call) -> str:
+    return dumps(call.arguments).decode()
+
+
+def image_url(image: Image) -> str:
+    if isinstance(image.source, str):
+        return image.source
+    return f"data:{image.media_type};base64,{b64encode(image.source).decode()}"
+
+
+def count(usage: Json, *path: str) -> int:
+    """A count that a server may leave out or give as null, at any depth."""
+    for key in path[:-1]:
+        usage = usage.get(key) or {}
+    return int(usage.get(path[-1]) or 0)
