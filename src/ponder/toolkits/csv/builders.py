@@ -1,0 +1,116 @@
+"""The SQL behind the tools that take no SQL."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from contextlib import suppress
+from datetime import datetime
+from typing import Literal
+
+from ponder.core.errors import ToolError
+from ponder.toolkits.csv.hints import no_column, way_round
+from ponder.toolkits.csv.names import literal, quote, shown
+from ponder.toolkits.csv.results import Column, Table
+
+Operator = Literal["=", "!=", ">", "<", ">=", "<=", "contains"]
+Function = Literal["count", "sum", "avg", "min", "max", "distinct"]
+
+
+def find_column(table: Table, name: str) -> Column:
+    for spelling in (name, name.strip("\"'` ")):
+        for column in table.columns:
+            if spelling.lower() in (column.name.lower(), quote(column.name).lower()):
+                return column
+    raise ToolError(no_column(name, [table]))
+
+
+def search(table: Table, text: str, column: str | None) -> str:
+    if not text.strip():
+        raise ToolError("Give some text to search for.")
+    columns = [find_column(table, column)] if column else table.columns
+    return " OR ".join(_contains(found, text) for found in columns)
+
+
+def comparison(column: Column, op: Operator, value: str) -> str:
+    name = quote(column.name)
+    if op == "contains":
+        return _contains(column, value)
+    if op in ("=", "!=") and (not value or (not column.is_text and value.lower() == "null")):
+        return f"{name} IS NULL" if op == "=" else f"{name} IS NOT NULL"
+    if op not in ("=", "!="):
+        _require_order(column)
+    operand = _operand(column, value.strip()) if not column.is_text else _text(value)
+    if column.type == "TIMESTAMP" and operand.startswith("DATE"):
+        name += "::DATE"  # a day means the whole of that day
+    return f"{name} {'IS DISTINCT FROM' if op == '!=' else op} {operand}"
+
+
+def aggregate(
+    table: Table, function: Function, column: str | None, where: str | None, group_by: str | None
+) -> str:
+    target = find_column(table, column) if column and column != "*" else None
+    groups = [quote(found.name) for found in _groups(table, group_by)]
+    tests = [where] if where and where.strip() else []
+    if function == "distinct" and target:
+        groups, value = list(dict.fromkeys([*groups, quote(target.name)])), "count(*) AS count"
+    else:
+        value = _measure(function, target)
+    if table.totals and function not in ("count", "distinct"):
+        tests.append(table.totals)
+    sql = f"SELECT {', '.join([*groups, value])} FROM {quote(table.name)}"
+    if tests:  # the line break ends any comment in the model's condition
+        sql += " WHERE " + " AND ".join(f"({t}\n)" if "--" in t else f"({t})" for t in tests)
+    return f"{sql} GROUP BY ALL ORDER BY ALL" if groups else sql
+
+
+def _groups(table: Table, group_by: str | None) -> list[Column]:
+    if not group_by:
+        return []
+    with suppress(ToolError):  # a name may have a comma in it
+        return [find_column(table, group_by)]
+    return [find_column(table, name) for name in group_by.split(",")]
+
+
+def _measure(function: Function, column: Column | None) -> str:
+    if column is None:
+        if function != "count":
+            raise ToolError(f"{function} needs a column.")
+        return "count(*) AS count"
+    if function != "count":
+        _require_order(column)
+    if function in ("sum", "avg") and not column.is_number:
+        raise ToolError(f"{function} needs numbers, but {quote(column.name)} is {column.type}.")
+    return f"{function}({quote(column.name)})"
+
+
+def _require_order(column: Column) -> None:
+    """As text, 9 sorts after 10, and 01/02/2024 before 02/01/2023."""
+    if column.in_doubt:
+        raise ToolError(f"{column.say(column.warning)} {way_round(column)}")
+
+
+def _contains(column: Column, text: str) -> str:
+    def folded(sql: str) -> str:
+        return f"lower(strip_accents(replace({sql}, chr(160), ' ')))"
+
+    return f"contains({folded(quote(column.name) + '::VARCHAR')}, {folded(_text(text))})"
+
+
+def _text(value: str) -> str:
+    return literal(unicodedata.normalize("NFC", value))
+
+
+def _operand(column: Column, value: str) -> str:
+    if column.is_number:
+        if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", value):
+            return value
+        raise ToolError(f"{quote(column.name)} holds numbers. Write {shown(value)} like 1234.5.")
+    try:
+        moment = datetime.fromisoformat(value)
+    except ValueError as error:
+        problem = f"{quote(column.name)} holds dates. Write {shown(value)} like 2024-01-31."
+        raise ToolError(problem) from error
+    if len(value) <= len("2024-01-31"):
+        return f"DATE '{moment.date()}'"
+    return f"{'TIMESTAMPTZ' if moment.tzinfo else 'TIMESTAMP'} '{moment}'"

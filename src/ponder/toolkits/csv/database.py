@@ -1,0 +1,127 @@
+"""The loaded tables, behind a DuckDB that can reach nothing else.
+
+Each file is loaded into a database file of its own, by a connection that no query ever sees.
+Queries run in another instance, which attaches those files read-only and is then locked. A lock
+can't be lifted, so adding a table makes a new instance; queries under way finish on the old one.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from ponder.core.errors import ToolError, UsageError
+from ponder.toolkits.csv.duck import Connection, connect, duckdb, reason
+from ponder.toolkits.csv.file import CSVFile
+from ponder.toolkits.csv.load import load
+from ponder.toolkits.csv.names import literal, quote
+from ponder.toolkits.csv.numbers import number_macro
+from ponder.toolkits.csv.results import Table
+
+
+@dataclass(frozen=True)
+class _Stored:
+    table: Table
+    path: Path
+
+
+class Database:
+    def __init__(self, timeout: float | None, memory_limit: str) -> None:
+        try:
+            connect(memory_limit=memory_limit).close()
+        except duckdb.Error as error:
+            raise UsageError(
+                f"memory_limit= takes a size such as '1GB': {reason(error)}"
+            ) from error
+        self._timeout, self._memory_limit = timeout, memory_limit
+        self._folder = Path(tempfile.mkdtemp(prefix="ponder-csv-"))
+        self._remove = weakref.finalize(self, _remove, self._folder, os.getpid())
+        self._serials = count()
+        self._lock = threading.Lock()
+        self._stored: dict[str, _Stored] = {}
+        self._instance: Connection | None = None
+
+    def add(self, file: CSVFile, *aliases: str) -> Table:
+        """Load a file as a table, in place of any with the same name."""
+        self._check_open()
+        path = self._folder / f"{next(self._serials)}.duckdb"
+        try:
+            stored = _Stored(load(file, path, self._memory_limit), path)
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
+        with self._lock:
+            replaced = self._stored.get(file.table.lower())
+            self._stored = {a.lower(): stored for a in aliases} | {
+                name: stored if old is replaced else old for name, old in self._stored.items()
+            }
+            self._stored[file.table.lower()] = stored
+            self._instance = None
+        if replaced and os.name == "posix":  # a query under way keeps its open file
+            replaced.path.unlink()
+        return stored.table
+
+    def get(self, name: str) -> Table | None:
+        stored = self._stored.get(name.lower())
+        return stored.table if stored else None
+
+    @contextmanager
+    def session(self) -> Iterator[Connection]:
+        """A connection of the caller's own, which is interrupted when its time is up."""
+        with self._lock:
+            self._check_open()
+            self._instance = self._instance or self._open()
+            instance = self._instance  # closing it would close its cursors, so keep it alive
+            connection = instance.cursor()
+        done = threading.Event()
+        watch = threading.Thread(target=self._watch, args=(connection, done), daemon=True)
+        watch.start()
+        try:
+            connection.execute("BEGIN TRANSACTION READ ONLY")
+            yield connection
+        except duckdb.InterruptException as error:
+            raise ToolError(f"The query took over {self._timeout:g} s. Simplify it.") from error
+        finally:
+            done.set()
+            watch.join()
+            connection.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._instance = None
+            self._remove()
+
+    def _check_open(self) -> None:
+        if not self._remove.alive:
+            raise UsageError("This CSVToolkit is closed.")
+
+    def _watch(self, connection: Connection, done: threading.Event) -> None:
+        wait = self._timeout
+        while not done.wait(wait):
+            connection.interrupt()
+            wait = 0.05  # an interrupt that falls between two statements is lost
+
+    def _open(self) -> Connection:
+        spill = self._folder / f"spill{next(self._serials)}"
+        db = connect(memory_limit=self._memory_limit, temp_directory=str(spill))
+        for name, stored in self._stored.items():
+            catalog = f"file{stored.path.stem}"
+            db.execute(f"ATTACH IF NOT EXISTS {literal(str(stored.path))} AS {catalog} (READ_ONLY)")
+            view = stored.table.name if name == stored.table.name.lower() else name
+            db.execute(f"CREATE VIEW {quote(view)} AS FROM {catalog}.t")
+        db.execute(number_macro())
+        db.execute("SET enable_external_access = false; SET lock_configuration = true")
+        return db
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child must not take its parent's tables with it
+        shutil.rmtree(folder, ignore_errors=True)

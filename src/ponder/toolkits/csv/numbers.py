@@ -1,0 +1,158 @@
+"""Numbers as people write them: 1,234.50, 1.234,50, (12.00), £5, 12 kg, 1.5e3."""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+from functools import cache
+
+from ponder.toolkits.csv.names import literal, shown
+from ponder.toolkits.csv.reading import Reading, matches
+
+# These patterns are read both by Python and by DuckDB, so they keep to the syntax of both.
+_SPACE = "[ \u00a0\u202f]"
+_SIGN = "[-+\u2212]"
+_CURRENCY = "[A-Z]{0,2}[$]|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|[ap]m)"
+_UNIT = f"%|°[CF]?|{_CURRENCY}|(?<={_SPACE})(?!{_MONTH})[^\\W\\d_]{{1,8}}(?:/[a-z]{{1,3}}|²|³)?"
+_OTHER = {".": ",", ",": "."}
+_MAX_EXACT_SCALE = 12
+
+
+def is_number(value: str) -> bool:
+    return any(_parse(value, mark) for mark in _OTHER)
+
+
+def decimal_marks(values: list[str]) -> set[str]:
+    """The decimal marks under which every value is a number."""
+    return {mark for mark in _OTHER if all(_parse(value, mark) for value in values)}
+
+
+def read_numbers(cell: str, values: list[str], mark: str) -> Reading:
+    """The reading for values that are all numbers under this decimal mark."""
+    found = [match for value in values if (match := _parse(value, mark))]
+    units = sorted({m[side] for m in found for side in ("before", "after") if m[side]})
+    if len(units) > 1:
+        mix = f"{shown(units[0])} and {shown(units[1])}"
+        return Reading("VARCHAR", cell, warning=f"is text, as it mixes the units {mix}")
+    exponents = any(m["exponent"] for m in found)
+    grouped = any(m["whole"] and not m["whole"].isdigit() for m in found)
+    dressed = grouped or bool(units) or any(re.search("[(\u2212]|-$", value) for value in values)
+    kind, scale = _type([_value(m) for m in found])
+    if not kind or (dressed and exponents) or _are_codes(found, dressed):
+        return Reading("VARCHAR", cell)
+
+    fraction = f"[{mark}][0-9]" + ("+" if exponents or kind == "DOUBLE" else f"{{1,{scale}}}")
+    fraction = fraction if scale or exponents else ""
+    if dressed:
+        pattern, text = _dressed(cell, mark, fraction, units[0] if units else "")
+    else:
+        pattern = "[-+]?" + _digits("0|[1-9][0-9]*", fraction)
+        pattern += "(?:[eE][-+]?[0-9]{1,3})?" if exponents else ""
+        text = cell if mark == "." else f"replace({cell}, ',', '.')"
+    test, value = matches(cell, pattern), f"TRY_CAST({text} AS {kind})"
+    if exponents and kind != "DOUBLE":  # the pattern can't tell whether the cast would round
+        test += f" AND {value}::VARCHAR::DOUBLE = TRY_CAST({text} AS DOUBLE)"
+    notes = ["decimal commas"] * (mark == "," and bool(fraction)) + ["thousands marks"] * grouped
+    note = f"has {' and '.join(notes)}" if notes else ""
+    return Reading(kind, f"CASE WHEN {test} THEN {value} END", note, unit="".join(units))
+
+
+def undecided_numbers(cell: str, example: str) -> Reading:
+    """Text, for as long as no value shows which mark is the decimal one."""
+    pattern = "[^0-9]*(?:[0-9]+|[1-9][0-9]{0,2}[.,][0-9]{3})[^0-9]*"
+    return Reading(
+        "VARCHAR",
+        f"CASE WHEN {matches(cell, pattern)} THEN {cell} END",
+        warning=f"is text, as the mark in {shown(example)} could be for decimals or for thousands "
+        "(set decimal='.' or ',')",
+    )
+
+
+def number_macro() -> str:
+    """`to_number(text)`: the value of a cell that is a number, and NULL for any other."""
+    cases = []
+    for mark in _OTHER:
+        pattern, text = _dressed("cell", mark, f"[{mark}][0-9]{{1,12}}", f"{_CURRENCY}|%", True)
+        test = f"mark = '{mark}' AND {matches('cell', pattern)}"
+        cases.append(f"WHEN {test} THEN TRY_CAST({text} AS DECIMAL(38, 12))")
+    return f"CREATE MACRO to_number(cell, mark := '.') AS CASE {' '.join(cases)} END"
+
+
+def _whole(mark: str) -> str:
+    """Digits before the mark. With a leading zero they are an identifier, not a number."""
+    groups = (f"[{_OTHER[mark]}]", _SPACE, "['\u2019]")
+    grouped = [f"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+" for group in groups]
+    lakhs = ["[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"] if mark == "." else []
+    return "|".join(["0|[1-9][0-9]*", *grouped, *lakhs])
+
+
+def _digits(whole: str, fraction: str) -> str:
+    return f"(?:(?:{whole})(?:{fraction})?|{fraction})" if fraction else f"(?:{whole})"
+
+
+def _signed(before: str, digits: str, after: str) -> list[str]:
+    """The places that a sign can take. Accountants put a negative amount in brackets."""
+    return [
+        f"{_SIGN}?{before}{digits}{after}",
+        f"{before}{_SIGN}{digits}{after}",
+        f"{before}{digits}-{after}",
+        f"[(]{before}{digits}{after}[)]",
+        f"{before}[(]{digits}[)]{after}",
+    ]
+
+
+def _dressed(
+    cell: str, mark: str, fraction: str, unit: str, is_pattern: bool = False
+) -> tuple[str, str]:
+    """The pattern of a number with a unit or thousands marks, and the SQL that strips them."""
+    unit = unit if is_pattern else unit.replace("$", "[$]")
+    before, after = (f"(?:(?:{unit}){_SPACE}?)?", f"(?:{_SPACE}?(?:{unit}))?") if unit else ("", "")
+    pattern = "|".join(_signed(before, _digits(_whole(mark), fraction), after))
+    sign = f"if(regexp_matches({cell}, {literal('[-(' + chr(0x2212) + ']')}), '-', '')"
+    return pattern, f"{sign} || replace(regexp_replace({cell}, '[^0-9{mark}]', '', 'g'), ',', '.')"
+
+
+@cache
+def _patterns(mark: str) -> list[re.Pattern[str]]:
+    before = f"(?:(?P<before>{_CURRENCY}){_SPACE}?)?"
+    digits = f"(?=[{mark}]?[0-9])(?P<whole>{_whole(mark)})?(?:[{mark}](?P<fraction>[0-9]+))?"
+    digits += "(?P<exponent>[eE][-+]?[0-9]{1,3})?"
+    return [re.compile(p) for p in _signed(before, digits, f"(?:{_SPACE}?(?P<after>{_UNIT}))?")]
+
+
+def _parse(value: str, mark: str) -> re.Match[str] | None:
+    if len(value) <= 60:
+        for pattern in _patterns(mark):
+            if match := pattern.fullmatch(value):
+                return match
+    return None
+
+
+def _value(match: re.Match[str]) -> Decimal:
+    whole = re.sub("[^0-9]", "", match["whole"] or "0")
+    return Decimal(f"{whole}.{match['fraction'] or ''}{match['exponent'] or ''}")
+
+
+def _type(values: list[Decimal]) -> tuple[str, int]:
+    """The narrowest type that holds every value, if there is one, and its decimal places."""
+    scale = max(0, *(-int(value.as_tuple().exponent) for value in values))
+    width = scale + max(1, *(value.adjusted() + 1 for value in values))
+    digits = max(len(value.as_tuple().digits) for value in values)
+    if (scale > _MAX_EXACT_SCALE or width > 38) and digits <= 17:  # a program printed floats
+        return ("DOUBLE" if all(abs(v.adjusted()) < 308 for v in values) else ""), scale
+    if scale == 0 and digits > 18:  # too long for a quantity
+        return "", 0
+    if scale == 0 and width <= 18:
+        return "BIGINT", 0
+    return (f"DECIMAL({18 if width <= 18 else 38},{scale})" if width <= 38 else ""), scale
+
+
+def _are_codes(found: list[re.Match[str]], dressed: bool) -> bool:
+    """Whether the values only look like numbers: 12E3, +4930123456, (1), 1990-."""
+    texts = [match.string for match in found]
+    if any(m["fraction"] or m["before"] or m["after"] for m in found):
+        return False
+    if any(re.search("[0-9][eE][0-9]|^[+][0-9 ]{8}", text) for text in texts):
+        return not any("-" in text for text in texts)
+    return dressed and not any(re.search("[0-9][^0-9][0-9]|\u2212", text) for text in texts)

@@ -1,0 +1,121 @@
+"""What the CSV tools return, and how a model reads it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ponder.toolkits.csv.names import listed, quote, shown
+from ponder.toolkits.query import QueryResult
+
+MAX_INFO_COLUMNS = 100
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    """VARCHAR, BIGINT, DECIMAL(width,scale), DOUBLE, DATE or TIMESTAMP."""
+    unit: str = ""
+    """The currency or unit that stood beside its numbers."""
+    note: str = ""
+    """How its text was read."""
+    warning: str = ""
+    """What could make an answer wrong. It comes with every result that uses the column."""
+    labels: list[str] = field(default_factory=list)
+    """All its values, if it is text that repeats a few."""
+
+    @property
+    def is_text(self) -> bool:
+        return self.type == "VARCHAR"
+
+    @property
+    def is_number(self) -> bool:
+        return self.type not in ("VARCHAR", "DATE", "TIMESTAMP")
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether it holds numbers or dates that had to be left as text."""
+        return self.warning.startswith("is text")
+
+    @property
+    def heading(self) -> str:
+        return f"{quote(self.name)} {self.type}" + (f" in {self.unit}" if self.unit else "")
+
+    def say(self, remark: str) -> str:
+        return f"{quote(self.name)} {remark}."
+
+
+@dataclass(frozen=True)
+class Table:
+    """A loaded file, and everything that was guessed about it."""
+
+    name: str
+    row_count: int
+    columns: list[Column]
+    encoding: str
+    separator: str
+    escape: str = ""
+    skip_rows: int = 0
+    totals: str = ""
+    """If the last row sums up the others, the SQL condition that leaves it out."""
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def cautions(self, columns: list[Column], sql: str = "") -> list[str]:
+        """What could make the answer to a query that uses these columns wrong."""
+        found = [f"{quote(self.name)}: {warning}" for warning in self.warnings]
+        if self.totals and self.totals not in sql:
+            found.append(
+                f"{quote(self.name)} ends in a totals row; skip it with WHERE {self.totals}."
+            )
+        return found + [column.say(column.warning) for column in columns if column.warning]
+
+
+@dataclass(frozen=True)
+class CSVResult(QueryResult):
+    """Rows, and what their reader should know. `total` includes rows cut off, where known."""
+
+    total: int | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def for_model(self) -> str:
+        text = super().for_model()
+        if self.truncated and self.total:
+            text = text.rpartition("\n")[0] + f"\n({len(self.rows):,} of {self.total:,} rows)"
+        return "\n".join([text, *(f"Note: {note}" for note in self.notes)])
+
+
+@dataclass(frozen=True)
+class CSVInfo:
+    """Tables, a sample if there is only one, and the files that can be loaded."""
+
+    tables: list[Table]
+    sample: CSVResult | None = None
+    files: list[str] = field(default_factory=list)
+
+    def for_model(self) -> str:
+        if self.sample:
+            lines = [*_in_full(self.tables[0]), self.sample.for_model()]
+        else:
+            lines = [
+                f"{quote(table.name)}, {table.row_count:,} rows: "
+                + listed((quote(column.name) for column in table.columns), 10)
+                for table in self.tables
+            ]
+        if self.files:
+            lines.append(f"Files to load: {listed(self.files, 50)}")
+        return "\n".join(lines) or "There are no CSV files."
+
+
+def _in_full(table: Table) -> list[str]:
+    columns = table.columns[:MAX_INFO_COLUMNS]
+    escape = f", escape {shown(table.escape)}" if table.escape else ""
+    lines = [
+        f"Table {quote(table.name)}, {table.row_count:,} rows "
+        f"(read as {table.encoding}, separator {shown(table.separator)}{escape})",
+        ", ".join(column.heading for column in columns),
+    ]
+    if len(table.columns) > len(columns):
+        lines.append(f"({len(table.columns):,} columns in all; query DESCRIBE {quote(table.name)})")
+    notes = [column.say(column.note) for column in columns if column.note]
+    return lines + table.notes + notes + table.cautions(columns)
