@@ -54,6 +54,11 @@ def _serve(source: str | None, context: int) -> Server:
 
 
 def _load(xllamacpp: Any, path: Path, context: int) -> Server:
+    # Loading holds the GIL, and so every event loop. Waiting for the disk here does not.
+    with path.open("rb", buffering=0) as file:
+        buffer = bytearray(2**22)
+        while file.readinto(buffer):
+            pass
     key = secrets.token_urlsafe()
     params = xllamacpp.CommonParams()
     params.model.path = str(path)

@@ -8,8 +8,12 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
+from ponder.core.messages import Json
 from ponder.core.model import Completion, Mode, OnDelta, Profile, Request
+from ponder.models import llama
 from ponder.models.chat import OpenAIChat
+from ponder.models.failures import Options
+from ponder.models.grammar import one_line_grammar
 from ponder.models.prices import Price
 
 
@@ -52,8 +56,6 @@ class Local:
     async def serve(self) -> OpenAIChat:
         """Load the model, and give its client, whose `base_url` and `api_key` others may use."""
         if not self._client:
-            from ponder.models import llama
-
             source = None if self.source is None else os.fspath(self.source)
             server = await asyncio.wrap_future(llama.start(source, self.context))
             client = replace(
@@ -63,7 +65,7 @@ class Local:
         return self._client[0]
 
     def _unconnected(self) -> OpenAIChat:
-        return OpenAIChat(
+        return (OpenAIChat if self.thinking else _CompactJson)(
             self.name,
             tool_calls=self.tool_calls,
             recover_calls=self.recover_calls,
@@ -76,3 +78,11 @@ class Local:
             concurrency=1,
             headers={"connection": "close"},  # as the server does after a stream, unannounced
         )
+
+
+class _CompactJson(OpenAIChat):
+    def _fields(self, request: Request, options: Options, stream: bool) -> Json:
+        if request.schema and not request.tools and (grammar := one_line_grammar(request.schema)):
+            fields = super()._fields(replace(request, schema=None), options, stream)
+            return fields | {"grammar": grammar}
+        return super()._fields(request, options, stream)
