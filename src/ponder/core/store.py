@@ -40,7 +40,8 @@ class Lease(Protocol):
         Once this returns they survive the death of the process; with `sync`, a power cut too.
         It raises `LeaseLost` if another writer has taken over, or if a position already holds a
         different record. Sending a record again is harmless: a writer whose append failed or
-        was cancelled can't know whether it landed.
+        was cancelled can't know whether it landed. Leaving a gap raises `StoreError`.
+        A run that is already stored keeps its `created`.
         """
 
     def check(self) -> None:
@@ -77,10 +78,13 @@ class Store(Protocol):
         limit: int | None = None,
         offset: int = 0,
     ) -> list[RunInfo]:
-        """Matching runs, the one that was stored last first (whatever the clocks said)."""
+        """Matching runs, newest first: by when each was first stored, not by the clocks."""
 
     async def delete(self, run_id: str) -> None:
         """Remove a run and its records, if it exists."""
 
     async def close(self) -> None:
-        """Let go of connections and threads. The store reopens when it is next used."""
+        """Let go of connections and threads. The store reopens when it is next used.
+
+        Leases that are still held stay held, since other agents may share the store.
+        """

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     import psycopg
 
 # The URL can override these. They bound the wait for a server that has dropped off the network.
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "fallback_application_name": "ponder",
     "connect_timeout": 5,
     "keepalives_idle": 5,
@@ -42,14 +43,18 @@ class PostgresStore(SQLStore):
         lease_seconds: float = LEASE_SECONDS,
         retry_seconds: float = RETRY_SECONDS,
     ) -> None:
-        server = PostgresServer(url, stall_seconds=min(lease_seconds / 3, 5))
+        server = PostgresServer(url, min(lease_seconds / 3, 5), max(retry_seconds, 3))
         super().__init__(server, lease_seconds, retry_seconds)
 
 
 class PostgresServer:
-    def __init__(self, url: str, stall_seconds: float) -> None:
-        self._settings = settings = _DEFAULTS | _parse(url) | {"client_encoding": "utf8"}
+    """The server drops a client that stalls in a transaction; the client, a silent server."""
+
+    def __init__(self, url: str, stall_seconds: float, silence_seconds: float) -> None:
+        settings: dict[str, Any] = {**_DEFAULTS, **_parse(url), "client_encoding": "utf8"}
+        self._settings = settings
         self._stall_seconds = stall_seconds
+        self._silence_seconds = silence_seconds
         self._reached = False
         address = ":".join(str(settings[key]) for key in ("host", "port") if key in settings)
         self.name = f"postgresql://{address}/{settings.get('dbname', '')}"
@@ -57,17 +62,23 @@ class PostgresServer:
     def connect(self) -> PostgresConnection:
         import psycopg
 
-        raw = psycopg.connect(autocommit=True, **self._settings)
+        seconds = self._silence_seconds
+
+        class Impatient(psycopg.Connection[Any]):
+            def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+                return super().wait(_unless_silent(gen, seconds), *args, **kwargs)
+
+        raw = Impatient.connect(autocommit=True, **self._settings)
         self._reached = True
         return PostgresConnection(psycopg.ClientCursor(raw), self._stall_seconds)
 
     def may_pass(self, error: Exception) -> bool:
         import psycopg
 
-        if not self._reached or not isinstance(error, psycopg.Error):
+        if not self._reached:
             return False  # a server that never answered is more likely mistyped than restarting
-        if error.sqlstate is None:
-            return isinstance(error, psycopg.OperationalError)
+        if not isinstance(error, psycopg.Error) or error.sqlstate is None:
+            return isinstance(error, psycopg.OperationalError | TimeoutError)
         # A lost connection, a deadlock, a lock timeout, a shutdown, a stall, a demoted primary.
         return error.sqlstate.startswith(("08", "40", "55P03", "57P", "25P03", "25006"))
 
@@ -139,6 +150,22 @@ class PostgresConnection:
             self._cursor.nextset()
             if or_raise and self._cursor.rowcount < 1:
                 raise or_raise()
+
+
+def _unless_silent(exchange: Generator[Any, Any, Any], seconds: float) -> Generator[Any, Any, Any]:
+    """psycopg's exchange with the server, given up when nothing arrives for `seconds`.
+
+    Keepalives can't do this: the machine of a hung server still answers them.
+    """
+    heard, ready = time.monotonic(), None
+    try:
+        while True:
+            if ready := (yield exchange.send(ready)):
+                heard = time.monotonic()
+            elif time.monotonic() - heard > seconds:
+                raise TimeoutError(f"the server did not answer for {seconds:g} seconds")
+    except StopIteration as done:
+        return done.value
 
 
 def _parse(url: str) -> dict[str, Any]:

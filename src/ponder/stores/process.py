@@ -13,6 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+_NONCE = os.urandom(8).hex()
+
 
 class Process(NamedTuple):
     place: str
@@ -21,6 +23,7 @@ class Process(NamedTuple):
     started: str
     """Tells the process from a later one with its pid. Empty if that is unknown."""
     nonce: str
+    """Makes the whole name unique even where the rest is unknown."""
 
 
 def this_process() -> str:
@@ -50,7 +53,7 @@ def _identify(pid: int) -> str:
         place, started = _linux_place(), _state_and_start(pid)[1]
     except OSError:
         place, started = socket.gethostname() if sys.platform == "darwin" else "", ""
-    return json.dumps(Process(place, pid, started, os.urandom(8).hex()))
+    return json.dumps(Process(place, pid, started, _NONCE))
 
 
 def _linux_place() -> str:

@@ -1,0 +1,5 @@
+from ponder.testing.store_contract import StoreContract
+
+
+class TestBuiltInStores(StoreContract):
+    pass
