@@ -7,9 +7,11 @@ from functools import cache
 
 from ponder.core.errors import UsageError
 from ponder.core.model import Model
+from ponder.models.anthropic import Anthropic
 from ponder.models.chat import OpenAIChat
 from ponder.models.local import Local
 from ponder.models.providers import PROVIDERS
+from ponder.models.responses import OpenAIResponses
 
 
 @cache
@@ -24,7 +26,14 @@ def resolve(name: str) -> Model:
             f'"PROVIDER:NAME", where the provider is one of {", ".join(PROVIDERS)}. '
             "For any other server, use OpenAIChat(NAME, base_url=...)."
         )
-    return OpenAIChat(model, provider=None if provider == "openai" else provider)
+    match provider:
+        case "openai":
+            return OpenAIResponses(model)
+        case "anthropic":
+            return Anthropic(model)
+        case "azure":
+            return OpenAIResponses(model, provider=provider)
+    return OpenAIChat(model, provider=provider)
 
 
 @dataclass(frozen=True, init=False)

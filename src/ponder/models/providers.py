@@ -54,6 +54,7 @@ class Address:
 
     def url(self, path: str, *, root: bool = False) -> str:
         """The URL of a path under the API, or with `root`, beside it."""
+        root = root or path.startswith("/v1/")
         prefix = self.base.path.removesuffix("/v1") if root else self.base.path
         return self.base._replace(path=prefix + path).geturl()
 
@@ -71,7 +72,6 @@ class Address:
 
 def locate(provider: str | None, base_url: str | None, api_key: str | None, usual: str) -> Address:
     """Fill in a model's address from the environment. `usual` is its API's own provider."""
-    preset = PROVIDERS[provider or usual]
     base = split_url(base_url or _configured_url(provider or usual))
     hosted_by = _hosted_by(base.hostname or "")
     # A key from the environment never goes to a URL that has nothing to do with its provider.
@@ -79,7 +79,7 @@ def locate(provider: str | None, base_url: str | None, api_key: str | None, usua
     if api_key is None:
         api_key = os.environ.get(PROVIDERS[owner].key_variable, "") if owner else ""
         if hosted_by and not api_key.strip():
-            variable = (PROVIDERS[owner] if owner else preset).key_variable
+            variable = PROVIDERS[owner or hosted_by].key_variable
             raise UsageError(f"{base.hostname} needs a key. Set {variable}, or pass api_key=.")
     return Address(base, api_key.strip(), provider or hosted_by)
 

@@ -8,8 +8,8 @@ import math
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from contextlib import aclosing
+from collections.abc import Hashable, Iterator
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -48,11 +48,17 @@ class _Shared:
 class RemoteModel(Settings, ABC):
     """An adapter says how its API writes a request and reads a reply. The rest is here."""
 
+    _shared: _Shared
     _usual_provider: ClassVar[str] = "openai"
     _path: ClassVar[str]
     _reader: ClassVar[type[wire.Reader]]
     _stale: ClassVar[str]
     """Matches the error for reasoning that the provider will no longer take back."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        pace = Pace(self.requests_per_minute) if self.requests_per_minute else None
+        object.__setattr__(self, "_shared", _Shared(Gate(self.concurrency or math.inf), pace))
 
     @abstractmethod
     def _fields(self, request: Request, options: Options, stream: bool) -> Json:
@@ -74,12 +80,13 @@ class RemoteModel(Settings, ABC):
 
     async def complete(self, request: Request, on_delta: OnDelta | None = None) -> Completion:
         shared, attempts = self._shared, itertools.count()
-        options = Options(shared.refused)
+        options, audience = Options(shared.refused), _Audience(on_delta)
+        stream = on_delta is not None if self.stream is None else self.stream
         while True:
-            shown: list[str] = []
+            body = self._body(request, options, stream)
             try:
                 async with shared.places:
-                    completion = await self._attempt(request, options, on_delta, shown)
+                    completion = await self._attempt(body, stream, audience)
             except Failure as caught:
                 failure = caught
             else:
@@ -87,17 +94,16 @@ class RemoteModel(Settings, ABC):
                 return completion
             if not self._ask_for_less(request, options, failure):
                 await self._back_off(failure, next(attempts))
-            if on_delta and shown:
-                on_delta("restart", str(self._error(failure)))
+            audience.withdraw(self._error(failure))
 
-    async def _attempt(
-        self, request: Request, options: Options, on_delta: OnDelta | None, shown: list[str]
-    ) -> Completion:
-        stream = on_delta is not None if self.stream is None else self.stream
+    def _body(self, request: Request, options: Options, stream: bool) -> bytes:
         fields = {"model": self.name, "stream": stream or None, "temperature": self.temperature}
-        body = wire.body(
-            fields | self._fields(request, options, stream), self._extra(request, options)
-        )
+        fields |= self._fields(request, options, stream)
+        if request.temperature is not None and options.allow("temperature"):
+            return wire.body(fields, {**self.extra, "temperature": request.temperature})
+        return wire.body(fields, self.extra)
+
+    async def _attempt(self, body: bytes, stream: bool, audience: _Audience) -> Completion:
         if self._shared.pace:
             await self._shared.pace.wait()
         reader = self._reader()
@@ -105,22 +111,17 @@ class RemoteModel(Settings, ABC):
         try:
             async with aclosing(events):
                 async for event in events:
-                    for kind, text in _understood(lambda: list(reader.feed(event))):  # noqa: B023
-                        if on_delta and text:
-                            shown.append(kind)
-                            on_delta(kind, text)
+                    with _foreign_form():
+                        deltas = list(reader.feed(event))
+                    audience.show(deltas)
         except Broken:
-            if reader.finish is None:
+            if reader.finish is None:  # else all that is lost is the usage
                 raise
         if reader.finish is None:
             raise Failure("the reply ended before the model had finished")
-        message = _understood(lambda: reader.message(self._origin))
+        with _foreign_form():
+            message = reader.message(self._origin)
         return Completion(message, await self._usage(reader.tokens), reader.finish)
-
-    def _extra(self, request: Request, options: Options) -> Json:
-        if request.temperature is not None and options.allow("temperature"):
-            return {**self.extra, "temperature": request.temperature}
-        return dict(self.extra)
 
     def _ask_for_less(self, request: Request, options: Options, failure: Failure) -> bool:
         """Take out of the request what the server objects to, if it can do without."""
@@ -129,7 +130,7 @@ class RemoteModel(Settings, ABC):
         signed = [message for message in request.messages if self._opaque(message)]
         if signed and re.search(self._stale, str(failure), re.IGNORECASE):
             for message in signed:
-                message.cache.clear()
+                message.cache.clear()  # its encoded forms hold the reasoning
                 message.cache["stale", self._origin] = True
             return True
         return options.withdraw(failure)
@@ -194,9 +195,7 @@ class RemoteModel(Settings, ABC):
 
     @cached_property
     def _endpoint(self) -> Endpoint:
-        return self._connect(
-            self._address.url(self._path, root=self._path[:3] == "/v1"), self.timeout
-        )
+        return self._connect(self._address.url(self._path), self.timeout)
 
     @cached_property
     def _address(self) -> Address:
@@ -208,15 +207,28 @@ class RemoteModel(Settings, ABC):
         host = self._address.provider or self._address.base.hostname
         return f"{host}/{self._path.rpartition('/')[2]}"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        pace = Pace(self.requests_per_minute) if self.requests_per_minute else None
-        self._shared: _Shared
-        object.__setattr__(self, "_shared", _Shared(Gate(self.concurrency or math.inf), pace))
+
+class _Audience:
+    """Passes a reply's pieces on, and withdraws them if their attempt fails."""
+
+    def __init__(self, on_delta: OnDelta | None) -> None:
+        self._on_delta, self._shown = on_delta, False
+
+    def show(self, deltas: list[wire.Delta]) -> None:
+        for kind, text in deltas:
+            if self._on_delta and text and isinstance(text, str):
+                self._shown = True
+                self._on_delta(kind, text)
+
+    def withdraw(self, error: ModelError) -> None:
+        if self._on_delta and self._shown:
+            self._shown = False
+            self._on_delta("restart", str(error))
 
 
-def _understood(read: Any) -> Any:
+@contextmanager
+def _foreign_form() -> Iterator[None]:
     try:
-        return read()
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        yield
+    except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
         raise Failure(f"the reply is not in this API's form ({describe(error)})") from None

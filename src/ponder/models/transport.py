@@ -68,7 +68,7 @@ class Endpoint:
                 while chunk := await _read(response, deadline):
                     for data in filter(None, parser.feed(chunk)):
                         event = None if data == b"[DONE]" else _parse(data)
-                        kind = event.get("type", "") if isinstance(event, dict) else ""
+                        kind = str(event.get("type")) if isinstance(event, dict) else ""
                         if event is not None and kind != "ping":  # a heartbeat is not progress
                             yield event
                             deadline = self._deadline()

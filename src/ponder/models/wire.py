@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from base64 import b64encode
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from ponder.core.codec import dumps
@@ -54,6 +54,30 @@ def body(fields: Json, extra: Mapping[str, Any]) -> bytes:
     plain = {k: v for k, v in fields.items() if v is not None and not isinstance(v, bytes)}
     ready = [b',"%b":%b' % (k.encode(), v) for k, v in fields.items() if isinstance(v, bytes)]
     return b"".join([dumps(plain)[:-1], *ready, b"}"])
+
+
+def arrange(message: Message, layout: list[Json]) -> Iterator[tuple[Json, str | Call | None]]:
+    """A reply's text and calls, back among its reasoning in the order in which they came.
+
+    A slot of the layout is `{"text": length}`, `{"call": {...}}`, or a block of the provider's
+    own, which is paired with None. The text may have been trimmed or rewritten since.
+    """
+    texts = sum("text" in slot for slot in layout)
+    layout = layout + [{"call": {}}] * (len(message.calls) - sum("call" in s for s in layout))
+    if not texts:
+        first_call = next((i for i, slot in enumerate(layout) if "call" in slot), len(layout))
+        layout.insert(first_call, {"text": 0})
+    intact = sum(slot.get("text", 0) for slot in layout) == len(message.content)
+    rest, calls = message.content, iter(message.calls)
+    for slot in layout:
+        if "text" in slot:
+            length = slot["text"] if intact else len(rest)
+            yield slot, rest[:length]
+            rest = rest[length:]
+        elif "call" not in slot:
+            yield slot, None
+        elif call := next(calls, None):
+            yield slot, call
 
 
 def arguments_text(call: Call) -> str:
