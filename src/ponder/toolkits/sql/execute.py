@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any
@@ -18,6 +19,7 @@ MAX_TABLES = 100_000
 
 Rows = tuple[list[str], list[list[Any]]]
 
+_PASSWORD = re.compile(r"(://[^\s:/]*:(?=\S*@)|\bpassword=)(?:\S*(?=@)|\S+)", re.IGNORECASE)
 _SQLITE_TABLES = (
     "SELECT NULL AS table_schema, name FROM sqlite_master "
     "WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite_%' ORDER BY name"
@@ -66,7 +68,7 @@ class Execute:
         try:
             return _read(await call_off_loop(in_thread), count)
         except Exception as error:
-            raise ToolError(describe(error)) from error
+            raise ToolError(_PASSWORD.sub(r"\1***", describe(error))) from error
 
     def _table_name(self, schema: str | None, name: str) -> TableName:
         sql = ".".join(self._quoted(part) for part in (schema, name) if part)

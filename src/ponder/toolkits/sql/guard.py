@@ -1,8 +1,7 @@
 """Reading a model's SQL before it runs.
 
 Where the database enforces read-only access, this gives the early, clear message. Where it
-does not, this is the only guard: whatever it does not understand is refused, and what runs is
-written out from the tree that it checked.
+does not, this is the only guard: whatever it does not understand is refused.
 """
 
 from __future__ import annotations
@@ -11,13 +10,14 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from sqlglot import Dialect, ErrorLevel, TokenType, exp
-from sqlglot.errors import ParseError, SqlglotError, TokenError
+from sqlglot import Dialect, TokenType, exp
+from sqlglot.errors import ParseError, TokenError
 from sqlglot.tokenizer_core import Token
 
 from ponder.core.errors import ToolError
 from ponder.toolkits.query import unwrap_sql
 from ponder.toolkits.sql.functions import FORBIDDEN, HARMLESS
+from ponder.toolkits.sql.limit import limited
 from ponder.toolkits.sql.source import Statement
 
 MAX_LENGTH = 100_000
@@ -67,8 +67,8 @@ class Guard:
             if self.read_only:
                 raise ToolError(f"{change} {_READ_ONLY}")
             return Statement(explain + sql, tree, writes=True)
-        if tree and not self.enforced:
-            sql = self._written_out(tree if explain else _limited(tree, max_rows + 1))
+        if tree and not self.enforced and not explain:
+            sql = limited(sql, tree, self.dialect, max_rows + 1)
         return Statement(explain + sql, tree)
 
     def _write(self, explain: str, sql: str, tokens: list[Token]) -> Statement:
@@ -108,9 +108,9 @@ class Guard:
     def _parse(self, sql: str, tokens: list[Token]) -> exp.Expr | None:
         try:
             return Dialect.get_or_raise(self.dialect).parser().parse(tokens, sql)[0]
-        except RecursionError:
-            raise
         except Exception as error:  # on odd input, sqlglot raises more than its own errors
+            if isinstance(error.__cause__ or error, RecursionError):
+                raise RecursionError from None
             if self.enforced and not self.must_parse:
                 return None  # the database knows its own syntax better, and will say
             raise ToolError(_syntax_error(error)) from None
@@ -127,12 +127,6 @@ class Guard:
         if not self.enforced and not isinstance(tree, exp.Query | exp.Values):
             return "This is not a query."
         return None
-
-    def _written_out(self, tree: exp.Expr) -> str:
-        try:
-            return tree.sql(self.dialect, comments=False, unsupported_level=ErrorLevel.RAISE)
-        except SqlglotError as error:
-            raise ToolError(f"The query can't be checked: {error}") from None
 
 
 def split_explain(sql: str) -> tuple[str, str]:
@@ -156,7 +150,7 @@ def unknown_function(node: exp.Expr) -> str | None:
 def _without_comments(sql: str, tokens: list[Token]) -> str:
     """Databases disagree on where a comment ends, and MySQL runs what is in some."""
     pieces, position = [], tokens[0].start
-    for token in tokens:
+    for token in (token for token in tokens if token.token_type is not TokenType.HINT):
         gap = sql[position : token.start]
         pieces += [" " if gap.strip() else gap, sql[max(position, token.start) : token.end + 1]]
         position = max(position, token.end + 1)
@@ -188,20 +182,3 @@ def _syntax_error(error: Exception) -> str:
         where = error.errors[0]
         return f"Syntax error at the end of: {where['start_context'][-40:]}{where['highlight']}"
     return "Syntax error: the query can't be read."
-
-
-def _limited(tree: exp.Expr, count: int) -> exp.Expr:
-    """The query, changed so that it gives at most `count` rows."""
-    if isinstance(tree, exp.Select | exp.SetOperation):
-        limit = tree.args.get("limit")
-        if limit is None:
-            return tree.limit(count)
-        key = "count" if isinstance(limit, exp.Fetch) else "expression"
-        stated, options = limit.args.get(key), limit.args.get("limit_options")
-        loose = options and (options.args.get("percent") or options.args.get("with_ties"))
-        if isinstance(stated, exp.Literal) and stated.is_int and not loose:
-            limit.set(key, exp.Literal.number(min(int(stated.name), count)))
-            return tree
-    elif isinstance(tree, exp.Values):
-        return tree  # as many rows as were written
-    return exp.select("*").from_(exp.Subquery(this=tree.unnest(), alias="q")).limit(count)
