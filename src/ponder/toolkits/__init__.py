@@ -4,10 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ponder.toolkits.arithmetic import calculator
     from ponder.toolkits.csv import CSVToolkit
+    from ponder.toolkits.dates import DateToolkit
+    from ponder.toolkits.files import FileToolkit
+    from ponder.toolkits.html import html_to_text
     from ponder.toolkits.human import HumanToolkit, ask_human
+    from ponder.toolkits.json import json_query
     from ponder.toolkits.query import QueryResult
     from ponder.toolkits.sql import SQLToolkit
+    from ponder.toolkits.web import WebPage, WebToolkit
 else:
     # Type checkers must not see this, or they would accept any misspelt name.
     def __getattr__(name):
@@ -21,10 +27,30 @@ else:
 
 _MODULES = {
     "CSVToolkit": "csv",
+    "DateToolkit": "dates",
+    "FileToolkit": "files",
     "HumanToolkit": "human",
     "QueryResult": "query",
     "SQLToolkit": "sql",
+    "WebPage": "web",
+    "WebToolkit": "web",
     "ask_human": "human",
+    "calculator": "arithmetic",
+    "html_to_text": "html",
+    "json_query": "json",
 }
 
-__all__ = ["CSVToolkit", "HumanToolkit", "QueryResult", "SQLToolkit", "ask_human"]
+__all__ = [
+    "CSVToolkit",
+    "DateToolkit",
+    "FileToolkit",
+    "HumanToolkit",
+    "QueryResult",
+    "SQLToolkit",
+    "WebPage",
+    "WebToolkit",
+    "ask_human",
+    "calculator",
+    "html_to_text",
+    "json_query",
+]

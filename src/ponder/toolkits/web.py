@@ -1,0 +1,136 @@
+"""Fetching a web page, from public addresses only."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import socket
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from ipaddress import ip_address, ip_network
+from typing import Any
+
+import aiohttp
+
+from ponder.core.errors import ToolError, UsageError
+from ponder.toolkits.addresses import is_public
+from ponder.toolkits.html import main_text
+from ponder.tools import Toolkit, tool
+from ponder.tools.tool import call_off_loop
+
+MAX_REDIRECTS = 10
+
+_TEXT = re.compile(r"text/.+|application/(.+\+)?(json|xml|yaml|javascript|x-ndjson)")
+
+
+@dataclass(frozen=True)
+class WebPage:
+    """`url` is where the page was found, after any redirects."""
+
+    url: str
+    text: str
+
+    def for_model(self) -> str:
+        return self.text or "The page has no text."
+
+
+class WebToolkit(Toolkit):
+    """One tool, `web_fetch`, that gets a page's text.
+
+    Args:
+        allow_private: True to allow every address, or the private addresses and networks to
+            allow, such as "10.1.0.0/16". Otherwise only public addresses are.
+        max_bytes: The largest body, after decompression.
+        timeout: Seconds for the whole download, redirects included.
+        prefix: Goes before the tool's name.
+    """
+
+    def __init__(
+        self,
+        *,
+        allow_private: bool | Iterable[str] = False,
+        max_bytes: int = 2_000_000,
+        timeout: float = 20,
+        prefix: str = "",
+    ) -> None:
+        if max_bytes < 1 or timeout <= 0:
+            raise UsageError("max_bytes and timeout must be above 0.")
+        if isinstance(allow_private, bool):
+            allow_private = ["0.0.0.0/0", "::/0"] if allow_private else []
+        names = [allow_private] if isinstance(allow_private, str) else allow_private
+        try:
+            self._allowed = [ip_network(name, strict=False) for name in names]
+        except ValueError as error:
+            raise UsageError(f"allow_private takes addresses and networks: {error}") from None
+        self._max_bytes = max_bytes
+        self._timeout = timeout
+        fetch = tool(self.web_fetch, repeatable=True, category="web", timeout=timeout + 60)
+        super().__init__([fetch], prefix=prefix)
+
+    async def web_fetch(self, url: str) -> WebPage:
+        """Get the text of a web page."""
+        if not re.match(r"https?://", url := url.strip(), re.IGNORECASE):
+            raise ToolError("The URL must start with http:// or https://.")
+        try:
+            async with asyncio.timeout(self._timeout), self._session() as session:
+                response = await session.get(url, max_redirects=MAX_REDIRECTS)
+                async with response:
+                    body = await self._body(response)
+        except TimeoutError:
+            raise ToolError(f"The page did not arrive within {self._timeout:g} s.") from None
+        except (aiohttp.ClientError, ValueError) as error:
+            raise ToolError(_reason(error)) from error
+        return WebPage(str(response.url), await call_off_loop(partial(_text, response, body)))
+
+    def _session(self) -> aiohttp.ClientSession:
+        """One for each call, so that no cookie passes between users. It uses no proxy."""
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(socket_factory=self._socket),
+            timeout=aiohttp.ClientTimeout(),
+            headers={"User-Agent": "Ponder"},
+        )
+
+    def _socket(self, target: tuple[Any, ...]) -> socket.socket:
+        """Every connection starts here, after DNS, so no name or redirect gets around it."""
+        family, kind, protocol, _, (host, *_) = target
+        address = ip_address(host)
+        if not is_public(address) and not any(address in network for network in self._allowed):
+            raise PermissionError(0, "it is a private address, which is not allowed")
+        return socket.socket(family, kind, protocol)
+
+    async def _body(self, response: aiohttp.ClientResponse) -> bytes:
+        if response.status >= 300:
+            raise ToolError(f"The server answered {response.status} {response.reason}.")
+        if "Content-Type" in response.headers and not _TEXT.fullmatch(response.content_type):
+            raise ToolError(f"That is {response.content_type}, not text.")
+        body = bytearray()
+        async for chunk in response.content.iter_chunked(1 << 16):
+            body += chunk
+            if max(len(body), response.content_length or 0) > self._max_bytes:
+                raise ToolError(f"The page is larger than the limit of {self._max_bytes:,} bytes.")
+        return bytes(body)
+
+
+def _text(response: aiohttp.ClientResponse, body: bytes) -> str:
+    html = "html" in response.content_type
+    if html and not response.charset:
+        return main_text(body, str(response.url))  # the page names its own encoding
+    try:
+        text = body.decode(response.charset or "utf-8-sig", errors="replace")
+    except LookupError:
+        raise ToolError(f"The page is in an unknown encoding, {response.charset}.") from None
+    return main_text(text, str(response.url)) if html else text
+
+
+def _reason(error: Exception) -> str:
+    match error:
+        case aiohttp.TooManyRedirects():
+            return f"The page redirects {MAX_REDIRECTS} times or more."
+        case aiohttp.ClientConnectorError():
+            return f"Can't connect to {error.host}: {error.os_error.strerror or error.os_error}."
+        case aiohttp.RedirectClientError():
+            return "The page redirects to something that is not a web address."
+        case ValueError():
+            return f"That is not a valid URL: {error}"
+    return f"The download failed: {error}"
