@@ -1,1 +1,79 @@
 """Reasoning patterns for LLM agents, as plain functions on one durable runtime."""
+
+from ponder.agent import Agent
+from ponder.core.controls import Limits, Policy, State
+from ponder.core.errors import (
+    ModelError,
+    PonderError,
+    ReplayMismatch,
+    RunError,
+    StoreError,
+    ToolError,
+    UnknownRun,
+    UnreadableReply,
+    UsageError,
+)
+from ponder.core.events import (
+    AgentFinished,
+    AgentStarted,
+    Event,
+    ModelCall,
+    PauseAnswered,
+    ReasoningDelta,
+    Restart,
+    Step,
+    TextDelta,
+)
+from ponder.core.messages import Call, Image, Message
+from ponder.core.outcome import Diagnostic, Outcome, PlanStep
+from ponder.core.pauses import Approve, Pause, Reject, Respond, Retry
+from ponder.core.prompts import Prompts
+from ponder.core.usage import Usage
+from ponder.engines import register_engine
+from ponder.runtime import Run
+from ponder.tools import Tool, ToolContext, Toolkit, ToolRegistry, tool
+
+__all__ = [
+    "Agent",
+    "AgentFinished",
+    "AgentStarted",
+    "Approve",
+    "Call",
+    "Diagnostic",
+    "Event",
+    "Image",
+    "Limits",
+    "Message",
+    "ModelCall",
+    "ModelError",
+    "Outcome",
+    "Pause",
+    "PauseAnswered",
+    "PlanStep",
+    "Policy",
+    "PonderError",
+    "Prompts",
+    "ReasoningDelta",
+    "Reject",
+    "ReplayMismatch",
+    "Respond",
+    "Restart",
+    "Retry",
+    "Run",
+    "RunError",
+    "State",
+    "Step",
+    "StoreError",
+    "TextDelta",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "ToolRegistry",
+    "Toolkit",
+    "UnknownRun",
+    "UnreadableReply",
+    "Usage",
+    "UsageError",
+    "register_engine",
+    "tool",
+]

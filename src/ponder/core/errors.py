@@ -48,8 +48,9 @@ class ToolError(PonderError):
 class UnreadableReply(PonderError):
     """No reply could be used. `text` is the last one, as the model wrote it."""
 
-    def __init__(self, problem: str, text: str) -> None:
-        super().__init__(f"The model's reply could not be used: {problem}")
+    def __init__(self, reason: str, problem: str, text: str) -> None:
+        super().__init__(f"The model's reply could not be used. {problem}")
+        self.reason = reason
         self.text = text
 
 

@@ -43,6 +43,8 @@ class Message:
     reasoning: str = ""
     opaque: Json | None = None
     """What a provider wants back untouched, under a key that names it. Others ignore it."""
+    interim: bool = False
+    """In an assistant message without calls: it is not an answer either."""
     call_id: str = ""
     """In a tool message: the call that it answers."""
     tool: str = ""

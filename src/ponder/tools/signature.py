@@ -15,7 +15,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, create_model
 
 from ponder.core.errors import UsageError
 from ponder.core.messages import Json
-from ponder.core.schema import Shape
+from ponder.core.shape import Shape
 
 D = TypeVar("D")
 

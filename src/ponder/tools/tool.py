@@ -15,7 +15,8 @@ from typing import Any, TypedDict, Unpack, overload
 from ponder.core.codec import decode
 from ponder.core.errors import ToolError, UsageError
 from ponder.core.messages import Json, ToolSpec
-from ponder.core.schema import Shape, sketch_fields
+from ponder.core.schema import sketch_fields
+from ponder.core.shape import Shape
 from ponder.tools.signature import Signature, ToolContext, context_parameter
 
 # The loop's own executor has only a few threads, and `asyncio.run` waits for any that is stuck.

@@ -1,0 +1,110 @@
+"""What happens in a run, as a stream, a listener and a trace see it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from ponder.core.messages import Message
+from ponder.core.model import Request
+from ponder.core.pauses import Answer, Pause
+from ponder.core.usage import Usage
+
+StepType: TypeAlias = Literal[
+    "thought", "plan", "tool_call", "tool_result", "reflection", "response"
+]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    run_id: str
+    key: str
+    """The place in the journal. A model call and its deltas share one, as do a tool's call and
+    result, and a sub-agent's start and finish."""
+    parent: str
+    """The key of the sub-agent that this happened in; empty for the run's own agent."""
+    agent: str
+    engine: str
+    stage: str | None
+    time: float
+    """When it began, in seconds since the epoch."""
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TextDelta(Event):
+    """A piece of text. Only the step that follows says whether it was the final answer."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReasoningDelta(Event):
+    """A piece of a thought, or of the model's own reasoning."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Restart(Event):
+    """The deltas with this key are withdrawn: the reply failed, or could not be used."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelCall(Event):
+    """A finished model call."""
+
+    model: str
+    message: Message
+    usage: Usage
+    problem: str | None = None
+    """Why the reply could not be used."""
+    _request: Callable[[], Request] = field(repr=False, compare=False)
+
+    @property
+    def request(self) -> Request:
+        """What the model was sent, put together again from the journal."""
+        return self._request()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step(Event):
+    """A step of reasoning."""
+
+    type: StepType
+    content: str
+    usage: Usage | None = None
+    """Of the model calls that led to this step and to no earlier one."""
+    final: bool = False
+    """In a response: this is the run's answer, not a draft or a sub-agent's."""
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
+    result: Any = None
+    """A tool's own value, or the data that goes with another kind of step."""
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AgentStarted(Event):
+    """A run has started or resumed (its key is empty), or work was handed to a sub-agent."""
+
+    task: str
+    thread: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AgentFinished(Event):
+    """The end of what an `AgentStarted` began. A sub-agent that pauses has not finished."""
+
+    status: str
+    stop_reason: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PauseAnswered(Event):
+    pause: Pause
+    answer: Answer

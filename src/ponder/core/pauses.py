@@ -1,0 +1,71 @@
+"""What a run can wait for, and the answers that let it go on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
+
+PauseKind: TypeAlias = Literal["approval", "question", "review", "wait", "unknown_outcome"]
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    id: str
+    run_id: str
+    agent: str
+    kind: PauseKind
+    prompt: str
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
+    options: tuple[str, ...] = ()
+    """Suggested answers to a question."""
+    deadline: datetime | None = None
+    """After this, resuming without an answer goes on with the default."""
+
+
+@dataclass(frozen=True, slots=True)
+class Approve:
+    """Go ahead. Any `arguments` replace the call's arguments of the same names."""
+
+    arguments: Mapping[str, Any] | None = None
+    _: KW_ONLY
+    by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reject:
+    """Don't. The model is told so, with the reason."""
+
+    reason: str | None = None
+    _: KW_ONLY
+    by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Respond:
+    """Answer a question, replace what is under review, or stand in for a tool's result."""
+
+    value: Any
+    _: KW_ONLY
+    by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """Run a tool again although its first attempt may have taken effect."""
+
+    _: KW_ONLY
+    by: str | None = None
+
+
+Answer: TypeAlias = Approve | Reject | Respond | Retry
+
+ANSWERS: dict[PauseKind, tuple[type[Answer], ...]] = {
+    "approval": (Approve, Reject, Respond),
+    "question": (Respond, Reject),
+    "review": (Approve, Reject, Respond),
+    "wait": (Approve,),
+    "unknown_outcome": (Retry, Respond, Reject),
+}

@@ -1,0 +1,64 @@
+"""What the runtime says to a model. Each engine's own prompts are fields of that engine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from string import Template
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """Replace any with `Agent(prompts=Prompts(...))`. `$name` is filled in; braces are text."""
+
+    # The system prompt
+    goal: str = "Your goal: $goal"
+    rules: str = "Rules:\n$rules"
+    context: str = "Context:\n$context"
+    documents: str = "Documents:\n$documents"
+    output: str = "Give the answer as JSON of this shape: $shape"
+
+    # How to call tools
+    tools: str = "Tools:\n$tools"
+    json_call: str = "Reply with one JSON object. To use a tool:\n$example"
+    json_answer: str = "Once you have the answer:\n$example"
+    json_thought: str = 'To think without acting:\n{"thought": "..."}'
+    text_call: str = "To use a tool, write these lines and stop:\n$example"
+    text_answer: str = "Once you have the answer, write:\n$example"
+    text_thought: str = "To think without acting, write the Thought line alone."
+    finish: str = "Give the final answer. Call this alone, once the task is done."
+    result: str = "Result of $tool:\n$result"
+
+    # Corrections
+    unreadable: str = "That reply could not be read. Write either\n$call\nor\n$answer"
+    empty: str = "Your reply was empty. Carry on with the task."
+    cut_off: str = "Your reply was cut off at the length limit, so nothing was run. Be briefer."
+    call_as_text: str = "You wrote a call as text, so nothing was run. Use function calling."
+    call_required: str = "Use a tool before you answer."
+    invalid_output: str = "That answer is not valid: $problem. Give it again as JSON: $shape"
+    finish_early: str = "Not accepted: other calls were still running. Read their results first."
+    loop: str = "You are repeating calls that give the same result. Try another way, or answer."
+
+    # Tool results
+    error: str = "Error: $error"
+    timeout: str = "The tool timed out after $seconds seconds. It may still finish."
+    declined: str = "A person declined this call, so it did not run. Do not try it again. $reason"
+    edited: str = "A person deliberately changed the arguments to $arguments. Result: $result"
+    unknown: str = "This call was interrupted. Whether it took effect is unknown. Do not repeat it."
+    not_run: str = "This call did not run."
+    preview: str = '[Characters $start to $end of $size. More: read_result(id="$id", offset=$end)]'
+
+    # Long and unfinished runs
+    trimmed: str = "[$count earlier messages are left out here, for lack of room.]"
+    summarise: str = (
+        "Summarise this conversation in a few sentences. "
+        "Keep every name, number, decision and open request."
+    )
+    summary: str = "Summary of the conversation so far: $summary"
+    found: str = "Found so far:\n$notes"
+    wrap_up: str = "You can use no more tools. Give your best answer now, from what you have."
+    convert: str = "Task: $task\nAnswer: $answer\n\nGive this answer in the form asked for."
+
+
+def fill(prompt: str, **values: object) -> str:
+    """Put values into a prompt. They go in as they are, and are never filled in themselves."""
+    return Template(prompt).safe_substitute(values).strip()

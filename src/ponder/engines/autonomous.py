@@ -1,0 +1,51 @@
+"""Autonomous: each step the model chooses to think, to act or to finish, and keeps a to-do list."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import ClassVar
+
+from ponder.runtime import BUILT_IN, Run
+from ponder.tools import Tool, tool
+
+PROMPT = (
+    "Work on your own until the task is done. At each step, think, use a tool or finish. "
+    "For a task with several parts, keep a to-do list."
+)
+GO_ON = "Go on: use a tool, or finish."
+
+
+@dataclass(frozen=True)
+class Autonomous:
+    name: ClassVar[str] = "autonomous"
+
+    max_steps: int = 15
+    parallel: bool = False
+    """Whether tools may run at the same time."""
+    prompt: str = PROMPT
+    go_on: str = GO_ON
+
+    async def __call__(self, run: Run) -> object:
+        chat = run.chat(self.prompt)
+        own = [todo_tool()] if all(tool.name != "todo" for tool in run.tools) else []
+        for _ in run.steps(self.max_steps):
+            reply = await run.ask(
+                chat, tools=[*run.tools, *own], thought=True, finish=True, parallel=self.parallel
+            )
+            if reply.done:
+                return reply.answer
+            if reply.calls:
+                chat.add(await run.act(reply.calls, tools=own, parallel=self.parallel))
+            else:
+                chat.add(self.go_on)
+
+
+@cache
+def todo_tool() -> Tool:
+    """The list lives in the conversation, as this tool's latest result, so replay restores it."""
+
+    async def todo(open: list[str], done: tuple[str, ...] = ()) -> str:
+        """Write down your to-do list."""
+        lines = [f"[x] {item}" for item in done] + [f"[ ] {item}" for item in open]
+        return "\n".join(lines) or "The list is empty."
+
+    return tool(todo, repeatable=True, category=BUILT_IN)

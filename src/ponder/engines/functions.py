@@ -1,0 +1,53 @@
+"""Function calling: the model calls tools directly, with no reasoning asked of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from ponder.core.errors import UsageError
+from ponder.core.messages import ToolSpec
+from ponder.runtime import Run
+
+
+@dataclass(frozen=True)
+class Functions:
+    name: ClassVar[str] = "functions"
+
+    max_steps: int = 10
+    prompt: str = ""
+    tool_choice: Literal["auto", "required"] = "auto"
+    """With "required", the model can't answer until a tool has run."""
+    parallel: bool = True
+    definitions: Sequence[Mapping[str, Any]] | None = None
+    """Your own, in OpenAI's form, to send in place of those generated from the tools."""
+
+    async def __call__(self, run: Run) -> object:
+        chat = run.chat(self.prompt)
+        tools = self.offer(run)
+        for _ in run.steps(self.max_steps):
+            reply = await run.ask(
+                chat, tools=tools, tool_choice=self.tool_choice, parallel=self.parallel
+            )
+            if not reply.calls:
+                return reply.answer
+            chat.add(await run.act(reply.calls, parallel=self.parallel))
+
+    def offer(self, run: Run) -> list[ToolSpec]:
+        permitted = {tool.name: tool.spec for tool in run.tools}
+        if self.definitions is None:
+            return list(permitted.values())
+        functions = [definition.get("function", definition) for definition in self.definitions]
+        if any("name" not in function for function in functions):
+            raise UsageError("Each function definition needs the name of one of the agent's tools.")
+        for name in {function["name"] for function in functions} - set(permitted):
+            why = f"The definition {name!r} matches no permitted tool, so it was not sent."
+            run.warn("unknown_tool", why, "Give the agent a tool of that name.")
+        return [
+            ToolSpec(f["name"], f.get("description", ""), _parameters(f))
+            for f in functions
+            if f["name"] in permitted
+        ]
+
+
+def _parameters(function: Mapping[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": {}, **function.get("parameters", {})}

@@ -1,0 +1,24 @@
+"""ReAct (Yao et al., 2022): think, act, observe, and repeat."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ponder.runtime import Run
+
+PROMPT = "Solve the task step by step. Before each action, say in one sentence what you need next."
+
+
+@dataclass(frozen=True)
+class ReAct:
+    name: ClassVar[str] = "react"
+
+    max_steps: int = 10
+    prompt: str = PROMPT
+
+    async def __call__(self, run: Run) -> object:
+        chat = run.chat(self.prompt)
+        for _ in run.steps(self.max_steps):
+            reply = await run.ask(chat, tools=run.tools, thought=True)
+            if not reply.calls:
+                return reply.answer
+            chat.add(await run.act(reply.calls))

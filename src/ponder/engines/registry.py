@@ -1,0 +1,32 @@
+"""Engines by name."""
+
+from __future__ import annotations
+
+from ponder.core.errors import UsageError
+from ponder.runtime import Engine
+
+_ENGINES: dict[str, Engine | type] = {}
+
+
+def register_engine(name: str, engine: Engine | type, *, replace: bool = False) -> None:
+    """Make an engine, or a class of engines with defaults, available as `engine=name`."""
+    if not callable(engine):
+        raise UsageError(f"An engine is an async function of a Run, and {engine!r} is not.")
+    if _ENGINES.get(name, engine) != engine and not replace:
+        raise UsageError(f"There is an engine called {name!r} already. Pass replace=True.")
+    _ENGINES[name] = engine
+
+
+def engine_names() -> list[str]:
+    return list(_ENGINES)
+
+
+def resolve_engine(engine: str | Engine | type) -> Engine:
+    if isinstance(engine, str):
+        if engine not in _ENGINES:
+            raise UsageError(f"No engine is called {engine!r}. There are: {', '.join(_ENGINES)}")
+        engine = _ENGINES[engine]
+    if not callable(engine):
+        raise UsageError(f"An engine is a name or an async function of a Run, not {engine!r}.")
+    found: Engine = engine() if isinstance(engine, type) else engine
+    return found

@@ -1,0 +1,24 @@
+"""Structured chat: every turn, the answer too, is one JSON object with at most one action."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ponder.runtime import Run
+
+PROMPT = "Solve the task, one action at a time."
+
+
+@dataclass(frozen=True)
+class StructuredChat:
+    name: ClassVar[str] = "structured"
+
+    max_steps: int = 10
+    prompt: str = PROMPT
+
+    async def __call__(self, run: Run) -> object:
+        chat = run.chat(self.prompt)
+        for _ in run.steps(self.max_steps):
+            reply = await run.ask(chat, tools=run.tools, as_json=True, thought=True, parallel=False)
+            if not reply.calls:
+                return reply.answer
+            chat.add(await run.act(reply.calls))

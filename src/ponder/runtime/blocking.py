@@ -1,0 +1,68 @@
+"""Blocking calls, which drive the same async code on one background loop per process."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+from ponder.core.errors import UsageError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_starting = threading.Lock()
+
+
+def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """The blocking form of an async function. It works inside a running loop too."""
+
+    @wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        with _starting:
+            loop, thread = _background(os.getpid())
+        if threading.current_thread() is thread:
+            raise UsageError(f"An async tool can't block: use `await {function.__name__}(...)`.")
+        ended = threading.Event()
+
+        async def call() -> T:
+            try:
+                return await function(*args, **kwargs)
+            finally:
+                ended.set()
+
+        future = asyncio.run_coroutine_threadsafe(call(), loop)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            future.cancel()
+            ended.wait(10)  # for the run to save what it has
+            raise
+
+    return wrapper
+
+
+@cache
+def _background(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
+    """Keyed by process, because a forked child has the loop but not its thread."""
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=_serve, args=(loop,), name="ponder", daemon=True)
+    thread.start()
+
+    @atexit.register
+    def close() -> None:
+        if os.getpid() == pid:  # closing the loop's generators closes its connection pools
+            asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop).result(5)
+
+    return loop, thread
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):  # a tool's: its own caller gets it
+            loop.run_forever()

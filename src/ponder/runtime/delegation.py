@@ -1,0 +1,157 @@
+"""One agent's work on one task: the run's own agent, or one that it hands a task to."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ponder.core.codec import as_text, decode, encode
+from ponder.core.errors import ToolError, UnreadableReply, UsageError, describe
+from ponder.core.messages import Message
+from ponder.core.outcome import Diagnostic
+from ponder.core.prompts import fill
+from ponder.runtime.asking import check_stop_when
+from ponder.runtime.branches import abandon
+from ponder.runtime.budget import Budget
+from ponder.runtime.closing import best_effort
+from ponder.runtime.dispatch import permitted
+from ponder.runtime.halts import Failed, Stopped
+from ponder.runtime.records import Record
+from ponder.runtime.scope import Frame, Scope, path_of
+from ponder.runtime.spec import Spec
+from ponder.tools import Toolkit, ToolRegistry
+
+if TYPE_CHECKING:
+    from ponder.runtime.run import Run
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """How handed-off work ended. A pause or an outage is no ending: it goes to the top."""
+
+    agent: str
+    output: Any = None
+    stop_reason: str | None = None
+    """Set if it stopped early, with `output` its best answer so far, or if it failed."""
+    error: str | None = None
+    exception: Exception | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def status(self) -> str:
+        return "error" if self.error else "stopped" if self.stop_reason else "ok"
+
+    @property
+    def text(self) -> str:
+        """For a model to read. Work that did not finish says so."""
+        if self.error:
+            return f"{self.agent} failed: {self.error}"
+        answer = "" if self.output is None else as_text(self.output)
+        if self.stop_reason:
+            return f"{self.agent} stopped before finishing ({self.stop_reason}). {answer}".strip()
+        return answer
+
+
+async def delegate(
+    scope: Scope, spec: Spec, task: Sequence[Message], history: bool, stage: str | None
+) -> Report:
+    journal = scope.journal
+    key, recorded = scope.advance("delegate")
+    if recorded and recorded["agent"] != spec.name:
+        raise scope.mismatch(key, f"the agent {recorded['agent']!r}", f"the agent {spec.name!r}")
+    if not recorded:
+        scope.go_live()
+        asked = journal.ref(task[-1])
+        journal.add(
+            "delegate", key, agent=spec.name, engine=spec.engine_name, stage=stage, task=asked
+        )
+    budget = Budget(spec.limits, journal, path_of(key, spec.name))
+    frame = Frame(spec, task, scope.frame.history if history else (), budget, scope.frame)
+    inner = scope.child(key, spec.name, frame)
+    record = journal.get(key + ":return")
+    if record:
+        await inner.revisit(perform(inner))
+    else:
+        report = await perform(inner)
+        scope.go_live()
+        record = journal.add("return", key + ":return", **write_report(report))
+    output = scope.attempt.values[record["key"]] = read_output(spec, record)
+    return Report(spec.name, output, record.get("stop_reason"), record.get("error"))
+
+
+def write_report(report: Report) -> dict[str, Any]:
+    ending = {"status": report.status, "stop_reason": report.stop_reason, "error": report.error}
+    return ending | {"output": encode(report.output)}
+
+
+def read_output(spec: Spec | None, record: Record) -> Any:
+    data = record.get("output")
+    return spec.output.restore(data) if spec and spec.output and data is not None else decode(data)
+
+
+async def perform(scope: Scope) -> Report:
+    """Run a frame's engine to an answer, a stop or an error."""
+    frame, name = scope.frame, scope.frame.spec.name
+    try:
+        async with asyncio.timeout(
+            None if scope.replay_only else frame.budget.seconds_left
+        ) as clock:
+            await _prepare(scope)
+            return Report(name, await scope.enter(partial(_answer, frame)))
+    except Stopped as stop:
+        if stop.frame is not frame:
+            raise
+        reason = stop.reason
+    except UsageError:
+        raise
+    except UnreadableReply as error:
+        if frame.spec.output or error.reason in ("invalid_output", "refusal"):
+            return Report(name, None, error.reason, str(error), error)
+        return Report(name, error.text or None, error.reason)
+    except Exception as error:
+        if not clock.expired():
+            return Report(name, None, "engine_error", describe(error), error)
+        if scope.parent and (paused := abandon(scope)):
+            raise paused from None
+        reason = "seconds"
+    return Report(name, await best_effort(scope, reason), reason)
+
+
+async def _answer(frame: Frame, run: Run) -> Any:
+    spec, value = frame.spec, await frame.spec.engine(run)
+    if spec.output:
+        try:
+            value = spec.output.validate(value)
+        except ToolError:  # an engine need not know about `output=`
+            task = fill(spec.prompts.convert, task=run.task, answer=as_text(value))
+            value = (await run.ask(run.chat(task=task))).answer
+    encode(value)  # what can't be stored is the engine's error
+    frame.state.answer = value
+    check_stop_when(frame)
+    return value
+
+
+async def _prepare(scope: Scope) -> None:
+    """Gather the frame's tools, and what its toolkits have to tell the model."""
+    frame, attempt = scope.frame, scope.attempt
+    for member in frame.spec.tools:
+        if isinstance(member, Toolkit):
+            try:
+                note = await member.prepare()
+            except UsageError:
+                raise
+            except Exception as error:
+                raise Failed("toolkit_error", error) from error
+            if note and (not member.tools or any(permitted(frame, t) for t in member.tools)):
+                frame.notes.append(note)
+    frame.tools = {tool.name: tool for tool in ToolRegistry(frame.spec.tools)}
+    problems = list(frame.spec.diagnostics)
+    for name in sorted({*(frame.spec.policy.allow or ())} - {*frame.tools}) if frame.tools else ():
+        why = f"The policy allows {name!r}, but {frame.spec.name} has no such tool."
+        problems.append(Diagnostic("unknown_tool", "warning", why, "Check the name."))
+    for problem in problems:
+        attempt.diagnose(problem)
+    if attempt.strict and (errors := [p for p in problems if p.level == "error"]):
+        raise Failed(errors[0].code, ToolError(f"{errors[0].message} {errors[0].remedy}"))

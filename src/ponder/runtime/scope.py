@@ -1,0 +1,200 @@
+"""Where an effect happens: in a scope, of an agent's frame, in one attempt at a run."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote
+
+from ponder.core.controls import State
+from ponder.core.errors import ReplayMismatch, StoreError, UsageError
+from ponder.core.messages import Message
+from ponder.core.outcome import Diagnostic
+from ponder.runtime.budget import Budget
+from ponder.runtime.halts import Failed, Halt, Sealed
+from ponder.runtime.journal import Journal
+from ponder.runtime.loops import LoopWatch
+from ponder.runtime.records import Record, digest, within
+from ponder.runtime.spec import Spec
+from ponder.tools import Tool
+
+if TYPE_CHECKING:
+    from ponder.runtime.branches import Branches
+    from ponder.runtime.model_calls import Question
+    from ponder.runtime.run import Run
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Attempt:
+    """One pass of the engine over a run's journal, from a start or resume to an end."""
+
+    journal: Journal
+    make_run: Callable[[Scope], Run]
+    deps: Any = None
+    history: list[Message] = field(default_factory=list)
+    on_delta: Callable[[str, str | None, str, str], None] | None = None
+    """Takes a model call's key and stage, then a delta's kind and text."""
+    values: dict[str, Any] = field(default_factory=dict)
+    """Results in their own types, by key, for the outcome."""
+    tools: dict[str, Tool] = field(default_factory=dict)
+    """The tool of each call that has no result yet, by key."""
+    checking: bool = False
+    """This is a test of replay, so a mismatch counts even in work whose result is recorded."""
+    _in_flight: set[str] = field(default_factory=set)
+    _tool_ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @contextmanager
+    def side_effect(self, key: str) -> Iterator[None]:
+        self._in_flight.add(key)
+        try:
+            yield
+        finally:
+            self._in_flight.discard(key)
+            self._tool_ended.set()
+
+    async def side_effects_end(self, scope: str) -> None:
+        """Wait for the tools with side effects that are running in a scope."""
+        while any(within(key, scope) for key in self._in_flight):
+            self._tool_ended.clear()
+            await self._tool_ended.wait()
+
+    @property
+    def strict(self) -> bool:
+        return bool(self.journal.start.get("strict"))
+
+    def diagnose(self, diagnostic: Diagnostic) -> None:
+        key = "!" + digest(diagnostic.code, diagnostic.message)
+        if key not in self.journal:
+            self.journal.add("diagnostic", key, **asdict(diagnostic))
+
+    async def flush(self) -> None:
+        try:
+            await self.journal.flush()
+        except StoreError as error:
+            raise Failed("store_error", error) from error
+
+
+@dataclass(eq=False)
+class Frame:
+    """One agent at work on one task."""
+
+    spec: Spec
+    task: Sequence[Message]
+    history: Sequence[Message]
+    budget: Budget
+    parent: Frame | None = None
+    state: State = field(default_factory=State)
+    tools: dict[str, Tool] = field(default_factory=dict)
+    """Every tool, permitted or not."""
+    notes: list[str] = field(default_factory=list)
+    """For the system prompt, from toolkits and packs."""
+    question: Question | None = None
+    """The engine's last, if tools were on offer. A stopped run's closing call continues it."""
+
+    def __post_init__(self) -> None:
+        self.lineage: tuple[Frame, ...] = (self, *(self.parent.lineage if self.parent else ()))
+
+
+class Scope:
+    """A sequence of effects. An effect's key is the scope's path and its position there."""
+
+    def __init__(self, attempt: Attempt, frame: Frame, path: str, parent: Scope | None) -> None:
+        self.attempt, self.frame, self.path, self.parent = attempt, frame, path, parent
+        self.journal = attempt.journal
+        self.position = self.emitted = 0
+        self.sealed = False
+        self.acted = False
+        self.page = 4000
+        """How much of a result the model was last shown at once."""
+        self.loops = LoopWatch()
+        self.branches: list[Branches[Any]] = []
+        self.halt: Halt | None = None
+        self._busy = False
+
+    def child(self, key: str, name: str, frame: Frame | None = None) -> Scope:
+        return Scope(self.attempt, frame or self.frame, path_of(key, name), self)
+
+    @contextmanager
+    def verb(self) -> Iterator[None]:
+        """Around each of an engine's effects."""
+        if self.halt:
+            raise self.halt
+        if self._busy:
+            raise UsageError(
+                "Two effects ran at once on one Run, so their order can't be replayed. "
+                "Use run.gather() or run.as_completed(), and in each branch the Run it is given."
+            )
+        self._busy = True
+        try:
+            yield
+        except Halt as halt:
+            self.halt = halt
+            raise
+        finally:
+            self._busy = False
+
+    def advance(self, kind: str) -> tuple[str, Record | None]:
+        """The next effect's key, and its record if an earlier attempt got this far."""
+        self.position += 1
+        key = f"{self.path}#{self.position}"
+        record = self.journal.get(key)
+        if record and record["kind"] != kind:
+            raise self.mismatch(key, f"{record['kind']!r}", f"{kind!r}")
+        return key, record
+
+    def mismatch(self, key: str, recorded: str, now: str) -> ReplayMismatch:
+        return ReplayMismatch(
+            f"Run {self.journal.run_id} can't be replayed: at {key} the journal has {recorded}, "
+            f"but the engine now does {now}. Resume with the agent that started the run, and "
+            "read anything that can change, such as the clock, through run.once()."
+        )
+
+    @property
+    def replay_only(self) -> bool:
+        return self.sealed or (self.parent is not None and self.parent.replay_only)
+
+    def go_live(self) -> None:
+        """Before anything that the journal does not have yet."""
+        if self.replay_only:
+            raise Sealed
+
+    async def enter(self, body: Callable[[Run], Awaitable[T]]) -> T:
+        """Run an engine, branch or scoped tool here, and leave nothing of it running."""
+        try:
+            value = await body(self.attempt.make_run(self))
+        except Exception:
+            if not self.halt:
+                raise
+        finally:
+            for branches in self.branches:
+                await branches.close()
+        if self.halt:  # the body caught it
+            raise self.halt
+        if record := self.journal.get(f"{self.path}#{self.position + 1}"):
+            raise self.mismatch(record["key"], repr(record["kind"]), "nothing more")
+        return value
+
+    async def revisit(self, work: Awaitable[object]) -> None:
+        """Replay finished work, only so that the outcome has its results in their own types."""
+        self.sealed = True
+        try:
+            await work
+        except (Halt, Exception) as error:
+            if isinstance(error, ReplayMismatch) and self.attempt.checking:
+                raise
+
+
+def path_of(key: str, name: str) -> str:
+    return f"{key}/{quote(name, safe='')}"
+
+
+async def cancel(tasks: Sequence[asyncio.Task[Any]]) -> None:
+    """Cancel tasks and wait until they are gone."""
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,87 @@
+"""An agent as the runtime sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
+
+from ponder.core.controls import Limits, Policy, State
+from ponder.core.errors import UsageError
+from ponder.core.messages import Json
+from ponder.core.model import Model
+from ponder.core.outcome import Diagnostic
+from ponder.core.prompts import Prompts
+from ponder.core.shape import Shape
+from ponder.models import Fallback, resolve
+from ponder.tools import Tool, Toolkit
+
+if TYPE_CHECKING:
+    from ponder.runtime.run import Run
+
+Engine: TypeAlias = Callable[["Run"], Awaitable[object]]
+ModelSource: TypeAlias = Model | Fallback | str
+
+BUILT_IN = "built-in"
+"""The category of an engine's or the runtime's own tools, which a policy need not allow."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    name: str
+    description: str
+    skills: Sequence[str]
+    engine: Engine
+    engine_name: str
+    models: Sequence[Model]
+    """To try in order. Empty if the agent uses its parent's."""
+    tools: Sequence[Tool | Toolkit]
+    goal: str | None
+    instructions: str | None
+    policy: Policy
+    limits: Limits
+    stop_when: Callable[[State], bool] | None
+    output: Shape | None
+    retries: int
+    prompts: Prompts
+    gates: Sequence[Callable[[Tool, Json], bool]] = ()
+    """Further reasons for a call to need approval, in sub-agents too."""
+    diagnostics: Sequence[Diagnostic] = ()
+    """What was already known to be amiss when the agent was put together."""
+
+
+@runtime_checkable
+class Worker(Protocol):
+    """What an engine can hand work to, besides another engine. `Agent` is one."""
+
+    @property
+    def spec(self) -> Spec: ...
+
+
+def engine_name(engine: Engine) -> str:
+    return str(getattr(engine, "name", None) or getattr(engine, "__name__", type(engine).__name__))
+
+
+def models_of(source: ModelSource | None) -> Sequence[Model]:
+    if source is None:
+        return ()
+    if isinstance(source, str):
+        return (resolve(source),)
+    if isinstance(source, Fallback):
+        return source.models
+    if not hasattr(source, "complete"):
+        raise UsageError(f'{source!r} is not a model, or the name of one such as "local".')
+    return (source,)
+
+
+def shape_of(output: Any) -> Shape | None:
+    """None for plain text."""
+    if output is str or output is None:
+        return None
+    return Shape(output) if type(output).__hash__ is None else _shape_of_type(output)
+
+
+@lru_cache(maxsize=256)
+def _shape_of_type(output: Any) -> Shape:
+    return Shape(output)

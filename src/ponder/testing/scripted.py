@@ -1,0 +1,125 @@
+"""A model that follows a script."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ponder.calling import json_mode, text_mode
+from ponder.core.codec import as_text
+from ponder.core.errors import UsageError
+from ponder.core.messages import Call, Message
+from ponder.core.model import Completion, Mode, OnDelta, Profile, Request
+from ponder.core.usage import Usage
+
+
+class ScriptError(UsageError, AssertionError):
+    """The script ran out, or was not used up."""
+
+
+@dataclass(frozen=True)
+class Say:
+    """A reply, written in whichever way the request asks for: calls, an answer or a thought."""
+
+    answer: Any = None
+    calls: Iterable[Call] = ()
+    thought: str = ""
+    usage: Usage | None = None
+
+
+class ScriptedModel:
+    """Gives the replies of a script in order, or asks a function of the request for each one.
+
+    A reply is one of these:
+
+    - a `Call`, or a list of them;
+    - a `Say`, for a thought or a usage of your own;
+    - a `Completion`, which is returned as it is: use it for raw or cut-off text;
+    - an exception, which is raised;
+    - a function of the request, sync or async, that returns a reply;
+    - anything else, such as text or a dict, which is the answer.
+
+    `requests` keeps what the model was sent. Tokens are counted at four characters each.
+    """
+
+    def __init__(
+        self,
+        script: Iterable[Any] | Callable[[Request], Any],
+        *,
+        tool_calls: Mode = "native",
+        context: int | None = None,
+        name: str = "scripted",
+    ) -> None:
+        self.name = name
+        self.requests: list[Request] = []
+        self._script = script if callable(script) else list(script)
+        self._profile = Profile(tool_calls, context)
+
+    async def profile(self) -> Profile:
+        return self._profile
+
+    async def complete(self, request: Request, on_delta: OnDelta | None = None) -> Completion:
+        self.requests.append(request)
+        completion = _completion(await self._next(request), request)
+        message = completion.message
+        for kind, text in (("reasoning", message.reasoning), ("text", message.content)):
+            for start in range(0, len(text) if on_delta else 0, 4):
+                on_delta(kind, text[start : start + 4])  # type: ignore[arg-type, misc]
+        await asyncio.sleep(0)  # a real model lets other tasks run
+        return completion
+
+    def assert_finished(self) -> None:
+        """Raise if some of the script was never asked for."""
+        if not callable(self._script) and (unused := self._script[len(self.requests) :]):
+            raise ScriptError(f"{len(unused)} replies were not used, the first being {unused[0]!r}")
+
+    async def _next(self, request: Request) -> Any:
+        if callable(self._script):
+            reply = self._script
+        elif len(self.requests) <= len(self._script):
+            reply = self._script[len(self.requests) - 1]
+        else:
+            raise ScriptError(
+                f"The script has {len(self._script)} replies, and one more was asked for. "
+                f"The last message was: {request.messages[-1].content[:300]!r}"
+            )
+        if callable(reply):
+            reply = reply(request)
+        reply = await reply if inspect.isawaitable(reply) else reply
+        if isinstance(reply, BaseException):
+            raise reply
+        return reply
+
+
+def _completion(reply: Any, request: Request) -> Completion:
+    if isinstance(reply, Completion):
+        return reply
+    if isinstance(reply, Call) or (
+        reply and isinstance(reply, list) and isinstance(reply[0], Call)
+    ):
+        reply = Say(calls=[reply] if isinstance(reply, Call) else reply)
+    say = reply if isinstance(reply, Say) else Say(reply)
+    message = _message(replace(say, calls=tuple(say.calls)), request)
+    sent = sum(len(each.content) for each in request.messages)
+    written = len(message.content) + sum(len(str(call.arguments)) for call in message.calls)
+    usage = replace(say.usage, turns=1) if say.usage else Usage(1, sent // 4 + 1, written // 4 + 1)
+    return Completion(message, usage)
+
+
+def _message(say: Say, request: Request) -> Message:
+    calls = tuple(say.calls)
+    if request.mode != "native":
+        spell = json_mode.spell if request.mode == "json" else text_mode.spell
+        return Message("assistant", spell(say.thought, calls, say.answer))
+    if calls or say.answer is None:
+        return Message("assistant", say.thought, calls)
+    last = request.tools[-1] if request.tools and request.tool_choice != "none" else None
+    if last and last.name.rstrip("_") == "finish":
+        wrapped = list(last.parameters.get("properties", ())) == ["answer"]
+        bare = wrapped and not (isinstance(say.answer, dict) and "answer" in say.answer)
+        call = Call(last.name, as_text({"answer": say.answer} if bare else say.answer))
+        return Message("assistant", say.thought, (call,))
+    return Message("assistant", as_text(say.answer), reasoning=say.thought)
