@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ponder.core.messages import Call, Json, Message
-from ponder.models.failures import Failure, late_error
+from ponder.models.failures import late_error
 from ponder.models.prices import Tokens
 from ponder.models.wire import Delta, Reader, count
 
@@ -95,8 +95,6 @@ class ChatReader(Reader):
             self._by_id[id_] = draft
 
     def message(self, origin: str) -> Message:
-        if not all(isinstance(d.name, str) and isinstance(d.id, str) for d in self._drafts):
-            raise Failure("the name or id of a call in the reply is not text")
         opaque = self._opaque
         if not self._drafts or "reasoning_details" in opaque:
             opaque.pop("reasoning_field", None)

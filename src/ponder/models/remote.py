@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import itertools
 import math
 import re
 import time
 from abc import ABC, abstractmethod
+from asyncio import sleep, to_thread
 from collections.abc import Hashable, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field
@@ -121,6 +121,9 @@ class RemoteModel(Settings, ABC):
             raise Failure("the reply ended before the model had finished")
         with _foreign_form():
             message = reader.message(self._origin)
+        words = [reader.finish, *(word for call in message.calls for word in (call.name, call.id))]
+        if not all(isinstance(word, str) for word in words):
+            raise Failure("the reply has a call's name, an id or a finish reason that is not text")
         return Completion(message, await self._usage(reader.tokens), reader.finish)
 
     def _ask_for_less(self, request: Request, options: Options, failure: Failure) -> bool:
@@ -138,7 +141,7 @@ class RemoteModel(Settings, ABC):
     async def _back_off(self, failure: Failure, attempt: int) -> None:
         if attempt >= self.retries or failure.overflow or not failure.retry:
             raise self._error(failure)
-        await asyncio.sleep(failure.delay(attempt))
+        await sleep(failure.delay(attempt))
 
     def _error(self, failure: Failure) -> ModelError:
         text = self._address.scrub(str(failure), self.headers)
@@ -158,7 +161,7 @@ class RemoteModel(Settings, ABC):
             await self._back_off(failure, next(attempts))
         self._shared.tariff = self.price
         if (provider := self._address.prices) and not self.price:
-            self._shared.tariff = await asyncio.to_thread(listed_tariff, provider, self.name)
+            self._shared.tariff = await to_thread(listed_tariff, provider, self.name)
         return Profile(
             tool_calls=found.tool_calls if self.tool_calls == "auto" else self.tool_calls,
             context=self.context or found.context,
@@ -216,12 +219,12 @@ class _Audience:
 
     def show(self, deltas: list[wire.Delta]) -> None:
         for kind, text in deltas:
-            if self._on_delta and text and isinstance(text, str):
+            if self._on_delta is not None and text and isinstance(text, str):
                 self._shown = True
                 self._on_delta(kind, text)
 
     def withdraw(self, error: ModelError) -> None:
-        if self._on_delta and self._shown:
+        if self._on_delta is not None and self._shown:
             self._shown = False
             self._on_delta("restart", str(error))
 

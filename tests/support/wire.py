@@ -1,0 +1,356 @@
+"""A scripted model server on loopback that speaks all three APIs, and fails on request.
+
+    with Wire() as wire:
+        wire.script(Reply(calls=[Call("stock", {"sku": "A1"}, "c1")]), Reply("Seven."))
+        model = OpenAIChat("m", base_url=wire.url, tool_calls="native")
+
+A `Reply` is written in the API of the path that was asked, streamed if that was asked.
+"""
+
+import json
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.parse import urlsplit
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    calls: Any = ()
+    reasoning: str = ""
+    signature: str = "sig-1"
+    finish: str = "stop"
+    """Or "length", or "refusal"."""
+    usage: Any = (100, 20, 0, 0)
+    """Input, output, cached and reasoning tokens."""
+    fault: str | None = None
+    """Just before its end the reply is "cut", "ends" cleanly, "stalls", "pings" or "errs"."""
+    wait: Any = None
+    """Called before answering."""
+
+
+@dataclass
+class Raw:
+    """A body as it is given: JSON data or bytes."""
+
+    body: Any
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Events:
+    """A stream as it is given: JSON data for each event, or bytes to send unframed."""
+
+    events: list
+    fault: str | None = None
+
+
+def error(status, message="Something went wrong.", headers=None, **fields):
+    """An HTTP error. Unless `headers` are given, it may be retried at once."""
+    headers = {"retry-after": "0"} if headers is None else headers
+    return Raw({"error": {"message": message, **fields}}, status, headers)
+
+
+@dataclass
+class Seen:
+    path: str
+    headers: dict
+    raw: bytes
+    port: int
+    at: float = field(default_factory=time.monotonic)
+
+    @property
+    def body(self):
+        return json.loads(self.raw) if self.raw else None
+
+
+class Wire(ThreadingHTTPServer):
+    request_queue_size = 512
+
+    def __init__(self, oracle=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.oracle = oracle
+        """Checks each request, and each `Reply` as it was written."""
+        self.steps, self.requests, self.probes, self.problems = deque(), [], [], []
+        self.routes = {}
+        """Replies for paths such as /props: one, or a list to go through."""
+        self.hung_up = threading.Event()
+
+    def script(self, *steps):
+        """Add replies. A function among them is given the request's body and returns one."""
+        self.steps.extend(steps)
+
+    @property
+    def bodies(self):
+        return [request.body for request in self.requests]
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.002,), daemon=True).start()
+        return self
+
+    def __exit__(self, *raised):
+        self.shutdown()
+        self.server_close()
+        assert not self.problems, self.problems
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        wire, path = self.server, urlsplit(self.path).path
+        raw = self.rfile.read(int(self.headers.get("content-length", 0)))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        seen = Seen(self.path, headers, raw, self.client_address[1])
+        api = path.rpartition("/")[2]
+        if api not in _WRITERS:
+            wire.probes.append(seen)
+            step = wire.routes.get(path, error(404))
+            return self.send(step.pop(0) if isinstance(step, list) else step)
+        wire.requests.append(seen)
+        try:
+            step = self.next_step(api, seen.body)
+        except Exception as problem:
+            wire.problems.append(problem)
+            step = error(418, repr(problem))
+        return self.send(step)
+
+    do_GET = do_POST
+
+    def next_step(self, api, body):
+        oracle = self.server.oracle
+        assert self.server.steps, "the script has run out"
+        step = self.server.steps.popleft()
+        step = step(body) if callable(step) else step
+        if not isinstance(step, Reply):
+            return step
+        whole, events, late_error = _WRITERS[api](step)
+        if oracle:
+            oracle.check_request(api, body)
+            oracle.check_reply(api, whole, events)
+        if step.wait:
+            step.wait()
+        if not step.fault:
+            done = [b"data: [DONE]\n\n"] if api == "completions" else []
+            return Events(events + done) if body.get("stream") else Raw(whole)
+        if not body.get("stream"):
+            half = json.dumps(whole).encode()[:40]
+            return Raw(late_error) if step.fault == "errs" else _Partial([half], step.fault)
+        last_piece = max(i for i, event in enumerate(events) if _is_piece(event))
+        return Events(events[:last_piece] + [late_error] * (step.fault == "errs"), step.fault)
+
+    def send(self, step):
+        if isinstance(step, Raw):
+            data = step.body if isinstance(step.body, bytes) else json.dumps(step.body).encode()
+            headers = {"content-type": "application/json", "content-length": len(data)}
+            self.start(step.status, headers | step.headers)
+            self.wfile.write(data)
+            return
+        kind = "application/json" if isinstance(step, _Partial) else "text/event-stream"
+        self.start(200, {"content-type": kind, "transfer-encoding": "chunked"})
+        for event in step.events:
+            self.chunk(event if isinstance(event, bytes) else _frame(event))
+        if step.fault in ("stalls", "pings"):
+            self.hold(b" " if isinstance(step, _Partial) else _PING, step.fault == "pings")
+        if step.fault in ("cut", "stalls", "pings"):
+            self.close_connection = True
+        else:
+            self.chunk(b"")
+
+    def hold(self, ping, pinging):
+        """Keep the reply open until the client gives up."""
+        with suppress(ConnectionError):
+            while pinging:
+                self.chunk(ping)
+                time.sleep(0.01)
+            self.rfile.read(1)
+        self.server.hung_up.set()
+
+    def start(self, status, headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def chunk(self, data):
+        self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+
+
+class _Partial(Events):
+    """The start of a body that is not a stream."""
+
+
+_PING = b': still here\n\nevent: ping\ndata: {"type": "ping"}\n\n'
+
+
+def _frame(event):
+    name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+def _is_piece(event):
+    if "choices" in event:
+        return any(choice["delta"] for choice in event["choices"])
+    return event["type"].endswith((".delta", "block_delta"))
+
+
+def _halves(text):
+    return [half for half in (text[: len(text) // 2], text[len(text) // 2 :]) if half]
+
+
+def _arguments(call):
+    return call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
+
+
+def chunk(finish=None, **delta):
+    """One event of a Chat Completions stream."""
+    choice = {"index": 0, "delta": delta, "finish_reason": finish}
+    return {"id": "r", "object": "chat.completion.chunk", "created": 1, "model": "m"} | {
+        "choices": [choice]
+    }
+
+
+def _chat(reply):
+    finish = {"stop": "tool_calls" if reply.calls else "stop", "refusal": "content_filter"}
+    finish = finish.get(reply.finish, reply.finish)
+    message = {"role": "assistant", "content": reply.text or None}
+    events = [chunk(role="assistant")]
+    if reply.reasoning:
+        message["reasoning_content"] = reply.reasoning
+        events += [chunk(reasoning_content=half) for half in _halves(reply.reasoning)]
+    events += [chunk(content=half) for half in _halves(reply.text)]
+    for index, call in enumerate(reply.calls):
+        head = {"id": call.id, "type": "function"}
+        if reply.reasoning and index == 0:
+            head["extra_content"] = {"google": {"thought_signature": reply.signature}}
+        function = {"name": call.name, "arguments": _arguments(call)}
+        message.setdefault("tool_calls", []).append(head | {"function": function})
+        events.append(chunk(tool_calls=[{"index": index, **head, "function": {"name": call.name}}]))
+        for half in _halves(_arguments(call)):
+            events.append(chunk(tool_calls=[{"index": index, "function": {"arguments": half}}]))
+    events.append(chunk(finish))
+    whole = {"id": "r", "object": "chat.completion", "created": 1, "model": "m"}
+    whole["choices"] = [{"index": 0, "message": message, "finish_reason": finish}]
+    if reply.usage:
+        read, written, cached, thought = reply.usage
+        whole["usage"] = {
+            "prompt_tokens": read,
+            "completion_tokens": written,
+            "total_tokens": read + written,
+            "prompt_tokens_details": {"cached_tokens": cached},
+            "completion_tokens_details": {"reasoning_tokens": thought},
+        }
+        events.append(chunk() | {"choices": [], "usage": whole["usage"]})
+    return whole, events, {"error": {"message": "Overloaded", "type": "server_error"}}
+
+
+def _responses(reply):
+    items, events = [], []
+
+    def add(item, empty, kind, text, part=None, **fields):
+        at = {"output_index": len(items)}
+        events.append({"type": "response.output_item.added", **at, "item": item | empty})
+        fields |= {"item_id": item["id"], **at}
+        if part:
+            events.append({**part, **{k: v for k, v in fields.items() if k != "logprobs"}})
+        events.extend({"type": kind, "delta": half, **fields} for half in _halves(text))
+        events.append({"type": "response.output_item.done", **at, "item": item})
+        items.append(item)
+
+    if reply.reasoning:
+        summary = [{"type": "summary_text", "text": reply.reasoning}]
+        item = {"type": "reasoning", "id": "rs_1", "summary": summary}
+        item["encrypted_content"] = reply.signature
+        empty = {"summary": [], "encrypted_content": reply.signature[:2]}
+        add(item, empty, "response.reasoning_summary_text.delta", reply.reasoning, summary_index=0)
+    if reply.text:
+        text = {"type": "output_text", "text": reply.text, "annotations": []}
+        item = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed"}
+        part = {"type": "response.content_part.added", "part": text | {"text": ""}}
+        kind, fields = "response.output_text.delta", {"content_index": 0, "logprobs": []}
+        add(item | {"content": [text]}, {"content": []}, kind, reply.text, part, **fields)
+    for call in reply.calls:
+        item = {"type": "function_call", "id": f"fc_{call.id}", "call_id": call.id}
+        item |= {"name": call.name, "arguments": _arguments(call)}
+        add(item, {"arguments": ""}, "response.function_call_arguments.delta", _arguments(call))
+
+    begun = {"id": "r", "object": "response", "created_at": 1.0, "model": "m", "output": []}
+    begun |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+    status = "completed" if reply.finish == "stop" else "incomplete"
+    whole = begun | {"output": items, "status": status}
+    if status == "incomplete":
+        reason = "max_output_tokens" if reply.finish == "length" else "content_filter"
+        whole["incomplete_details"] = {"reason": reason}
+    if reply.usage:
+        read, written, cached, thought = reply.usage
+        whole["usage"] = {
+            "input_tokens": read,
+            "output_tokens": written,
+            "total_tokens": read + written,
+            "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": thought},
+        }
+    events.insert(0, {"type": "response.created", "response": begun})
+    events.append({"type": f"response.{status}", "response": whole})
+    events = [event | {"sequence_number": i} for i, event in enumerate(events)]
+    failed = begun | {
+        "status": "failed",
+        "error": {"code": "server_error", "message": "Overloaded"},
+    }
+    return whole, events, {"type": "response.failed", "response": failed}
+
+
+def _messages(reply):
+    blocks, events = [], []
+
+    def add(block, empty, deltas):
+        at = {"index": len(blocks)}
+        events.append({"type": "content_block_start", **at, "content_block": block | empty})
+        events.extend({"type": "content_block_delta", **at, "delta": delta} for delta in deltas)
+        events.append({"type": "content_block_stop", **at})
+        blocks.append(block)
+
+    def pieces(kind, key, text):
+        return [{"type": f"{kind}_delta", key: half} for half in _halves(text)]
+
+    if reply.reasoning:
+        block = {"type": "thinking", "thinking": reply.reasoning, "signature": reply.signature}
+        signed = [{"type": "signature_delta", "signature": reply.signature}]
+        deltas = pieces("thinking", "thinking", reply.reasoning) + signed
+        add(block, {"thinking": "", "signature": ""}, deltas)
+    if reply.text:
+        add({"type": "text", "text": reply.text}, {"text": ""}, pieces("text", "text", reply.text))
+    for call in reply.calls:
+        given = call.arguments if isinstance(call.arguments, dict) else {}
+        block = {"type": "tool_use", "id": call.id, "name": call.name, "input": given}
+        add(block, {"input": {}}, pieces("input_json", "partial_json", _arguments(call)))
+
+    stop = {"stop": "tool_use" if reply.calls else "end_turn", "length": "max_tokens"}
+    stop = {"stop_reason": stop.get(reply.finish, reply.finish)}
+    read, written, cached, thought = reply.usage
+    before = {"input_tokens": read - cached, "cache_read_input_tokens": cached, "output_tokens": 1}
+    after = {"output_tokens": written, "output_tokens_details": {"thinking_tokens": thought}}
+    begun = {"id": "r", "type": "message", "role": "assistant", "model": "m", "content": []}
+    events.insert(0, {"type": "message_start", "message": begun | {"usage": before}})
+    events += [{"type": "message_delta", "delta": stop, "usage": after}, {"type": "message_stop"}]
+    whole = begun | stop | {"content": blocks, "usage": before | after}
+    overloaded = {"type": "overloaded_error", "message": "Overloaded"}
+    return whole, events, {"type": "error", "error": overloaded}
+
+
+_WRITERS = {"completions": _chat, "responses": _responses, "messages": _messages}
