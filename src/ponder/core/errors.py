@@ -6,6 +6,7 @@ PonderError
 │   ├── UnknownRun
 │   └── ReplayMismatch
 ├── ToolError             a mistake that the model can repair; it goes back to the model
+├── UnknownOutcome        a tool can't tell whether its call took effect; the run pauses
 ├── UnreadableReply       the model's reply stayed unusable after every correction
 ├── ModelError            the provider failed; the run ends as `error` and can be resumed
 │   └── ContextOverflow
@@ -43,6 +44,13 @@ class ReplayMismatch(UsageError):
 
 class ToolError(PonderError):
     """Raise this in a tool to give the model exactly this message."""
+
+
+class UnknownOutcome(PonderError):
+    """Raise this in a tool whose call may or may not have taken effect.
+
+    The run pauses for a person to decide. If the tool is repeatable, it is an ordinary failure.
+    """
 
 
 class UnreadableReply(PonderError):

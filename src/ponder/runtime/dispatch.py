@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any
 
 from ponder.core.codec import as_text, decode, encode, plain
-from ponder.core.errors import ToolError, UsageError, describe
+from ponder.core.errors import ToolError, UnknownOutcome, UsageError, describe
 from ponder.core.messages import Call, Json
 from ponder.core.outcome import Diagnostic
 from ponder.core.pauses import Approve, Reject, Respond
@@ -197,7 +197,7 @@ class _Dispatch:
         return fields or {"error": fill(self.prompts.timeout, seconds=tool.timeout)}
 
     async def _invoke(self, tool: Tool, valid: Json) -> Json | None:
-        """None if it timed out."""
+        """None if it timed out, or can't tell whether it took effect."""
         context = ToolContext(
             self.scope.attempt.deps,
             records.digest(self.journal.run_id, self.key, size=16),
@@ -212,6 +212,9 @@ class _Dispatch:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
+            if isinstance(error, UnknownOutcome) and not tool.repeatable:
+                self._diagnose("unknown_outcome", str(error), "Find out whether it took effect.")
+                return None
             if not clock.expired():
                 return {"error": describe(error)}
         why = f"It timed out after {tool.timeout:g} s. If it blocks a thread, it may still finish."
