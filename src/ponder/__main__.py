@@ -1,0 +1,5 @@
+"""`python -m ponder`."""
+
+from ponder.cli import main
+
+main()

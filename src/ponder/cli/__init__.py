@@ -1,0 +1,5 @@
+"""The `ponder` command."""
+
+from ponder.cli.app import main
+
+__all__ = ["main"]

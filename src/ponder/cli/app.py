@@ -1,0 +1,36 @@
+"""The list of commands, and the one place where an error becomes a line and an exit status."""
+
+from __future__ import annotations
+
+import sys
+
+import typer
+
+from ponder.cli import terminal
+from ponder.cli.commands import ask
+from ponder.cli.errors import BAD_INPUT, EXIT, in_flags
+from ponder.core.errors import PonderError, UsageError
+
+app = typer.Typer(
+    name="ponder",
+    help="Run LLM agents that can pause, crash and resume.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(ask.ask)
+
+
+@app.callback()
+def _root() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="ponder")
+    except PonderError as error:
+        terminal.note(f"Error: {in_flags(str(error))}", "red")
+        sys.exit(BAD_INPUT if isinstance(error, UsageError) else EXIT["error"])

@@ -1,0 +1,98 @@
+"""From options to an agent. Whatever can be checked without a model is checked here."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import is_dataclass, replace
+from typing import Any
+
+from ponder.agent import Agent
+from ponder.cli.loading import load_agent
+from ponder.cli.options import Setup, flag
+from ponder.cli.storage import choose_store
+from ponder.core.controls import Limits
+from ponder.core.errors import UsageError
+from ponder.core.extras import needs
+from ponder.core.model import Model
+from ponder.models import Local, OpenAIChat, resolve
+from ponder.models.providers import PROVIDERS
+from ponder.models.settings import Settings
+from ponder.runtime import ModelSource
+from ponder.tools import Toolkit, ToolRegistry
+
+CSV_OPTIONS = (
+    *("separator", "encoding", "quote", "escape", "skip_rows"),
+    *("header", "decimal", "day_first", "missing", "as_text"),
+)
+
+
+def assemble(setup: Setup) -> Agent[Any]:
+    """The user's agent, or a plain one, changed as the options say."""
+    agent = load_agent(setup.agent) if setup.agent else Agent()
+    agent = agent.replace(
+        engine=setup.engine or agent.engine,
+        model=_model(setup, agent),
+        limits=_limits(setup, agent.limits),
+        store=choose_store(setup.store, agent),
+    )
+    if setup.max_steps is not None:
+        agent = _with_max_steps(agent, setup.max_steps)
+    return agent.replace(tools=[*ToolRegistry(agent.tools).members, *_csv(setup), *_sql(setup)])
+
+
+def _model(setup: Setup, agent: Agent[Any]) -> ModelSource:
+    source = setup.model or agent.model or os.environ.get("PONDER_MODEL") or "local"
+    changes = {k: v for k, v in setup.given().items() if k in ("base_url", "tool_calls")}
+    if not changes:
+        return source
+    model = _named(source, setup.base_url) if isinstance(source, str) else source
+    if isinstance(model, Local) and setup.base_url:
+        raise UsageError("--base-url needs --model, with the name that the server has for it.")
+    if not isinstance(model, Local | Settings):
+        raise UsageError(f"{flag(min(changes))} does not apply to this agent's model. Add --model.")
+    return replace(model, **changes)
+
+
+def _named(name: str, base_url: str | None) -> Model:
+    if base_url and name.partition(":")[0] not in ("local", *PROVIDERS):
+        return OpenAIChat(name, base_url=base_url, api_key=os.environ.get("PONDER_API_KEY"))
+    return resolve(name)
+
+
+def _limits(setup: Setup, limits: Limits) -> Limits:
+    given = {name: value for name, value in setup.given().items() if name.startswith("max_")}
+    for name, value in given.items():
+        if not value > 0:
+            raise UsageError(f"{flag(name)} must be above 0.")
+    given.pop("max_steps", None)
+    return replace(limits, **{name.removeprefix("max_"): value for name, value in given.items()})
+
+
+def _with_max_steps(agent: Agent[Any], steps: int) -> Agent[Any]:
+    engine: Any = agent.spec.engine
+    if not (is_dataclass(engine) and hasattr(engine, "max_steps")):
+        raise UsageError(f"The engine {agent.spec.engine_name} has no max_steps. Use --max-turns.")
+    return agent.replace(engine=replace(engine, max_steps=steps))  # type: ignore[type-var]
+
+
+def _csv(setup: Setup) -> list[Toolkit]:
+    options = {name: value for name, value in setup.given().items() if name in CSV_OPTIONS}
+    if not setup.csv:
+        if options:
+            raise UsageError(f"{flag(min(options))} is about CSV files, and there is no --csv.")
+        return []
+    if setup.separator == r"\t":
+        options["separator"] = "\t"
+    if "*" in (setup.as_text or ()):
+        options["as_text"] = True
+    with needs("data"):
+        from ponder.toolkits.csv import CSVToolkit
+    return [CSVToolkit(setup.csv, **options)]
+
+
+def _sql(setup: Setup) -> list[Toolkit]:
+    if setup.db is None:
+        return []
+    with needs("data"):
+        from ponder.toolkits.sql import SQLToolkit
+    return [SQLToolkit(setup.db)]

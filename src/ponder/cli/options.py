@@ -1,0 +1,100 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import Annotated, Any, Literal, get_type_hints
+
+import typer
+
+
+def option(help: str, metavar: str | None = None, *flags: str) -> Any:
+    return typer.Option(*flags, help=help, metavar=metavar, show_default=False)
+
+
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.", show_default=False)]
+AsJson = Annotated[bool, option("Print only JSON on standard output.", None, "--json")]
+Thread = Annotated[str | None, option("Continue the conversation of this name.", "NAME")]
+AgentName = Annotated[
+    str | None, option("Your own Agent, as module:name or file.py:name.", "NAME", "--agent")
+]
+StoreUrl = Annotated[
+    str | None, option("Where runs are kept: a SQLite file or a PostgreSQL URL.", "URL", "--store")
+]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The options that put an agent together. Each is None unless it was given."""
+
+    csv: Annotated[list[str] | None, option("A CSV file to query. Repeatable.", "FILE")] = None
+    db: Annotated[str | None, option("A database to query: a URL or a SQLite file.", "URL")] = None
+    agent: AgentName = None
+    deps: Annotated[
+        str | None, option("The tools' deps, or a function that makes them: module:name.", "NAME")
+    ] = None
+    engine: Annotated[str | None, option("The reasoning pattern, such as react.", "NAME")] = None
+    store: StoreUrl = None
+
+    model: Annotated[str | None, option("local, local:REPO_OR_FILE or PROVIDER:NAME.", "NAME")] = (
+        None
+    )
+    base_url: Annotated[
+        str | None, option("An OpenAI-compatible server that has --model.", "URL")
+    ] = None
+    tool_calls: Annotated[
+        Literal["auto", "native", "json", "text"] | None, option("How tool calls travel.")
+    ] = None
+
+    max_steps: Annotated[int | None, option("Stop after this many engine steps.", "N")] = None
+    max_turns: Annotated[int | None, option("Stop after this many model calls.", "N")] = None
+    max_tokens: Annotated[int | None, option("Stop after this many tokens in all.", "N")] = None
+    max_cost: Annotated[float | None, option("Stop after this many US dollars.", "N")] = None
+    max_seconds: Annotated[float | None, option("Stop after this many seconds.", "N")] = None
+
+    separator: Annotated[str | None, option(r"CSV: between cells; \t is a tab.", "CHAR")] = None
+    encoding: Annotated[str | None, option("CSV: the text encoding.", "NAME")] = None
+    quote: Annotated[str | None, option("CSV: around a cell; '' for nothing.", "CHAR")] = None
+    escape: Annotated[str | None, option("CSV: before a literal quote.", "CHAR")] = None
+    skip_rows: Annotated[int | None, option("CSV: rows above the header.", "N")] = None
+    header: Annotated[bool | None, option("CSV: whether a row names the columns.")] = None
+    decimal: Annotated[Literal[".", ","] | None, option("CSV: the decimal mark.")] = None
+    day_first: Annotated[
+        bool | None, option("CSV: how to read 01/02/2026.", None, "--day-first/--month-first")
+    ] = None
+    missing: Annotated[
+        list[str] | None, option("CSV: a value that means NULL. Repeatable.", "TEXT")
+    ] = None
+    as_text: Annotated[
+        list[str] | None, option("CSV: a column to keep as written, or '*'. Repeatable.", "NAME")
+    ] = None
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+def with_setup(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command all the options of `Setup`. They arrive as its `setup` parameter."""
+    hints = get_type_hints(Setup, include_extras=True)
+    shared = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
+        for name, hint in hints.items()
+    ]
+    signature = inspect.signature(command, eval_str=True)
+    parameters = [p for p in signature.parameters.values() if p.name != "setup"] + shared
+
+    @wraps(command)
+    def gathered(**values: Any) -> None:
+        setup = Setup(**{field.name: values.pop(field.name) for field in fields(Setup)})
+        command(setup=setup, **values)
+
+    gathered.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {p.name: p.annotation for p in parameters}
+    return gathered
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
