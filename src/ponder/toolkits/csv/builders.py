@@ -16,6 +16,8 @@ from ponder.toolkits.csv.results import Column, Table
 Operator = Literal["=", "!=", ">", "<", ">=", "<=", "contains"]
 Function = Literal["count", "sum", "avg", "min", "max", "distinct"]
 
+_NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+
 
 def find_column(table: Table, name: str) -> Column:
     for spelling in (name, name.strip("\"'` ")):
@@ -29,17 +31,20 @@ def search(table: Table, text: str, column: str | None) -> str:
     if not text.strip():
         raise ToolError("Give some text to search for.")
     columns = [find_column(table, column)] if column else table.columns
-    return " OR ".join(_contains(found, text) for found in columns)
+    cells = ", ".join(quote(found.name) for found in columns)
+    return _contains(cells if len(columns) == 1 else f"concat_ws(chr(31), {cells})", text)
 
 
 def comparison(column: Column, op: Operator, value: str) -> str:
     name = quote(column.name)
     if op == "contains":
-        return _contains(column, value)
+        return _contains(name, value)
     if op in ("=", "!=") and (not value or (not column.is_text and value.lower() == "null")):
         return f"{name} IS NULL" if op == "=" else f"{name} IS NOT NULL"
     if op not in ("=", "!="):
         _require_order(column)
+        if column.is_text and _NUMBER.fullmatch(value):  # such as months written 01 to 12
+            return f"TRY_CAST({name} AS DOUBLE) {op} {value}"
     operand = _operand(column, value.strip()) if not column.is_text else _text(value)
     if column.type == "TIMESTAMP" and operand.startswith("DATE"):
         name += "::DATE"  # a day means the whole of that day
@@ -51,7 +56,8 @@ def aggregate(
 ) -> str:
     target = find_column(table, column) if column and column != "*" else None
     groups = [quote(found.name) for found in _groups(table, group_by)]
-    tests = [where] if where and where.strip() else []
+    where = re.sub(r"(?i)^\s*where\b", "", where or "").strip().removesuffix(";")
+    tests = [where] if where else []
     if function == "distinct" and target:
         groups, value = list(dict.fromkeys([*groups, quote(target.name)])), "count(*) AS count"
     else:
@@ -90,20 +96,20 @@ def _require_order(column: Column) -> None:
         raise ToolError(f"{column.say(column.warning)} {way_round(column)}")
 
 
-def _contains(column: Column, text: str) -> str:
+def _contains(cell: str, text: str) -> str:
     def folded(sql: str) -> str:
-        return f"lower(strip_accents(replace({sql}, chr(160), ' ')))"
+        return f"lower(strip_accents({sql}))"
 
-    return f"contains({folded(quote(column.name) + '::VARCHAR')}, {folded(_text(text))})"
+    return f"contains({folded(cell + '::VARCHAR')}, {folded(_text(text))})"
 
 
 def _text(value: str) -> str:
-    return literal(unicodedata.normalize("NFC", value))
+    return literal(unicodedata.normalize("NFC", value).replace("\u00a0", " "))
 
 
 def _operand(column: Column, value: str) -> str:
     if column.is_number:
-        if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", value):
+        if _NUMBER.fullmatch(value):
             return value
         raise ToolError(f"{quote(column.name)} holds numbers. Write {shown(value)} like 1234.5.")
     try:

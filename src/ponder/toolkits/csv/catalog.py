@@ -60,7 +60,8 @@ class Catalog:
 
     def open(self, path: str) -> Table:
         """The table for a file under the root, even if a given table has the same stem."""
-        if found := self._locate(path):
+        # Whatever turned up the path may have written it from the working directory.
+        if found := self._locate(path) or self._locate(str(Path(path).absolute())):
             return self._load(found)
         raise ToolError(f"No CSV file {path!r} in the folder. {self._choices(path)}")
 
@@ -81,9 +82,9 @@ class Catalog:
 
     def _add_given(self, file: CSVFile) -> Table:
         # Models often write FROM 'staff.csv'. Under a root, that is the name of a file there.
-        aliases = [Path(file.path).name] if file.path and not self._root else []
+        alias = Path(file.path).name if file.path and not self._root else None
         try:
-            return self._database.add(file, *aliases)
+            return self._database.add(file, alias)
         except Unreadable as error:
             raise UsageError(f"Can't read {file.label}: {error}") from error
 

@@ -29,6 +29,8 @@ def in_place(file: CSVFile, layout: Layout) -> Cells | None:
     is_pattern = any(mark in str(path) for mark in "*?[")
     if dialect.escape or dialect.padded or is_pattern or not str(path).isprintable():
         return None
+    if any("\n" in cell or "\r" in cell for cell in layout.first):
+        return None  # DuckDB takes the first line break for the file's kind, even inside quotes
     return Cells(_read_csv(path, len(layout.first), dialect.separator, dialect.quote, file.header))
 
 
@@ -38,7 +40,8 @@ def rewritten(file: CSVFile, layout: Layout, target: Path) -> Cells:
     rows = layout.dialect.read(read_lines(file, layout.encoding))
     with target.open("w", encoding="utf-8", newline="") as out:
         writer = csv.writer(out, quoting=csv.QUOTE_ALL, lineterminator="\n")
-        for line, row in islice(rows, len(layout.above), None):
+        writer.writerow(range(width))  # a header that can't mislead DuckDB about line ends
+        for line, row in islice(rows, len(layout.above) + file.header, None):
             if len(row) <= 1 and (not filled(row) or is_fence(row)):
                 continue
             if len(row) > width and filled(row[width:]):
@@ -53,7 +56,7 @@ def rewritten(file: CSVFile, layout: Layout, target: Path) -> Cells:
     warning = (
         f"{short:,} row(s) have too few fields, first on line {first_short:,}; the rest are NULL."
     )
-    return Cells(_read_csv(target, width, ",", '"', file.header), [warning] if short else [])
+    return Cells(_read_csv(target, width, ",", '"', True), [warning] if short else [])
 
 
 def _read_csv(path: Path, width: int, separator: str, quote: str, header: bool) -> str:

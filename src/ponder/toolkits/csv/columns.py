@@ -125,11 +125,13 @@ def _numbers(column: Evidence, given: str | None, elsewhere: str | None, separat
     if not elsewhere and separator != ",":
         return numbers.undecided_numbers(cell, example)
     reading = numbers.read_numbers(cell, values, elsewhere or ".")
+    if reading.type == "VARCHAR":
+        return reading
     role = "decimals" if (elsewhere or ".") in example else "thousands"
     guess = f"takes the mark in {shown(example)} to be for {role}"
     if elsewhere:
         return replace(reading, note=f"{guess}, as other columns show")
-    return replace(reading, warning=reading.warning or f"{guess} (else set decimal=',')")
+    return replace(reading, warning=f"{guess} (else set decimal=',')")
 
 
 def _dates(column: Evidence, given: bool | None, elsewhere: bool | None) -> Reading:

@@ -13,7 +13,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -28,7 +28,8 @@ from ponder.toolkits.csv.results import Table
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _View:
+    name: str
     table: Table
     path: Path
 
@@ -46,32 +47,34 @@ class Database:
         self._remove = weakref.finalize(self, _remove, self._folder, os.getpid())
         self._serials = count()
         self._lock = threading.Lock()
-        self._stored: dict[str, _Stored] = {}
+        self._views: dict[str, _View] = {}
         self._instance: Connection | None = None
 
-    def add(self, file: CSVFile, *aliases: str) -> Table:
-        """Load a file as a table, in place of any with the same name."""
+    def add(self, file: CSVFile, alias: str | None) -> Table:
+        """Load a file as a table, in place of any of that name. `alias` is a second name."""
         self._check_open()
         path = self._folder / f"{next(self._serials)}.duckdb"
         try:
-            stored = _Stored(load(file, path, self._memory_limit), path)
+            table = load(file, path, self._memory_limit)
         except BaseException:
             path.unlink(missing_ok=True)
             raise
         with self._lock:
-            replaced = self._stored.get(file.table.lower())
-            self._stored = {a.lower(): stored for a in aliases} | {
-                name: stored if old is replaced else old for name, old in self._stored.items()
-            }
-            self._stored[file.table.lower()] = stored
+            old = self._views.get(table.name.lower())
+            if old and old.table.name == table.name:
+                self._views = {key: v for key, v in self._views.items() if v.path != old.path}
+                with suppress(OSError):  # a query under way may have it open
+                    old.path.unlink()
+            self._views[table.name.lower()] = _View(table.name, table, path)
+            if alias:
+                self._views.setdefault(alias.lower(), _View(alias, table, path))
             self._instance = None
-        if replaced and os.name == "posix":  # a query under way keeps its open file
-            replaced.path.unlink()
-        return stored.table
+        return table
 
     def get(self, name: str) -> Table | None:
-        stored = self._stored.get(name.lower())
-        return stored.table if stored else None
+        with self._lock:
+            view = self._views.get(name.lower())
+        return view.table if view else None
 
     @contextmanager
     def session(self) -> Iterator[Connection]:
@@ -112,11 +115,10 @@ class Database:
     def _open(self) -> Connection:
         spill = self._folder / f"spill{next(self._serials)}"
         db = connect(memory_limit=self._memory_limit, temp_directory=str(spill))
-        for name, stored in self._stored.items():
-            catalog = f"file{stored.path.stem}"
-            db.execute(f"ATTACH IF NOT EXISTS {literal(str(stored.path))} AS {catalog} (READ_ONLY)")
-            view = stored.table.name if name == stored.table.name.lower() else name
-            db.execute(f"CREATE VIEW {quote(view)} AS FROM {catalog}.t")
+        for view in self._views.values():
+            catalog = f"ponder_file_{view.path.stem}"
+            db.execute(f"ATTACH IF NOT EXISTS {literal(str(view.path))} AS {catalog} (READ_ONLY)")
+            db.execute(f"CREATE VIEW {quote(view.name)} AS FROM {catalog}.t")
         db.execute(number_macro())
         db.execute("SET enable_external_access = false; SET lock_configuration = true")
         return db

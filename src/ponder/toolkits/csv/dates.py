@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 
 from ponder.toolkits.csv.names import literal, shown
 from ponder.toolkits.csv.reading import Reading, matches
@@ -83,6 +83,7 @@ def _convert(cell: str, form: str, kind: str) -> str:
     return f"try_strptime({cell}, {literal(form)})::{kind}"
 
 
+@lru_cache(maxsize=4096)
 def _format(value: str, day_first: bool) -> str | None:
     if not 6 <= len(value) <= 45:
         return None

@@ -93,5 +93,10 @@ class CSVFile:
 
     def open(self) -> BinaryIO:
         if self.path is not None:
-            return Path(self.path).expanduser().open("rb")
+            path = Path(self.path).expanduser()
+            if path.is_dir():
+                raise Unreadable("it is a folder. Name the files in it, or pass it as root=.")
+            if path.exists() and not path.is_file():  # a pipe can be read only once
+                raise Unreadable("it is not a regular file. Pass its content as data=.")
+            return path.open("rb")
         return io.BytesIO(self.data.encode() if isinstance(self.data, str) else self.data or b"")

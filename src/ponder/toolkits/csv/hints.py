@@ -51,7 +51,7 @@ def way_round(column: Column) -> str:
     return f"In SQL, to_number({name}) or try_strptime({name}, format) skips what does not fit."
 
 
-def found_nothing(rows: list[list[Any]]) -> bool:
+def is_blank(rows: list[list[Any]]) -> bool:
     """Over no rows, an aggregate still gives one row: of NULLs and zeros."""
     return not rows or (len(rows) == 1 and all(value in (None, 0) for value in rows[0]))
 

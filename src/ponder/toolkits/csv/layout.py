@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice, takewhile
+from itertools import islice
 from typing import TextIO
 
 from ponder.core.extras import needs
@@ -18,6 +18,7 @@ from ponder.toolkits.csv.file import CSVFile, Unreadable
 
 MAX_ROW_BYTES = 2_000_000
 MAX_COLUMNS = 2_000
+MAX_PREAMBLE_ROWS = 30
 SAMPLE_LINES = 1_000
 _CHUNK = 1 << 18
 _SEPARATORS = "\t;|,"  # a tie goes to the one that is rarer in ordinary text
@@ -141,8 +142,10 @@ def _dialects(file: CSVFile, separators: str, lines: list[str]) -> Iterator[Dial
     text = "".join(lines)
     found = [s for s in separators if s in text and s not in (file.quote, file.escape)]
     for separator in found if len(separators) > 1 else separators:
-        padded = separator != " " and f"{separator} {file.quote}" in text
-        plain = Dialect(separator, file.quote, file.escape or "", padded and bool(file.quote))
+        plain = Dialect(separator, file.quote, file.escape or "")
+        if file.quote and f"{separator} {file.quote}" in text:
+            cells = (cell for row in _sample(plain, lines) for cell in row)
+            plain = replace(plain, padded=any(c.startswith(f" {file.quote}") for c in cells))
         yield plain
         if file.escape is None and (f"\\{separator}" in text or '\\"' in text):
             yield replace(plain, escape="\\")
@@ -172,33 +175,28 @@ def _evenness(dialect: Dialect, lines: list[str], file: CSVFile) -> float:
 def _table_start(rows: list[Row], start: int) -> int:
     """The index of the header: past titles, export details and a row of group names."""
     used = [index for index in range(start, len(rows)) if filled(rows[index])]
-    if not used:
-        return start
-    span = max(filled(rows[index]) for index in used)
-    sparse = list(takewhile(lambda index: filled(rows[index]) <= max(2, span / 2), used[:30]))
-    start = used[0]
-    for position in range(1, min(len(sparse) + 1, len(used))):
-        row, above = rows[used[position]], [rows[index] for index in used[:position]]
-        below = [rows[index] for index in used[position + 1 : position + 20]]
-        after_gap = used[position] - used[position - 1] > 1
-        if _takes_over(row, rows[start], above, below, after_gap, span):
-            start = used[position]
-            if filled(row) == span:
+    table = [rows[index] for index in used]
+    span, header = max(map(filled, table), default=0), 0
+    for at in range(1, min(len(table), MAX_PREAMBLE_ROWS)):
+        if span < 2 or filled(table[at - 1]) > max(2, span / 2):
+            break  # a full row is never part of a preamble
+        after_gap = used[at] - used[at - 1] > 1
+        if filled(table[at]) > span / 2 and _is_better_header(table, at, header, after_gap):
+            header = at
+            if filled(table[at]) == span:
                 break
-    return start
+    return used[header] if used else start
 
 
-def _takes_over(
-    row: Row, header: Row, above: list[Row], below: list[Row], after_gap: bool, span: int
-) -> bool:
-    """Whether `row` is a better header than the one so far, which is then only a preamble."""
-    if filled(row) <= span / 2 or row == header:
+def _is_better_header(table: list[Row], at: int, so_far: int, after_gap: bool) -> bool:
+    row, header, above, below = table[at], table[so_far], table[:at], table[at + 1 : at + 20]
+    if all(filled(title) == 1 for title in above) and (header[0].strip() or len(row) > 2):
+        return after_gap or (bool(below) and not has_figures(row)) or len(header) == len(row) > 2
+    if has_figures(row) or row == header:
         return False
-    if all(filled(title) == 1 for title in above) and (header[0].strip() or span > 2):
-        return after_gap or not has_figures(row)
-    if has_figures(row):
-        return False
-    heads_figures = sum(map(has_figures, below)) > len(below) / 2
+    heads_figures = sum(len(r) == len(row) and has_figures(r) for r in below) > len(below) / 2
     if filled(row) > filled(header):
         return after_gap or (heads_figures and filled(row) > 2)
-    return after_gap and heads_figures and filled(row) == span and len(above) > 1
+    # Over a table of two columns, details look like data, but for a title or their colons.
+    are_details = filled(header) == 1 or header[0].rstrip().endswith(":")
+    return after_gap and heads_figures and are_details

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count
 from pathlib import Path
 
 from ponder.toolkits.csv import cells
@@ -16,15 +15,20 @@ from ponder.toolkits.csv.columns import Evidence, as_text, read_columns
 from ponder.toolkits.csv.duck import Connection, connect, duckdb, reason
 from ponder.toolkits.csv.file import CSVFile, Unreadable
 from ponder.toolkits.csv.layout import Layout, filled, find_layout, has_figures
-from ponder.toolkits.csv.names import column_names, listed, literal, quote, shown, tidy_name
+from ponder.toolkits.csv.names import column_names, listed, quote, shown, tidy_name
 from ponder.toolkits.csv.reading import Reading
 from ponder.toolkits.csv.results import Column, Table
+from ponder.toolkits.csv.rows import Rows
 from ponder.toolkits.csv.survey import find_totals, with_labels
 
-SAMPLE_ROWS = 2_000
+SAMPLE_ROWS = 1_000
 MAX_ROUNDS = 6
+# The database lives only as long as the toolkit, so compressing or syncing it is time lost.
+_SETTINGS = {"force_compression": "uncompressed", "fsync_mode": "none"}
+# This optimiser's time grows with the square of the number of columns, and it finds nothing here.
+_SETTINGS |= {"disabled_optimizers": "common_subexpressions"}
 _MISFIT = "a cell does not fit its column"
-_BLANKS = " \t\r\n\0\u00a0\ufeff"
+_RESET = "CREATE OR REPLACE TEMP SEQUENCE repeats"
 
 
 def load(file: CSVFile, target: Path, memory_limit: str) -> Table:
@@ -32,8 +36,7 @@ def load(file: CSVFile, target: Path, memory_limit: str) -> Table:
     copy = target.with_suffix(".csv")
     try:
         layout = find_layout(file)
-        # The database lives only as long as the toolkit, so compressing it would be time lost.
-        with connect(target, memory_limit=memory_limit, force_compression="uncompressed") as db:
+        with connect(target, memory_limit=memory_limit, **_SETTINGS) as db:
             if direct := cells.in_place(file, layout):
                 with suppress(duckdb.InvalidInputException):  # an irregular row, somewhere
                     return _Loader(db, file, layout, direct).load()
@@ -63,55 +66,32 @@ class _Loader:
             raise Unreadable(
                 f"as_text= names {min(unknown)!r}, but its columns are {listed(self.names, 30)}."
             )
+        cells = frozenset(f"c{self.names.index(name)}" for name in self.verbatim)
+        self.rows = Rows(self.cells.source, self.header, cells, self.file.missing)
 
     def load(self) -> Table:
         evidence = self._sample()
-        settled = {name: Reading("VARCHAR", f"c{self.names.index(name)}") for name in self.verbatim}
+        settled = {e.name: Reading("VARCHAR", e.cell) for e in evidence if e.name in self.verbatim}
         readings = self._read(evidence, settled)
-        for attempt in count(1):
+        for attempt in range(2 * MAX_ROUNDS):
             if self._create(evidence, readings):
-                break
+                return self._describe(readings)
             misfits = self._misfits(evidence, readings)
             evidence = [replace(e, seen=e.seen + misfits.get(e.name, [])) for e in evidence]
-            for column, old, new in zip(
-                evidence, readings, self._read(evidence, settled), strict=True
-            ):
-                stuck = column.name in misfits and (old == new or attempt >= MAX_ROUNDS)
-                if stuck:
+            revised = self._read(evidence, settled)
+            for column, old, new in zip(evidence, readings, revised, strict=True):
+                if column.name in misfits and (old == new or attempt >= MAX_ROUNDS):
                     settled[column.name] = as_text(column, misfits[column.name][0])
             readings = self._read(evidence, settled)
-            if not misfits or attempt > 2 * MAX_ROUNDS:
-                raise Unreadable("it changed while it was being read.")
-        return self._describe(readings)
+        raise Unreadable("its columns keep changing type. Pass as_text=True.")
 
     def _read(self, evidence: list[Evidence], settled: dict[str, Reading]) -> list[Reading]:
         readings = read_columns(evidence, self.file, self.layout.dialect.separator)
         return [settled.get(name, new) for name, new in zip(self.names, readings, strict=True)]
 
-    def _rows(self) -> str:
-        """SQL for the rows that hold data, with their cells trimmed."""
-        every = [f"c{index}" for index in range(len(self.names))]
-        tests = [f"coalesce({', '.join(map(_trimmed, every))}) NOTNULL"]
-        if filled(self.header) > 1:
-            repeat = " AND ".join(
-                f"{_trimmed(cell)} IS NOT DISTINCT FROM {_trimmed(literal(heading))}"
-                for cell, heading in zip(every, self.header, strict=True)
-            )
-            tests.append(f"if({repeat}, nextval('repeats') < 0, true)")  # counted as it is dropped
-        values = ", ".join(
-            f"{self._value(c, n)} AS {c}" for c, n in zip(every, self.names, strict=True)
-        )
-        return f"(SELECT {values} FROM {self.cells.source} WHERE {' AND '.join(tests)})"
-
-    def _value(self, cell: str, name: str) -> str:
-        value = cell if name in self.verbatim else f"nfc_normalize({_trimmed(cell)})"
-        if self.file.missing:
-            return f"if({value} IN ({', '.join(map(literal, self.file.missing))}), NULL, {value})"
-        return value
-
     def _sample(self) -> list[Evidence]:
-        self.db.execute("CREATE OR REPLACE TEMP SEQUENCE repeats")
-        rows = self.db.execute(f"FROM {self._rows()} LIMIT {SAMPLE_ROWS}").fetchall()
+        self.db.execute(_RESET)
+        rows = self.db.execute(f"FROM {self.rows.sql()} LIMIT {SAMPLE_ROWS}").fetchall()
         return [
             Evidence(name, f"c{index}", [row[index] for row in rows if row[index] is not None])
             for index, name in enumerate(self.names)
@@ -122,9 +102,9 @@ class _Loader:
             f"{_checked(column, reading)} AS {quote(column.name)}"
             for column, reading in zip(evidence, readings, strict=True)
         )
-        self.db.execute("CREATE OR REPLACE TEMP SEQUENCE repeats")
+        self.db.execute(_RESET)
         try:
-            self.db.execute(f"CREATE TABLE t AS SELECT {values} FROM {self._rows()}")
+            self.db.execute(f"CREATE TABLE t AS SELECT {values} FROM {self.rows.sql()}")
         except duckdb.InvalidInputException as error:
             if reason(error) != _MISFIT:
                 raise
@@ -143,7 +123,7 @@ class _Loader:
             if reading.sql != e.cell
         }
         [row] = self.db.execute(
-            f"SELECT {', '.join(picks.values())} FROM {self._rows()}"
+            f"SELECT {', '.join(picks.values())} FROM {self.rows.sql()}"
         ).fetchall()
         return {name: found for name, found in zip(picks, row, strict=True) if found}
 
@@ -159,7 +139,8 @@ class _Loader:
             self.db.execute(f"ALTER TABLE t DROP {quote(columns.pop().name)}")
         rows = self._one("SELECT count(*) FROM t")
         warnings = list(self.cells.warnings)
-        if self.file.header and has_figures(self.header) and self.file.skip_rows is None:
+        typed = [h for h, column in zip(self.header, columns, strict=False) if not column.is_text]
+        if typed and all(has_figures([h]) for h in typed) and self.file.skip_rows is None:
             warnings.append("Its header looks like data (if it is, set header=False).")
         notes = []
         if titles := [" ".join(row).strip() for row in self.layout.above if filled(row)]:
@@ -181,10 +162,6 @@ class _Loader:
 
     def _one(self, sql: str) -> int:
         return int(self.db.execute(sql).fetchall()[0][0])
-
-
-def _trimmed(cell: str) -> str:
-    return f"nullif(trim({cell}, {literal(_BLANKS)}), '')"
 
 
 def _checked(column: Evidence, reading: Reading) -> str:

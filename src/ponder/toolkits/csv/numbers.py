@@ -10,8 +10,9 @@ from ponder.toolkits.csv.names import literal, shown
 from ponder.toolkits.csv.reading import Reading, matches
 
 # These patterns are read both by Python and by DuckDB, so they keep to the syntax of both.
-_SPACE = "[ \u00a0\u202f]"
+_SPACE = "[ \u2009\u202f]"
 _SIGN = "[-+\u2212]"
+_EXPONENT = "[eE][-+]?[0-9]{1,3}"
 _CURRENCY = "[A-Z]{0,2}[$]|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|[ap]m)"
 _UNIT = f"%|°[CF]?|{_CURRENCY}|(?<={_SPACE})(?!{_MONTH})[^\\W\\d_]{{1,8}}(?:/[a-z]{{1,3}}|²|³)?"
@@ -31,31 +32,30 @@ def decimal_marks(values: list[str]) -> set[str]:
 def read_numbers(cell: str, values: list[str], mark: str) -> Reading:
     """The reading for values that are all numbers under this decimal mark."""
     found = [match for value in values if (match := _parse(value, mark))]
-    units = sorted({m[side] for m in found for side in ("before", "after") if m[side]})
-    if len(units) > 1:
-        mix = f"{shown(units[0])} and {shown(units[1])}"
-        return Reading("VARCHAR", cell, warning=f"is text, as it mixes the units {mix}")
-    exponents = any(m["exponent"] for m in found)
-    grouped = any(m["whole"] and not m["whole"].isdigit() for m in found)
-    dressed = grouped or bool(units) or any(re.search("[(\u2212]|-$", value) for value in values)
-    kind, scale = _type([_value(m) for m in found])
-    if not kind or (dressed and exponents) or _are_codes(found, dressed):
-        return Reading("VARCHAR", cell)
+    if any(re.fullmatch("[+][0-9 ]{9,}|[0-9]{19,}", value) for value in values):
+        return Reading("VARCHAR", cell)  # a telephone or account number, not a quantity
+    kind, scale = _type([_value(match) for match in found])
+    if doubt := _doubt(found) if kind else "its numbers have too many digits":
+        return Reading("VARCHAR", cell, warning=f"is text, as {doubt}")
 
-    fraction = f"[{mark}][0-9]" + ("+" if exponents or kind == "DOUBLE" else f"{{1,{scale}}}")
-    fraction = fraction if scale or exponents else ""
-    if dressed:
-        pattern, text = _dressed(cell, mark, fraction, units[0] if units else "")
+    unit = max(map(_unit, found))
+    exponents = any(match["exponent"] for match in found)
+    places = "+" if exponents or kind == "DOUBLE" else f"{{1,{scale}}}"
+    fraction = f"[{mark}][0-9]{places}" if scale or exponents else ""
+    if any(map(_is_dressed, found)):
+        pattern, text = _dressed(mark, fraction, unit.replace("$", "[$]")), _undressed(cell, mark)
     else:
-        pattern = "[-+]?" + _digits("0|[1-9][0-9]*", fraction)
-        pattern += "(?:[eE][-+]?[0-9]{1,3})?" if exponents else ""
+        pattern = "[-+]?" + _digits("0|[1-9][0-9]*", fraction) + f"(?:{_EXPONENT})?" * exponents
         text = cell if mark == "." else f"replace({cell}, ',', '.')"
     test, value = matches(cell, pattern), f"TRY_CAST({text} AS {kind})"
     if exponents and kind != "DOUBLE":  # the pattern can't tell whether the cast would round
         test += f" AND {value}::VARCHAR::DOUBLE = TRY_CAST({text} AS DOUBLE)"
-    notes = ["decimal commas"] * (mark == "," and bool(fraction)) + ["thousands marks"] * grouped
+    if unit and not re.fullmatch(_CURRENCY, unit):
+        test += f" AND (ends_with({cell}, {literal(unit)}) OR {value} = 0)"
+    notes = ["decimal commas"] * (mark == "," and bool(fraction))
+    notes += ["thousands marks"] * any(map(_is_grouped, found))
     note = f"has {' and '.join(notes)}" if notes else ""
-    return Reading(kind, f"CASE WHEN {test} THEN {value} END", note, unit="".join(units))
+    return Reading(kind, f"CASE WHEN {test} THEN {value} END", note, unit=unit)
 
 
 def undecided_numbers(cell: str, example: str) -> Reading:
@@ -73,9 +73,9 @@ def number_macro() -> str:
     """`to_number(text)`: the value of a cell that is a number, and NULL for any other."""
     cases = []
     for mark in _OTHER:
-        pattern, text = _dressed("cell", mark, f"[{mark}][0-9]{{1,12}}", f"{_CURRENCY}|%", True)
+        pattern = _dressed(mark, f"[{mark}][0-9]{{1,12}}", f"{_CURRENCY}|%")
         test = f"mark = '{mark}' AND {matches('cell', pattern)}"
-        cases.append(f"WHEN {test} THEN TRY_CAST({text} AS DECIMAL(38, 12))")
+        cases.append(f"WHEN {test} THEN TRY_CAST({_undressed('cell', mark)} AS DECIMAL(38, 12))")
     return f"CREATE MACRO to_number(cell, mark := '.') AS CASE {' '.join(cases)} END"
 
 
@@ -102,22 +102,22 @@ def _signed(before: str, digits: str, after: str) -> list[str]:
     ]
 
 
-def _dressed(
-    cell: str, mark: str, fraction: str, unit: str, is_pattern: bool = False
-) -> tuple[str, str]:
-    """The pattern of a number with a unit or thousands marks, and the SQL that strips them."""
-    unit = unit if is_pattern else unit.replace("$", "[$]")
+def _dressed(mark: str, fraction: str, unit: str) -> str:
+    """The pattern of a number that may have thousands marks, and a unit that matches `unit`."""
     before, after = (f"(?:(?:{unit}){_SPACE}?)?", f"(?:{_SPACE}?(?:{unit}))?") if unit else ("", "")
-    pattern = "|".join(_signed(before, _digits(_whole(mark), fraction), after))
-    sign = f"if(regexp_matches({cell}, {literal('[-(' + chr(0x2212) + ']')}), '-', '')"
-    return pattern, f"{sign} || replace(regexp_replace({cell}, '[^0-9{mark}]', '', 'g'), ',', '.')"
+    return "|".join(_signed(before, _digits(_whole(mark), fraction), after))
+
+
+def _undressed(cell: str, mark: str) -> str:
+    sign = f"if(regexp_matches({cell}, '[-(\u2212]'), '-', '')"
+    return f"{sign} || replace(regexp_replace({cell}, '[^0-9{mark}]', '', 'g'), ',', '.')"
 
 
 @cache
 def _patterns(mark: str) -> list[re.Pattern[str]]:
     before = f"(?:(?P<before>{_CURRENCY}){_SPACE}?)?"
     digits = f"(?=[{mark}]?[0-9])(?P<whole>{_whole(mark)})?(?:[{mark}](?P<fraction>[0-9]+))?"
-    digits += "(?P<exponent>[eE][-+]?[0-9]{1,3})?"
+    digits += f"(?P<exponent>{_EXPONENT})?"
     return [re.compile(p) for p in _signed(before, digits, f"(?:{_SPACE}?(?P<after>{_UNIT}))?")]
 
 
@@ -134,6 +134,18 @@ def _value(match: re.Match[str]) -> Decimal:
     return Decimal(f"{whole}.{match['fraction'] or ''}{match['exponent'] or ''}")
 
 
+def _unit(match: re.Match[str]) -> str:
+    return str(match["before"] or match["after"] or "")
+
+
+def _is_grouped(match: re.Match[str]) -> bool:
+    return not (match["whole"] or "0").isdigit()
+
+
+def _is_dressed(match: re.Match[str]) -> bool:
+    return _is_grouped(match) or bool(_unit(match) or re.search("[(\u2212]|-$", match.string))
+
+
 def _type(values: list[Decimal]) -> tuple[str, int]:
     """The narrowest type that holds every value, if there is one, and its decimal places."""
     scale = max(0, *(-int(value.as_tuple().exponent) for value in values))
@@ -141,18 +153,23 @@ def _type(values: list[Decimal]) -> tuple[str, int]:
     digits = max(len(value.as_tuple().digits) for value in values)
     if (scale > _MAX_EXACT_SCALE or width > 38) and digits <= 17:  # a program printed floats
         return ("DOUBLE" if all(abs(v.adjusted()) < 308 for v in values) else ""), scale
-    if scale == 0 and digits > 18:  # too long for a quantity
-        return "", 0
     if scale == 0 and width <= 18:
         return "BIGINT", 0
     return (f"DECIMAL({18 if width <= 18 else 38},{scale})" if width <= 38 else ""), scale
 
 
-def _are_codes(found: list[re.Match[str]], dressed: bool) -> bool:
-    """Whether the values only look like numbers: 12E3, +4930123456, (1), 1990-."""
-    texts = [match.string for match in found]
-    if any(m["fraction"] or m["before"] or m["after"] for m in found):
-        return False
-    if any(re.search("[0-9][eE][0-9]|^[+][0-9 ]{8}", text) for text in texts):
-        return not any("-" in text for text in texts)
-    return dressed and not any(re.search("[0-9][^0-9][0-9]|\u2212", text) for text in texts)
+def _doubt(found: list[re.Match[str]]) -> str:
+    """Why these values, each a number, still can't be trusted as one column of numbers."""
+    units = {_unit(match): match.string for match in found if _unit(match) or _value(match)}
+    units |= {match["after"]: match.string for match in found if match["after"]}
+    if any(re.fullmatch(_CURRENCY, unit) for unit in units):
+        units.pop("", None)  # a currency is often written only on the first row
+    if len(units) > 1:
+        return f"its units differ: {' and '.join(map(shown, list(units.values())[:2]))}"
+    powers = [match.string for match in found if match["exponent"]]
+    if powers and any(map(_is_dressed, found)):
+        return f"{shown(powers[0])} is not written like its other numbers"
+    if any(match["fraction"] or _unit(match) or _is_grouped(match) for match in found):
+        return ""
+    codes = (m.string for m in found if re.search("[0-9][eE][0-9]|[(]|-$", m.string))
+    return next((f"{shown(code)} may not be a number" for code in codes), "")

@@ -11,6 +11,7 @@ from ponder.toolkits.csv import hints
 from ponder.toolkits.csv.catalog import Catalog
 from ponder.toolkits.csv.database import Database
 from ponder.toolkits.csv.duck import Connection, duckdb, reason
+from ponder.toolkits.csv.names import quote
 from ponder.toolkits.csv.results import CSVResult, Table
 from ponder.toolkits.csv.statement import AVERAGE_SCALE, Statement
 
@@ -25,13 +26,12 @@ class Runner:
     def run(self, sql: str, limit: int, *, count: bool = False) -> CSVResult:
         """Up to `limit` rows. With `count`, a result that is cut off says how long it was."""
         statement = self._parse(sql)
-        tables = [self._table(name) for name in statement.tables]
-        tables = list({table.name: table for table in tables}.values())
+        tables = self._tables(statement)
         named = statement.columns
         used = [(t, c) for t in tables for c in t.columns if c.name.lower() in named]
+        decimals = {c.name.lower() for _, c in used if c.type.startswith("DECIMAL")}
         with self.database.session() as db:
             try:
-                decimals = {c.name.lower() for _, c in used if c.type.startswith("DECIMAL")}
                 columns = db.sql(sql).columns
                 rows = _fetch(db, statement.with_exact_averages(db, decimals), limit + 1)
                 truncated = len(rows) > limit
@@ -42,11 +42,8 @@ class Runner:
                 raise
             except duckdb.Error as error:
                 raise ToolError(hints.explain(error, tables, [c for _, c in used])) from error
-            notes = (
-                hints.near_values(db, used, statement.texts) if hints.found_nothing(rows) else []
-            )
-        for table in tables:
-            notes += table.cautions([column for owner, column in used if owner is table], sql)
+            notes = hints.near_values(db, used, statement.texts) if hints.is_blank(rows) else []
+        notes += _cautions(tables, statement)
         return CSVResult(sql, columns, rows[:limit], truncated, total, notes[:MAX_NOTES])
 
     def _parse(self, sql: str) -> Statement:
@@ -57,10 +54,31 @@ class Runner:
         except (duckdb.Error, UnicodeError) as error:
             raise ToolError(f"The query can't be read: {reason(error)}") from error
 
-    def _table(self, name: str) -> Table:
-        if table := self.catalog.find(name):
-            return table
-        raise self.catalog.unknown(name)
+    def _tables(self, statement: Statement) -> list[Table]:
+        """The tables that a query names. Any under the root are loaded now."""
+        tables = {}
+        for name in statement.tables:
+            table = self.catalog.find(name)
+            if table and self.database.get(name):
+                tables[table.name] = table
+            elif table:
+                raise ToolError(f"That file's table is {quote(table.name)}. Use that name.")
+            elif name.lower() not in statement.defined:
+                raise self.catalog.unknown(name)
+        return list(tables.values())
+
+
+def _cautions(tables: list[Table], statement: Statement) -> list[str]:
+    named, star = statement.columns, statement.has_star
+    # Text that is only shown can't mislead, but a converted value can.
+    return [
+        caution
+        for table in tables
+        for caution in table.cautions(
+            [c for c in table.columns if c.name.lower() in named or (star and not c.is_text)],
+            statement.sql,
+        )
+    ]
 
 
 def _fetch(db: Connection, sql: str, limit: int) -> list[list[Any]]:

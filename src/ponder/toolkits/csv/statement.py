@@ -31,9 +31,17 @@ class Statement:
 
     @property
     def tables(self) -> list[str]:
-        ctes = {e["key"].lower() for n in self._nodes for e in n.get("cte_map", {}).get("map", ())}
-        named = [node["table_name"] for node in self._of("BASE_TABLE")]
-        return [name for name in dict.fromkeys(named) if name.lower() not in ctes]
+        return list(dict.fromkeys(node["table_name"] for node in self._of("BASE_TABLE")))
+
+    @property
+    def defined(self) -> set[str]:
+        """The names that WITH clauses define, in lower case."""
+        entries = (entry for n in self._nodes for entry in n.get("cte_map", {}).get("map", ()))
+        return {entry["key"].lower() for entry in entries}
+
+    @property
+    def has_star(self) -> bool:
+        return any(self._of("STAR"))
 
     @property
     def texts(self) -> list[str]:

@@ -16,7 +16,15 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal|合計|�
 
 def with_labels(db: Connection, columns: list[Column]) -> list[Column]:
     """Add the values of each text column that repeats a few, and warn of double spellings."""
-    return [_with_labels(db, column) if column.is_text else column for column in columns]
+    names = [column.name for column in columns if column.is_text]
+    # The first rows rule out most columns cheaply.
+    names = _few_valued(db, _few_valued(db, names, "(FROM t LIMIT 1000)"), "t")
+    counts: dict[str, dict[str, int]] = {column.name: {} for column in columns}
+    if names:
+        found = db.execute(f"SELECT name, value, count(*) FROM {_cells(names, 't')} GROUP BY ALL")
+        for name, value, count in found.fetchall():
+            counts[name][value] = count
+    return [_labelled(column, counts[column.name]) for column in columns]
 
 
 def find_totals(db: Connection, columns: list[Column], rows: int) -> str:
@@ -34,21 +42,25 @@ def find_totals(db: Connection, columns: list[Column], rows: int) -> str:
     return f"{name} IS DISTINCT FROM {label}" if db.execute(test).fetchall()[0][0] else ""
 
 
-def _with_labels(db: Connection, column: Column) -> Column:
-    for source in ("(FROM t LIMIT 2000)", "t"):  # the first rows rule out most columns cheaply
-        name = quote(column.name)
-        few = f"SELECT approx_count_distinct({name}) <= {2 * MAX_LABELS} FROM {source}"
-        if not db.execute(few).fetchall()[0][0]:
-            return column
-    counts = db.execute(
-        f"SELECT {name}, count(*) FROM t WHERE {name} NOTNULL GROUP BY 1 ORDER BY 1"
-    )
-    found = dict(counts.fetchall())
-    if len(found) > MAX_LABELS or len(found) > sum(found.values()) / 2:
+def _few_valued(db: Connection, names: list[str], source: str) -> list[str]:
+    if not names:
+        return []
+    few = f"approx_count_distinct(value) <= {2 * MAX_LABELS}"
+    found = db.execute(f"SELECT name FROM {_cells(names, source)} GROUP BY name HAVING {few}")
+    return [name for (name,) in found.fetchall()]
+
+
+def _cells(names: list[str], source: str) -> str:
+    """The columns as rows of `name` and `value`. An aggregate for each would take much memory."""
+    chosen = f"SELECT {', '.join(map(quote, names))} FROM {source}"
+    return f"(UNPIVOT ({chosen}) ON COLUMNS(*)) AS cells(name, value)"
+
+
+def _labelled(column: Column, counts: dict[str, int]) -> Column:
+    if len(counts) > min(MAX_LABELS, sum(counts.values()) / 2):
         return column
-    return replace(
-        column, labels=list(found), warning=column.warning or _double_spelling(list(found))
-    )
+    labels = sorted(counts)
+    return replace(column, labels=labels, warning=column.warning or _double_spelling(labels))
 
 
 def _double_spelling(labels: list[str]) -> str:
