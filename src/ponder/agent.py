@@ -194,12 +194,9 @@ class Agent(Generic[T]):
                 raise ToolError(report.text)
             return report.text if report.stop_reason else report.output
 
-        def described(task: str) -> None: ...
-
-        described.__annotations__["return"] = self.output if self.spec.output else str
+        hand_over.__annotations__["return"] = Any if isinstance(self.output, dict) else self.output
         about = self.description or self.goal or f"Hand a task to {self.name}."
-        outline = tool(described, name=self.name, description=about)
-        return dataclasses.replace(outline, function=hand_over, scoped=True)
+        return tool(hand_over, name=self.name, description=about, scoped=True)
 
     @cached_property
     def spec(self) -> Spec:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ponder.core.errors import UsageError
-from ponder.runtime import Engine
+from ponder.runtime import Engine, Worker
 
 _ENGINES: dict[str, Engine | type] = {}
 
@@ -30,3 +30,8 @@ def resolve_engine(engine: str | Engine | type) -> Engine:
         raise UsageError(f"An engine is a name or an async function of a Run, not {engine!r}.")
     found: Engine = engine() if isinstance(engine, type) else engine
     return found
+
+
+def resolve_worker(worker: str | Engine | Worker) -> Engine | Worker:
+    """What a pattern hands work to: an agent, an engine or an engine's name."""
+    return worker if isinstance(worker, Worker) else resolve_engine(worker)

@@ -52,7 +52,9 @@ class Branches(Generic[T]):
     side effects run to its end.
     """
 
-    def __init__(self, scope: Scope, limit: int | None, timeout: float | None) -> None:
+    def __init__(
+        self, scope: Scope, limit: int | None, timeout: float | None, stage: str | None
+    ) -> None:
         if (limit is not None and limit < 1) or (timeout is not None and timeout <= 0):
             raise UsageError("A limit or timeout on branches must be above 0, or None.")
         self._scope, self._journal, self._timeout = scope, scope.journal, timeout
@@ -60,7 +62,7 @@ class Branches(Generic[T]):
         self._key, recorded = scope.advance("branches")
         if not recorded:
             scope.go_live()
-            self._journal.add("branches", self._key)
+            self._journal.add("branches", self._key, stage=stage)
         self._done: list[Record] = []
         while done := self._journal.get(f"{self._key}:done{len(self._done) + 1}"):
             self._done.append(done)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ponder.core.codec import as_text, decode, encode
 from ponder.core.errors import ToolError, UnreadableReply, UsageError, describe
-from ponder.core.messages import Message
+from ponder.core.messages import Call, Message
 from ponder.core.outcome import Diagnostic
 from ponder.core.prompts import fill
 from ponder.runtime.asking import check_stop_when
@@ -19,7 +19,7 @@ from ponder.runtime.budget import Budget
 from ponder.runtime.closing import best_effort
 from ponder.runtime.dispatch import permitted
 from ponder.runtime.halts import Failed, Stopped
-from ponder.runtime.records import Record
+from ponder.runtime.records import Record, effect_of, result_message
 from ponder.runtime.scope import Frame, Scope, path_of
 from ponder.runtime.spec import Spec
 from ponder.tools import Toolkit, ToolRegistry
@@ -38,6 +38,8 @@ class Report:
     """Set if it stopped early, with `output` its best answer so far, or if it failed."""
     error: str | None = None
     exception: Exception | None = field(default=None, repr=False, compare=False)
+    exchanges: Sequence[Message] = field(default=(), repr=False, compare=False)
+    """Every call that was made for it, each with its result: what is done already."""
 
     @property
     def status(self) -> str:
@@ -78,7 +80,22 @@ async def delegate(
         scope.go_live()
         record = journal.add("return", key + ":return", **write_report(report))
     output = scope.attempt.values[record["key"]] = read_output(spec, record)
-    return Report(spec.name, output, record.get("stop_reason"), record.get("error"))
+    exchanges = list(_exchanges(inner))
+    ending = record.get("stop_reason"), record.get("error")
+    report = Report(spec.name, output, *ending, exchanges=exchanges)
+    for above in scope.frame.lineage:
+        above.state.observations += [] if output is None else [output]
+        above.state.errors += [report.error] if report.error else []
+    return report
+
+
+def _exchanges(scope: Scope) -> Iterator[Message]:
+    for result in scope.journal.of_kind("result", scope.path):
+        call = scope.journal[effect_of(result["key"])]
+        yield Message(
+            "assistant", calls=(Call(call["tool"], decode(call["arguments"]), call["id"]),)
+        )
+        yield result_message(call, result, result["key"])
 
 
 def write_report(report: Report) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from ponder.calling import Turn
 from ponder.core.codec import as_text, decode, encode
 from ponder.core.controls import Limits
 from ponder.core.errors import UsageError
-from ponder.core.messages import Call, Message, ToolSpec
+from ponder.core.messages import Call, Json, Message, ToolSpec
 from ponder.core.model import ToolChoice
 from ponder.core.outcome import Diagnostic
 from ponder.core.pauses import Answer, Approve, Reject
@@ -60,6 +60,10 @@ class Run:
     def output(self) -> Any:
         """The type or JSON Schema of the answer."""
         return self._spec.output.source if self._spec.output else str
+
+    @property
+    def output_schema(self) -> Json:
+        return self._spec.output.schema if self._spec.output else {"type": "string"}
 
     @property
     def deps(self) -> Any:
@@ -217,11 +221,12 @@ class Run:
         *,
         limit: int | None = None,
         timeout: float | None = None,
+        stage: str | None = None,
     ) -> Branches[T]:
         """Run functions concurrently, each with a Run of its own: `limit` at a time, each for at
         most `timeout` seconds. Use the result with `async with`, and iterate over it."""
         with self._scope.verb():
-            group = Branches[T](self._scope, limit, timeout)
+            group = Branches[T](self._scope, limit, timeout, stage)
             for name, body in (branches or {}).items():
                 group.start(name, body)
             return group

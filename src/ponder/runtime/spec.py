@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
+from ponder.core.codec import dumps
 from ponder.core.controls import Limits, Policy, State
 from ponder.core.errors import UsageError
 from ponder.core.messages import Json
@@ -79,7 +81,14 @@ def shape_of(output: Any) -> Shape | None:
     """None for plain text."""
     if output is str or output is None:
         return None
-    return Shape(output) if type(output).__hash__ is None else _shape_of_type(output)
+    if isinstance(output, dict):
+        return _shape_of_schema(dumps(output))
+    return _shape_of_type(output)
+
+
+@lru_cache(maxsize=256)
+def _shape_of_schema(schema: bytes) -> Shape:
+    return Shape(json.loads(schema))
 
 
 @lru_cache(maxsize=256)

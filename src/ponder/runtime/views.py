@@ -36,7 +36,7 @@ class Tracer:
             record = self._journal.get(inner)
             if record and record["kind"] == "delegate":
                 owner, parent = (owner, parent) if parent else (record, inner)
-                stage = stage or record.get("stage")
+            stage = stage or (record and record.get("stage")) or None
         who = {"agent": owner["agent"], "engine": owner["engine"], "stage": stage}
         return {"run_id": self._journal.run_id, "key": key, "parent": parent, **who}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from ponder.core.errors import ToolError, UsageError
@@ -19,6 +18,7 @@ class HumanToolkit(Toolkit):
         fallback = None if default is None else Respond(default)
 
         async def ask(run: Any, question: str, options: tuple[str, ...] = ()) -> object:
+            """Ask the user for something that only they know. Options are suggested answers."""
             answer = await run.ask_human(
                 question, options=options, timeout=timeout, default=fallback
             )
@@ -26,12 +26,8 @@ class HumanToolkit(Toolkit):
                 raise ToolError(f"There is no answer. {answer.reason or ''}".strip())
             return answer.value
 
-        outline = tool(_outline, name="ask_human", category="human")
-        super().__init__([replace(outline, function=ask, scoped=True)], prefix=prefix)
-
-
-def _outline(question: str, options: tuple[str, ...] = ()) -> None:
-    """Ask the user for something that only they know. Options are suggested answers."""
+        asking = tool(ask, name="ask_human", category="human", scoped=True)
+        super().__init__([asking], prefix=prefix)
 
 
 ask_human = HumanToolkit().tools[0]

@@ -30,6 +30,7 @@ class ToolOptions(TypedDict, total=False):
     repeatable: bool
     timeout: float | None
     category: str | None
+    scoped: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +139,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
         return partial(tool, **options)
     if isinstance(function, Tool):
         return function.replace(**options)
-    signature = Signature(function)
+    signature = Signature(partial(function, None) if options.get("scoped") else function)
     settings: dict[str, Any] = {"name": signature.name, "description": signature.description}
     settings |= options
     if settings["name"] == "<lambda>":

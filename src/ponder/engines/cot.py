@@ -1,0 +1,102 @@
+"""Chain of thought (Wei et al., 2022), with a vote among sampled chains (Wang et al., 2022)."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+from typing import Any, ClassVar
+
+from ponder.core.codec import as_text
+from ponder.core.prompts import fill
+from ponder.core.schema import array_of, embed
+from ponder.engines.stage import Stage, check_range, warn_of_tools
+from ponder.runtime import Run
+
+REASON = Stage(
+    name="reason",
+    prompt="Work the problem out in $steps steps. Then give the answer alone, with no working.",
+)
+VOTE = "vote"
+
+
+def normalise(answer: Any) -> Hashable:
+    """Answers vote together if they differ only in case, spacing, or how a number is written."""
+    text = " ".join(as_text(answer).casefold().split()).rstrip(".")
+    number = re.fullmatch(r"[$€£]?(-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)", text)
+    return Decimal(number[1].replace(",", "")) if number else text
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChainOfThought:
+    name: ClassVar[str] = "cot"
+
+    steps: int = 3
+    samples: int = 1
+    max_parallel: int | None = None
+    """How many chains run at once. The fewer, the more is saved by an early majority."""
+    temperature: float = 0.7
+    """For a vote. A single chain keeps the model's own setting."""
+    vote_key: Callable[[Any], Hashable] = normalise
+    prompt: str = ""
+    """Short for `reasoner=Stage(prompt=...)`."""
+    reasoner: Stage = REASON
+
+    def __post_init__(self) -> None:
+        check_range(self, 1, of="steps samples max_parallel")
+
+    async def __call__(self, run: Run) -> object:
+        warn_of_tools(run, self.name, "Use an engine that acts, such as react.")
+        chain = partial(
+            reason, steps=self.steps, stage=Stage(prompt=self.prompt).over(self.reasoner)
+        )
+        if self.samples == 1:
+            return await chain(run)
+        sample = partial(chain, temperature=self.temperature)
+        return await vote(run, sample, self.samples, key=self.vote_key, limit=self.max_parallel)
+
+
+async def reason(
+    run: Run, steps: int = 3, stage: Stage = REASON, temperature: float | None = None
+) -> Any:
+    """One chain: emit its steps as thoughts, and return its answer."""
+    stage = stage.over(REASON)
+    working = array_of({"type": "string"}, minItems=steps, maxItems=steps)
+    shape = embed({"steps": working, "answer": run.output_schema})
+    chat = run.chat(fill(stage.prompt, steps=steps))
+    chain = await stage.ask(run, chat, shape, temperature=temperature)
+    for thought in chain["steps"]:
+        run.emit("thought", thought, stage=stage.name)
+    return chain["answer"]
+
+
+async def vote(
+    run: Run,
+    sample: Callable[[Run], Any],
+    samples: int,
+    *,
+    key: Callable[[Any], Hashable] = normalise,
+    limit: int | None = None,
+) -> Any:
+    """The most common answer, as soon as no other can catch up. A tie goes to the earlier one."""
+    votes, answers, left = Counter[Hashable](), {}, samples
+    chains = {f"sample-{number + 1}": sample for number in range(samples)}
+    async with run.as_completed(chains, limit=limit) as finished:
+        async for chain in finished:
+            left -= 1
+            if chain.error:
+                if not votes and not left:
+                    raise chain.error
+                run.warn("sample_lost", f"A chain gave no vote: {chain.error}", "Check the prompt.")
+                continue
+            answers.setdefault(key(chain.value), chain.value)
+            votes[key(chain.value)] += 1
+            (leader, lead), (_, second) = [*votes.most_common(2), (None, 0)][:2]
+            run.propose(answers[leader])
+            if lead > second + left:
+                break
+    tally = {as_text(answers[each]): count for each, count in votes.most_common()}
+    result = {"agreement": lead / votes.total(), "votes": tally}
+    run.emit("reflection", f"{lead} of {votes.total()} chains agree.", result=result, stage=VOTE)
+    return answers[leader]

@@ -1,0 +1,194 @@
+"""A plan as data: its steps, the references between them, and what makes it unsound."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
+from itertools import count
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, WithJsonSchema, create_model
+
+from ponder.core.codec import as_text, decode, encode
+from ponder.core.errors import ToolError, describe
+from ponder.core.messages import Json
+from ponder.core.outcome import PlanStep
+from ponder.runtime import Branch
+from ponder.tools import Tool
+
+TEXT_LENGTH = 6000  # of one result in a prompt; a reference still gets the whole of it
+_REFERENCE = re.compile(r"\{\{ ?([\w-]+)((?:\.[^.{}]+?)*) ?\}\}")  # {{id}} or {{id.rows.0}}
+
+
+@dataclass(frozen=True)
+class Task:
+    """A step as planned: a direct call if it has a `tool`, and else a sub-task for an engine."""
+
+    id: str
+    description: str
+    tool: str | None = None
+    arguments: Json = field(default_factory=dict)
+    needs: tuple[str, ...] = ()
+
+    def inputs(self) -> tuple[str, ...]:
+        """The steps that it needs, whether it lists them or only refers to them."""
+        text = as_text([self.arguments] if self.tool else [self.description])
+        return tuple(
+            dict.fromkeys([*self.needs, *(found[1] for found in _REFERENCE.finditer(text))])
+        )
+
+    def work(self) -> str:
+        """What it does, however it is named or described."""
+        if self.tool:
+            return f"{self.tool}({as_text(dict(sorted(self.arguments.items())))})"
+        return self.description
+
+    def rewritten(self, change: Callable[[str], Any]) -> Task:
+        if self.tool:
+            return replace(self, arguments=_map_text(self.arguments, change))
+        return replace(self, description=as_text(change(self.description)))
+
+
+@dataclass
+class Progress:
+    """Every step of every plan so far."""
+
+    tasks: dict[str, Task] = field(default_factory=dict)
+    steps: dict[str, PlanStep] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
+    """Each result or error as a model reads it."""
+    finished: dict[str, str] = field(default_factory=dict)
+    """From work that is done, with its references filled in, to the step that did it."""
+
+    def done(self, id: str) -> bool:
+        return id in self.steps and self.steps[id].status == "done"
+
+    def adopt(self, plan: Sequence[Task]) -> list[Task]:
+        """Take on a plan, and return its steps that are still to do.
+
+        A new plan may use an old id for other work, so such a step is renamed.
+        """
+        names: dict[str, str] = {}
+
+        def renamed(found: re.Match[str]) -> str:
+            return "{{" + names.get(found[1], found[1]) + found[2] + "}}"
+
+        by_id = {task.id: task for task in plan}
+        order = TopologicalSorter({task.id: task.inputs() for task in plan}).static_order()
+        for task in (by_id[id] for id in order if id in by_id):
+            needs = tuple(names.get(need, need) for need in task.inputs())
+            moved = task.rewritten(lambda text: _REFERENCE.sub(renamed, text))
+            name = task.id
+            if name in self.tasks and self.tasks[name].work() != moved.work():
+                free = (f"{task.id}-{number}" for number in count(2))
+                name = next(each for each in free if each not in self.tasks and each not in by_id)
+            names[task.id] = name
+            if not self.done(name):
+                self.tasks[name] = replace(moved, id=name, needs=needs)
+                self.steps[name] = PlanStep(name, task.description, needs=needs, tool=task.tool)
+        return [self.tasks[names[task.id]] for task in plan if not self.done(names[task.id])]
+
+    def resolve(self, task: Task) -> Task:
+        """Fill in the references. One that is a whole value keeps its type."""
+
+        def fill_in(text: str) -> Any:
+            if whole := _REFERENCE.fullmatch(text):
+                return self._follow(whole)
+            return _REFERENCE.sub(lambda found: as_text(self._follow(found)), text)
+
+        return task.rewritten(fill_in)
+
+    def finish(self, branch: Branch[tuple[Any, str]]) -> PlanStep:
+        id, step = branch.name, self.steps[branch.name]
+        if branch.value is None:
+            text = describe(branch.error or ToolError())
+            step = replace(step, status="failed", error=text)
+        else:
+            result, text = branch.value
+            step = replace(step, status="done", result=result)
+            self.finished[self.resolve(self.tasks[id]).work()] = id
+        more = f" [{len(text) - TEXT_LENGTH} more characters]" if len(text) > TEXT_LENGTH else ""
+        self.texts[id] = text[:TEXT_LENGTH] + more
+        self.steps[id] = replace(step, time=branch.time, seconds=branch.seconds)
+        return self.steps[id]
+
+    def summary(self, ids: Sequence[str] | None = None) -> str:
+        steps = (self.steps[id] for id in (self.steps if ids is None else ids))
+        lines = (f"{s.id}. {s.description} [{s.status}] {self.texts.get(s.id, '')}" for s in steps)
+        return "\n".join(line.strip() for line in lines)
+
+    def _follow(self, reference: re.Match[str]) -> Any:
+        value = decode(encode(self.steps[reference[1]].result))
+        for part in reference[2].split(".")[1:]:
+            try:
+                value = value[int(part) if isinstance(value, list) else part]
+            except (LookupError, TypeError, ValueError):
+                raise ToolError(f"{reference[0]}: that result has no part {part!r}.") from None
+        return value
+
+
+def faults(
+    plan: Sequence[Task], tools: Mapping[str, Tool], progress: Progress, dependencies: bool
+) -> list[str]:
+    """Why a plan can't run. Empty if it can."""
+    ids, found = [task.id for task in plan], []
+    for task in plan:
+        if ids.count(task.id) > 1:
+            found.append(f"Two steps have the id {task.id}.")
+        if not re.fullmatch(r"[\w-]+", task.id):
+            found.append(f"The id {task.id!r} must be one word or number.")
+        if task.inputs() and not dependencies:
+            found.append(f"Step {task.id} may not depend on another step.")
+        for need in task.inputs():
+            if need not in ids and not progress.done(need):
+                found.append(f"Step {task.id} needs {need}, which is not a step.")
+        if task.tool and task.tool not in tools:
+            found.append(f"There is no tool {task.tool!r}. The tools are: {', '.join(tools)}.")
+        elif task.tool and not _REFERENCE.search(as_text(task.arguments)):
+            try:
+                tools[task.tool].validate(task.arguments)
+            except ToolError as error:
+                found.append(f"Step {task.id}: {error}")
+    try:
+        TopologicalSorter({task.id: task.inputs() for task in plan}).prepare()
+    except CycleError as error:
+        found.append(f"These steps wait for each other: {' -> '.join(error.args[1])}.")
+    return list(dict.fromkeys(found))
+
+
+@lru_cache(maxsize=64)
+def written_plan(tools: tuple[str, ...], max_steps: int, dependencies: bool) -> type[BaseModel]:
+    """The form in which a model writes a plan. It guides decoding; `faults` does the judging."""
+    name = Annotated[str | None, WithJsonSchema({"enum": [*tools, None]})]
+    fields: dict[str, Any] = {"id": (str, ...), "description": (str, ...)}
+    if tools:
+        fields |= {"tool": (name, None), "arguments": (dict[str, Any] | None, None)}
+    if dependencies:
+        fields["needs"] = (list[str], [])
+    step = create_model("Step", __config__={"extra": "allow"}, **fields)
+    steps = Annotated[list[step], Field(max_length=max_steps)]  # type: ignore[valid-type]
+    return create_model("Plan", steps=(steps, ...))
+
+
+def read_plan(written: Any) -> list[Task]:
+    return [
+        Task(
+            step["id"].strip(),
+            step["description"],
+            step.get("tool") or None,
+            step.get("arguments") or {},
+            tuple(str(need).strip(" {}") for need in step.get("needs") or ()),
+        )
+        for step in written.model_dump()["steps"]
+    ]
+
+
+def _map_text(value: Any, change: Callable[[str], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
