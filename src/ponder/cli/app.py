@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import io
 import sys
 
 import typer
 
 from ponder.cli import terminal
-from ponder.cli.commands import ask
+from ponder.cli.commands import ask, chat, resume, runs, show
 from ponder.cli.errors import BAD_INPUT, EXIT, in_flags
 from ponder.core.errors import PonderError, UsageError
 
 app = typer.Typer(
-    name="ponder",
     help="Run LLM agents that can pause, crash and resume.",
     no_args_is_help=True,
     add_completion=False,
@@ -20,15 +20,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+# A command is a file in commands/ and a line here. All are imported for --help: keep them light.
 app.command()(ask.ask)
-
-
-@app.callback()
-def _root() -> None:
-    pass
+app.command()(chat.chat)
+app.command()(resume.resume)
+app.command()(show.show)
+app.add_typer(runs.app, name="runs")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an answer outranks a narrow locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="ponder")
     except PonderError as error:

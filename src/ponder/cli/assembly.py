@@ -7,23 +7,22 @@ from dataclasses import is_dataclass, replace
 from typing import Any
 
 from ponder.agent import Agent
+from ponder.cli import terminal
+from ponder.cli.errors import in_flags
 from ponder.cli.loading import load_agent
-from ponder.cli.options import Setup, flag
+from ponder.cli.options import CSV_OPTIONS, Setup, flag
 from ponder.cli.storage import choose_store
 from ponder.core.controls import Limits
-from ponder.core.errors import UsageError
+from ponder.core.errors import ToolError, UsageError
 from ponder.core.extras import needs
 from ponder.core.model import Model
+from ponder.engines import register_engine
 from ponder.models import Local, OpenAIChat, resolve
 from ponder.models.providers import PROVIDERS
 from ponder.models.settings import Settings
-from ponder.runtime import ModelSource
+from ponder.runtime import ModelSource, engine_name
+from ponder.runtime.blocking import blocking
 from ponder.tools import Toolkit, ToolRegistry
-
-CSV_OPTIONS = (
-    *("separator", "encoding", "quote", "escape", "skip_rows"),
-    *("header", "decimal", "day_first", "missing", "as_text"),
-)
 
 
 def assemble(setup: Setup) -> Agent[Any]:
@@ -40,8 +39,17 @@ def assemble(setup: Setup) -> Agent[Any]:
     return agent.replace(tools=[*ToolRegistry(agent.tools).members, *_csv(setup), *_sql(setup)])
 
 
+def default_model() -> str:
+    return os.environ.get("PONDER_MODEL") or "local"
+
+
+def names_provider(model: str) -> bool:
+    """Otherwise it is a server's own name for a model, such as "qwen3:8b"."""
+    return model.partition(":")[0] in ("local", *PROVIDERS)
+
+
 def _model(setup: Setup, agent: Agent[Any]) -> ModelSource:
-    source = setup.model or agent.model or os.environ.get("PONDER_MODEL") or "local"
+    source = setup.model or agent.model or default_model()
     changes = {k: v for k, v in setup.given().items() if k in ("base_url", "tool_calls")}
     if not changes:
         return source
@@ -54,7 +62,7 @@ def _model(setup: Setup, agent: Agent[Any]) -> ModelSource:
 
 
 def _named(name: str, base_url: str | None) -> Model:
-    if base_url and name.partition(":")[0] not in ("local", *PROVIDERS):
+    if base_url and not names_provider(name):
         return OpenAIChat(name, base_url=base_url, api_key=os.environ.get("PONDER_API_KEY"))
     return resolve(name)
 
@@ -72,7 +80,11 @@ def _with_max_steps(agent: Agent[Any], steps: int) -> Agent[Any]:
     engine: Any = agent.spec.engine
     if not (is_dataclass(engine) and hasattr(engine, "max_steps")):
         raise UsageError(f"The engine {agent.spec.engine_name} has no max_steps. Use --max-turns.")
-    return agent.replace(engine=replace(engine, max_steps=steps))  # type: ignore[type-var]
+    engine, name = replace(engine, max_steps=steps), agent.spec.engine_name  # type: ignore[type-var]
+    if engine_name(engine) != name:  # a run resumes only under the name that it started with
+        register_engine(name, engine, replace=True)
+        engine = name
+    return agent.replace(engine=engine)
 
 
 def _csv(setup: Setup) -> list[Toolkit]:
@@ -87,7 +99,11 @@ def _csv(setup: Setup) -> list[Toolkit]:
         options["as_text"] = True
     with needs("data"):
         from ponder.toolkits.csv import CSVToolkit
-    return [CSVToolkit(setup.csv, **options)]
+    toolkit = CSVToolkit(setup.csv, **options)
+    for table in toolkit.tables:
+        for caution in table.cautions(table.columns):
+            terminal.note(terminal.labelled("caution", in_flags(caution), "yellow"))
+    return [toolkit]
 
 
 def _sql(setup: Setup) -> list[Toolkit]:
@@ -95,4 +111,9 @@ def _sql(setup: Setup) -> list[Toolkit]:
         return []
     with needs("data"):
         from ponder.toolkits.sql import SQLToolkit
-    return [SQLToolkit(setup.db)]
+    toolkit = SQLToolkit(setup.db)
+    try:
+        blocking(toolkit.prepare)()
+    except ToolError as error:
+        raise UsageError(f"Can't read --db. {terminal.one_line(str(error))}") from error
+    return [toolkit]

@@ -6,16 +6,18 @@ import importlib
 import inspect
 import sys
 import traceback
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ponder.agent import Agent
+from ponder.cli import terminal
 from ponder.core.errors import UsageError, describe
 from ponder.runtime.blocking import blocking
 
 
+@cache
 def load_agent(name: str) -> Agent[Any]:
     """The agent at "module:name" or "file.py:name", or the one that a function there returns."""
     agent = load(name, "agent")
@@ -28,12 +30,13 @@ def load(name: str, usual: str) -> Any:
     """What a name stands for; a function or class is called. `usual` follows a bare module."""
     source, attribute = split(name, usual)
     try:
-        module = _import(source)
-        found = reduce(getattr, attribute.split("."), module)
-        made = found() if inspect.isroutine(found) or inspect.isclass(found) else found
-        return _wait(made) if inspect.isawaitable(made) else made
+        with terminal.prints_aside():
+            found = reduce(getattr, attribute.split("."), _import(source))
+            made = found() if inspect.isroutine(found) or inspect.isclass(found) else found
+            return _wait(made) if inspect.isawaitable(made) else made
     except Exception as error:
-        raise UsageError(f"Can't load {name}. {describe(error)}{_place(error)}") from error
+        why = terminal.one_line(describe(error))
+        raise UsageError(f"Can't load {name}. {why}{_place(error)}") from error
 
 
 def split(name: str, usual: str) -> tuple[str, str]:

@@ -10,6 +10,11 @@ from typing import Annotated, Any, Literal, get_type_hints
 
 import typer
 
+CSV_OPTIONS = (
+    *("separator", "encoding", "quote", "escape", "skip_rows"),
+    *("header", "decimal", "day_first", "missing", "as_text"),
+)
+
 
 def option(help: str, metavar: str | None = None, *flags: str) -> Any:
     return typer.Option(*flags, help=help, metavar=metavar, show_default=False)
@@ -18,6 +23,7 @@ def option(help: str, metavar: str | None = None, *flags: str) -> Any:
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.", show_default=False)]
 AsJson = Annotated[bool, option("Print only JSON on standard output.", None, "--json")]
 Thread = Annotated[str | None, option("Continue the conversation of this name.", "NAME")]
+By = Annotated[str | None, option("Who is deciding; by default, your login name.", "NAME")]
 AgentName = Annotated[
     str | None, option("Your own Agent, as module:name or file.py:name.", "NAME", "--agent")
 ]

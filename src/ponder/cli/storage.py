@@ -10,22 +10,42 @@ from typing import Any
 import typer
 
 from ponder.agent import Agent
-from ponder.core.store import Store
-from ponder.stores import MemoryStore, open_store
+from ponder.cli.loading import load_agent
+from ponder.core.errors import UnknownRun
+from ponder.core.store import RunInfo, Store
+from ponder.runtime.blocking import blocking
+from ponder.stores import open_store
 
 
 def data_folder() -> Path:
     if folder := os.environ.get("XDG_DATA_HOME"):
-        return Path(folder, "ponder")
+        return Path(folder, "ponder").absolute()
     if sys.platform in ("win32", "darwin"):
         return Path(typer.get_app_dir("ponder", roaming=False))
     return Path.home() / ".local/share/ponder"
 
 
-def choose_store(given: str | None, agent: Agent[Any] | None = None) -> Store:
-    """--store, else the agent's own if it outlasts the process, else the default."""
-    if given is not None:
-        return open_store(given)
-    if agent and isinstance(agent.store, Store) and not isinstance(agent.store, MemoryStore):
-        return agent.store
-    return open_store(os.environ.get("PONDER_STORE") or data_folder() / "runs.db")
+def default_store() -> str:
+    return os.environ.get("PONDER_STORE") or str(data_folder() / "runs.db")
+
+
+def choose_store(given: str | None, agent: Agent[Any] | str | None = None) -> Store:
+    """--store, else the agent's own, else the default. A named agent is loaded only if needed."""
+    if given is None and agent is not None:
+        own = (load_agent(agent) if isinstance(agent, str) else agent).store
+        if isinstance(own, Store) and type(own) is not type(Agent().store):
+            return own
+    return open_store(default_store() if given is None else given)
+
+
+def look_up(store: Store, run_id: str) -> RunInfo | None:
+    return blocking(store.info)(run_id)
+
+
+def require(store: Store, run_id: str) -> RunInfo:
+    if info := look_up(store, run_id):
+        return info
+    raise UnknownRun(
+        f"The store has no run {run_id!r}. `ponder runs` lists those that it has, "
+        "and --store or --agent picks another store."
+    )

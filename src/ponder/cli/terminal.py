@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import sys
+from contextlib import AbstractContextManager, redirect_stdout, suppress
 from typing import Any
 
 from rich.console import Console
@@ -25,6 +27,39 @@ def say_json(data: Any) -> None:
     print(json.dumps(data, indent=2), flush=True)
 
 
+def labelled(label: str, text: str, style: str = "bold") -> Text:
+    """Later lines are indented, so that the text can't pass for lines of ours."""
+    body = printable(text).replace("\n", "\n" + " " * 10)
+    return Text.assemble((f"{one_line(label):>8}  ", style), body)
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def attended() -> bool:
+    """Whether there is a person to ask."""
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def read(prompt: str) -> str:
+    """A line from the person. Raises `EOFError` when there are no more."""
+    if sys.stdout.isatty():
+        with suppress(ImportError):
+            import readline  # noqa: F401  (gives `input` editing and a history)
+        return input(one_line(prompt) + " ")
+    print(one_line(prompt), end=" ", file=sys.stderr, flush=True)
+    return input()
+
+
+def prints_aside() -> AbstractContextManager[object]:
+    """What a user's own code prints must not get into an answer or into JSON."""
+    return redirect_stdout(sys.stderr)
+
+
 def _print(text: str | Text, style: str, *, stderr: bool) -> None:
-    line = Text(printable(text), style) if isinstance(text, str) else text
-    Console(stderr=stderr, highlight=False, soft_wrap=True).print(line)
+    if isinstance(text, str) and not style:  # rich would turn its tabs into spaces
+        print(printable(text), file=sys.stderr if stderr else sys.stdout, flush=True)
+    else:
+        line = Text(printable(text), style) if isinstance(text, str) else text
+        Console(stderr=stderr, highlight=False, soft_wrap=True).print(line)

@@ -1,0 +1,121 @@
+"""The options that each run was started with, kept so that its id is enough to resume it.
+
+They name code to run, so they stay in the user's data folder: in a store, whoever can write to it
+or hand over an export would choose that code.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from contextlib import chdir, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from ponder.cli import terminal
+from ponder.cli.assembly import default_model, names_provider
+from ponder.cli.loading import split
+from ponder.cli.options import Setup, flag
+from ponder.cli.storage import choose_store, data_folder, default_store, look_up, require
+from ponder.core.errors import UsageError
+from ponder.core.store import Store
+from ponder.stores import SQLiteStore, open_store
+
+_SECRET = re.compile(r"(?is)://[^/]*:.*@|^\s*https?://.*[@?]|\?.*(auth|cred|key|p[aw]|sec|sig|tok)")
+
+
+def remember(run_id: str, setup: Setup, store: Store) -> None:
+    options = _absolute(setup)
+    if isinstance(store, SQLiteStore):
+        options["store"] = str(store.path)
+    if not setup.agent:
+        options.setdefault("model", default_model())
+    for name in ("db", "store", "base_url"):
+        if _SECRET.search(unquote(options.get(name, ""))):
+            options[name] = None
+    path = _file(run_id)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        part = path.with_suffix(f".{os.getpid()}")
+        part.write_text(json.dumps({"folder": str(Path.cwd()), "options": options}))
+        part.replace(path)
+    except OSError as error:
+        terminal.note(f"To resume this run you will have to repeat its options. {error}", "yellow")
+
+
+def forget(run_id: str) -> None:
+    with suppress(OSError):
+        _file(run_id).unlink()
+
+
+def recall(run_id: str, given: Setup, *, only_store: bool = False) -> Setup:
+    """A run's own options, under the given ones. Its agent is loaded from where it was then."""
+    folder, kept = _read(run_id)
+    if given.model and names_provider(given.model):
+        kept = {name: v for name, v in kept.items() if name not in ("base_url", "tool_calls")}
+    options = kept | _absolute(given)
+    if not (given.store or given.agent) and look_up(open_store(default_store()), run_id):
+        options["store"] = _anchored(default_store())  # the one that `ponder runs` lists
+    for name, value in options.items():
+        if value is None and (name == "store" or not only_store):
+            raise UsageError(
+                f"Give {flag(name)} again. It may have held a password or key, so it was not kept."
+            )
+    if {"agent", "deps"} & kept.keys() and not given.agent and Path(folder).is_dir():
+        sys.path.insert(0, str(Path.cwd()))
+        os.chdir(folder)
+    return Setup(**options)
+
+
+def store_of(run_id: str, store: str | None, agent: str | None) -> Store:
+    """The store that has this run, or an error."""
+    with chdir("."):
+        setup = recall(run_id, Setup(store=store, agent=agent), only_store=True)
+        found = choose_store(setup.store, setup.agent)
+    require(found, run_id)
+    return found
+
+
+def _read(run_id: str) -> tuple[str, dict[str, Any]]:
+    try:
+        kept = json.loads(_file(run_id).read_text())
+        Setup(**kept["options"])
+        return kept["folder"], kept["options"]
+    except (OSError, ValueError, TypeError, KeyError):  # the options can be given again
+        return "", {}
+
+
+def _file(run_id: str) -> Path:
+    return data_folder() / "setups" / f"{quote(run_id, safe='', errors='replace')}.json"
+
+
+def _absolute(setup: Setup) -> dict[str, Any]:
+    """The given options, meaning the same in any folder."""
+    options = setup.given()
+    if setup.csv:
+        options["csv"] = [_path(file) for file in setup.csv]
+    for name in options.keys() & {"db", "store"}:
+        options[name] = _anchored(options[name])
+    for name in options.keys() & {"agent", "deps"}:
+        source, attribute = split(options[name], name)
+        if source.endswith(".py"):
+            options[name] = f"{_path(source)}:{attribute}"
+    provider, _, source = options.get("model", "").partition(":")
+    if provider == "local" and Path(source).is_file():
+        options["model"] = f"local:{_path(source)}"
+    return options
+
+
+def _anchored(database: str) -> str:
+    if "://" not in database:
+        return _path(database) if Path(database).expanduser().is_file() else database
+    scheme, _, path = database.partition(":///")
+    is_file = scheme.startswith("sqlite") and path and not path.startswith((":memory:", "file:"))
+    return f"{scheme}:///{_path(path)}" if is_file else database
+
+
+def _path(name: str) -> str:
+    return str(Path(name).expanduser().absolute())
