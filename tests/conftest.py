@@ -1,0 +1,11 @@
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_data_folder(tmp_path_factory):
+    """No test, and no process that one starts, sees the user's runs or settings."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        for name in ("PONDER_STORE", "PONDER_MODEL", "PONDER_API_KEY"):
+            patch.delenv(name, raising=False)
+        yield
