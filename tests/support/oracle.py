@@ -12,6 +12,7 @@ from functools import cache
 
 from anthropic import types as anthropic
 from anthropic.types import message_create_params
+from jsonschema import Draft202012Validator
 from openai.types import chat, responses
 from openai.types.chat import completion_create_params
 from openai.types.responses import response_create_params
@@ -36,6 +37,13 @@ def check_request(api, body):
     assert not (problem := mismatch(body, _REQUESTS[api])), problem
     if api == "messages":
         _check_turns(body["messages"])
+    for tool in body.get("tools", ()):
+        tool = tool.get("function", tool)
+        if tool.get("strict"):
+            schema = tool.get("parameters") or tool["input_schema"]
+            Draft202012Validator.check_schema(schema)
+            assert schema["additionalProperties"] is False
+            assert api == "messages" or schema["required"] == list(schema["properties"])
 
 
 def check_reply(api, whole, events):

@@ -7,6 +7,7 @@ import secrets
 import threading
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ponder.core.errors import ModelError
 from ponder.core.extras import needs
 
 _servers: dict[tuple[Path, int], Server] = {}
+_starting: dict[tuple[str | None, int], Future[Server]] = {}
 _running: list[Any] = []
 _loading = threading.Lock()
 
@@ -27,16 +29,20 @@ class Server:
 
 def start(source: str | None, context: int) -> Future[Server]:
     """Fetch and load a model. The thread is a daemon, so that Ctrl-C can end a long download."""
-    started = Future[Server]()
-    started.set_running_or_notify_cancel()
+    fresh = Future[Server]()
+    fresh.set_running_or_notify_cancel()  # a caller that gives up does not cancel it for the others
+    started = _starting.setdefault((source, context), fresh)
 
     def work() -> None:
         try:
-            started.set_result(_serve(source, context))
+            settle = partial(fresh.set_result, _serve(source, context))
         except Exception as error:
-            started.set_exception(error)
+            settle = partial(fresh.set_exception, error)
+        del _starting[source, context]
+        settle()
 
-    threading.Thread(target=work, name="ponder-local", daemon=True).start()
+    if started is fresh:
+        threading.Thread(target=work, name="ponder-local", daemon=True).start()
     return started
 
 

@@ -81,6 +81,8 @@ class Local:
 
 
 class _CompactJson(OpenAIChat):
+    """Its grammar holds from the first token, so it leaves no room for thinking."""
+
     def _fields(self, request: Request, options: Options, stream: bool) -> Json:
         if request.schema and not request.tools and (grammar := one_line_grammar(request.schema)):
             fields = super()._fields(replace(request, schema=None), options, stream)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import AsyncGenerator, Container, Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -20,6 +20,7 @@ MAX_REPLY_BYTES = 256 * 2**20
 LINGER = 0.25
 """Seconds to wait, after the last event, for the end of the body, which frees the connection."""
 
+_HEARTBEATS = ("ping", "keepalive")  # these show a live connection, not progress
 _pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, object]] = {}
 
 
@@ -46,39 +47,47 @@ class Endpoint:
     ) -> AsyncGenerator[Any]:
         """Yield the events of a reply up to one whose type is in `last`, or else its whole body."""
         try:
-            async with asyncio.timeout(self._timeout):
-                response = await (await _session()).request(
-                    "GET" if body is None else "POST",
-                    self._url,
-                    data=body,
-                    headers=self._headers,
-                    proxy=self._proxy,
-                    allow_redirects=False,  # a redirect would carry the key to another host
-                )
             # Leaving this block before the end of the body closes the connection.
-            async with response:
+            async with await self._send(body) as response:
                 kind = response.content_type
-                streamed = kind == "text/event-stream" or (stream and "json" not in kind)
                 if response.status >= 300:
                     raise refusal(response.status, response.headers, await self._body(response))
-                if not streamed:
-                    yield _parse(await self._body(response))
-                    return
-                parser, deadline = EventParser(), self._deadline()
-                while chunk := await _read(response, deadline):
-                    for data in filter(None, parser.feed(chunk)):
-                        event = None if data == b"[DONE]" else _parse(data)
-                        kind = str(event.get("type")) if isinstance(event, dict) else ""
-                        if event is not None and kind != "ping":  # a heartbeat is not progress
+                if kind == "text/event-stream" or (stream and "json" not in kind):
+                    async with aclosing(self._events(response, last)) as events:
+                        async for event in events:
                             yield event
-                            deadline = self._deadline()
-                        if event is None or kind in last:
-                            await _linger(response)
-                            return
+                else:
+                    yield _parse(await self._body(response))
         except aiohttp.ClientError as error:
             raise _broken(error) from None
         except TimeoutError:
             raise Broken(f"nothing arrived for {self._timeout:g} s") from None
+
+    async def _send(self, body: bytes | None) -> aiohttp.ClientResponse:
+        async with asyncio.timeout(self._timeout):
+            return await (await _session()).request(
+                "GET" if body is None else "POST",
+                self._url,
+                data=body,
+                headers=self._headers,
+                proxy=self._proxy,
+                allow_redirects=False,  # a redirect would carry the key to another host
+            )
+
+    async def _events(
+        self, response: aiohttp.ClientResponse, last: Container[object]
+    ) -> AsyncGenerator[Any]:
+        parser, deadline = EventParser(), self._deadline()
+        while chunk := await _read(response, deadline):
+            for data in filter(None, parser.feed(chunk)):
+                event = None if data == b"[DONE]" else _parse(data)
+                kind = str(event.get("type")) if isinstance(event, dict) else ""
+                if event is not None and kind not in _HEARTBEATS:
+                    yield event
+                    deadline = self._deadline()
+                if event is None or kind in last:
+                    await _linger(response)
+                    return
 
     async def _body(self, response: aiohttp.ClientResponse) -> bytes:
         chunks, deadline = [], self._deadline()
