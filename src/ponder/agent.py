@@ -21,9 +21,13 @@ from ponder.core.pauses import Answer, Pause, Respond
 from ponder.core.prompts import Prompts
 from ponder.core.store import Store
 from ponder.engines import resolve_engine
+from ponder.packs import Pack, Settings
+from ponder.packs.compose import compose, latest
+from ponder.packs.pack import DEFAULTABLE
 from ponder.runtime import Engine, ModelSource, Run, engine_name, forks, lifecycle, listeners
 from ponder.runtime.attempts import Job
 from ponder.runtime.blocking import blocking
+from ponder.runtime.flow import Flow, explain
 from ponder.runtime.listeners import Listener
 from ponder.runtime.spec import Spec, models_of, shape_of
 from ponder.runtime.tasks import Task, write_task
@@ -31,6 +35,8 @@ from ponder.stores import MemoryStore, open_store
 from ponder.tools import Tool, ToolRegistry, ToolSource, tool
 
 T = TypeVar("T", default=str)
+
+_UNSET = {"engine": "react", "policy": Policy(), "limits": Limits()}
 
 
 class ResumeOptions(TypedDict, total=False):
@@ -40,6 +46,8 @@ class ResumeOptions(TypedDict, total=False):
     tools: ToolSource | None
     limits: Limits | None
     """These three replace the agent's own."""
+    overrides: Sequence[Settings] | Settings | None
+    """As for `configure`, which they outrank."""
     on_event: Listener | None
     verbose: bool
 
@@ -85,6 +93,9 @@ class Agent(Generic[T]):
     """How often a reply that can't be used is sent back for correction."""
     prompts: Prompts = field(default_factory=Prompts)
     store: Store | str | PathLike[str] | None = None
+    packs: Sequence[Pack] = ()
+    settings: Sequence[Settings] = ()
+    """What `use` and `configure` have added."""
     on_event: Listener | None = None
     verbose: bool = False
     """Show each run's steps on standard error."""
@@ -185,6 +196,18 @@ class Agent(Generic[T]):
         """A copy with other settings. It shares this agent's store."""
         return dataclasses.replace(self, **changes)
 
+    def use(self, *packs: Pack) -> Agent[T]:
+        """A copy with these packs too. A pack replaces an earlier one of the same name."""
+        return self.replace(packs=(*self.packs, *packs))
+
+    def configure(self, *settings: Settings) -> Agent[T]:
+        """A copy with these defaults, which outrank the agent's own."""
+        return self.replace(settings=(*self.settings, *settings))
+
+    def explain(self) -> Flow:
+        """The stages that a run can go through, as JSON data with a `mermaid()` method."""
+        return explain(self.spec)
+
     def as_tool(self) -> Tool:
         """This agent as a tool with one parameter, `task`, for another agent to call."""
 
@@ -195,30 +218,32 @@ class Agent(Generic[T]):
             return report.text if report.stop_reason else report.output
 
         hand_over.__annotations__["return"] = Any if isinstance(self.output, dict) else self.output
+        hand_over.worker = self  # type: ignore[attr-defined]  # for `explain`
         about = self.description or self.goal or f"Hand a task to {self.name}."
         return tool(hand_over, name=self.name, description=about, scoped=True)
 
     @cached_property
     def spec(self) -> Spec:
         """This agent as the runtime sees it."""
-        engine = resolve_engine(self.engine)
-        return Spec(
+        own = {name: getattr(self, name) for name in DEFAULTABLE}
+        defaults = {k: v for pack in latest(self.packs) for k, v in pack.defaults.items()}
+        own |= {name: value for name, value in defaults.items() if own[name] == _UNSET.get(name)}
+        chosen, model, output = own.pop("engine"), own.pop("model"), own.pop("output")
+        engine = resolve_engine(chosen)
+        spec = Spec(
             name=self.name,
             description=self.description,
             skills=self.skills,
             engine=engine,
-            engine_name=self.engine if isinstance(self.engine, str) else engine_name(engine),
-            models=models_of(self.model),
+            engine_name=chosen if isinstance(chosen, str) else engine_name(engine),
+            models=models_of(model),
             tools=ToolRegistry(self.tools).members,
-            goal=self.goal,
-            instructions=self.instructions,
-            policy=self.policy,
-            limits=self.limits,
-            stop_when=self.stop_when,
-            output=shape_of(self.output),
+            output=shape_of(output),
             retries=self.retries,
             prompts=self.prompts,
+            **own,
         )
+        return compose(spec, self.packs, self.settings)
 
     @property
     def _store(self) -> Store:
@@ -229,13 +254,18 @@ class Agent(Generic[T]):
         if unknown := options.keys() - known.__optional_keys__:
             raise TypeError(f"Unexpected keyword argument {min(unknown)!r}")
         given = {k: options[k] for k in ("model", "tools", "limits") if options.get(k) is not None}
-        spec = self.replace(**given).spec if given else self.spec
+        agent = self.replace(**given) if given else self
+        if overrides := options.get("overrides"):
+            given["overrides"] = overrides if isinstance(overrides, Sequence) else [overrides]
+            agent = agent.configure(*given["overrides"])
         watching = [self.on_event, options.get("on_event")]
         if options.get("verbose", self.verbose):
             from ponder.runtime.console import Console
 
             watching.append(Console())
-        job = Job(spec, self._store, options.get("deps"), [w for w in watching if w is not None])
+        job = Job(
+            agent.spec, self._store, options.get("deps"), [w for w in watching if w is not None]
+        )
         return job, list(given)
 
     def _stream(

@@ -9,6 +9,7 @@ from ponder.core.codec import encode, plain
 from ponder.core.errors import RunError
 from ponder.core.events import Event, ModelCall, Step
 from ponder.core.messages import Json, Message
+from ponder.core.passages import Passage
 from ponder.core.pauses import Pause
 from ponder.core.usage import Usage
 
@@ -57,6 +58,8 @@ class Outcome(Generic[T]):
     seconds: float = 0.0
     """Time spent running; pauses don't count."""
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    sources: dict[int, Passage] = field(default_factory=dict, repr=False)
+    """Retrieved passages, by the numbers that the model cites them with."""
     trace: list[Event] = field(default_factory=list, repr=False)
     """Every event but the deltas, from the start of the run."""
     messages: list[Message] = field(default_factory=list, repr=False)

@@ -18,7 +18,7 @@ from ponder.core.messages import Call, Image
 from ponder.core.prompts import fill
 from ponder.core.schema import sketch_fields
 from ponder.engines.stage import Stage, check_range
-from ponder.runtime import BUILT_IN, Run
+from ponder.runtime import BUILT_IN, FlowStep, Run
 from ponder.tools import Tool, tool
 
 CODE = Stage(
@@ -56,6 +56,10 @@ class CodeAct:
             if not reply.calls:
                 return reply.answer
             chat.add(await run.act(reply.calls, tools=python, parallel=False))
+
+    def flow(self) -> list[FlowStep]:
+        stage = self.coder.over(CODE).name
+        return [FlowStep(stage, back_to=stage)]
 
     @cached_property
     def _python(self) -> Tool:

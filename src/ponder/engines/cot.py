@@ -12,7 +12,7 @@ from ponder.core.codec import as_text
 from ponder.core.prompts import fill
 from ponder.core.schema import array_of, embed
 from ponder.engines.stage import Stage, check_range, warn_of_tools
-from ponder.runtime import Run
+from ponder.runtime import FlowStep, Run
 
 REASON = Stage(
     name="reason",
@@ -42,6 +42,7 @@ class ChainOfThought:
     prompt: str = ""
     """Short for `reasoner=Stage(prompt=...)`."""
     reasoner: Stage = REASON
+    vote_stage: str = VOTE
 
     def __post_init__(self) -> None:
         check_range(self, 1, of="steps samples max_parallel")
@@ -54,7 +55,18 @@ class ChainOfThought:
         if self.samples == 1:
             return await chain(run)
         sample = partial(chain, temperature=self.temperature)
-        return await vote(run, sample, self.samples, key=self.vote_key, limit=self.max_parallel)
+        return await vote(
+            run,
+            sample,
+            self.samples,
+            key=self.vote_key,
+            limit=self.max_parallel,
+            stage=self.vote_stage,
+        )
+
+    def flow(self) -> list[FlowStep]:
+        voting = [FlowStep(self.vote_stage)] if self.samples > 1 else []
+        return [FlowStep(self.reasoner.over(REASON).name), *voting]
 
 
 async def reason(
@@ -78,6 +90,7 @@ async def vote(
     *,
     key: Callable[[Any], Hashable] = normalise,
     limit: int | None = None,
+    stage: str = VOTE,
 ) -> Any:
     """The most common answer, as soon as no other can catch up. A tie goes to the earlier one."""
     votes, answers, left = Counter[Hashable](), {}, samples
@@ -88,7 +101,9 @@ async def vote(
             if chain.error:
                 if not votes and not left:
                     raise chain.error
-                run.warn("sample_lost", f"A chain gave no vote: {chain.error}", "Check the prompt.")
+                run.diagnose(
+                    "sample_lost", f"A chain gave no vote: {chain.error}", "Check the prompt."
+                )
                 continue
             answers.setdefault(key(chain.value), chain.value)
             votes[key(chain.value)] += 1
@@ -98,5 +113,5 @@ async def vote(
                 break
     tally = {as_text(answers[each]): count for each, count in votes.most_common()}
     result = {"agreement": lead / votes.total(), "votes": tally}
-    run.emit("reflection", f"{lead} of {votes.total()} chains agree.", result=result, stage=VOTE)
+    run.emit("reflection", f"{lead} of {votes.total()} chains agree.", result=result, stage=stage)
     return answers[leader]

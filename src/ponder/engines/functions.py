@@ -41,7 +41,7 @@ class Functions:
             raise UsageError("Each function definition needs the name of one of the agent's tools.")
         for name in {function["name"] for function in functions} - set(permitted):
             why = f"The definition {name!r} matches no permitted tool, so it was not sent."
-            run.warn("unknown_tool", why, "Give the agent a tool of that name.")
+            run.diagnose("unknown_tool", why, "Give the agent a tool of that name.")
         return [
             ToolSpec(f["name"], f.get("description", ""), _parameters(f))
             for f in functions

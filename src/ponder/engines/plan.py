@@ -16,7 +16,7 @@ from ponder.core.schema import sketch_fields
 from ponder.engines.graph import Progress, Task, faults, read_plan, written_plan
 from ponder.engines.registry import resolve_worker
 from ponder.engines.stage import Stage, check_range
-from ponder.runtime import Branches, Chat, Engine, Run, Worker
+from ponder.runtime import Branches, Chat, Engine, FlowStep, Run, Worker
 
 PLAN = Stage(
     name="plan",
@@ -91,9 +91,21 @@ class PlanAndExecute:
         trouble = await self._pursue(run, progress)
         answer = await synthesise(run, progress, self.synthesiser)
         if trouble:
-            run.propose(answer)
-            run.stop(trouble)
+            run.stop(trouble, answer)
         return answer
+
+    def flow(self) -> list[FlowStep]:
+        execution = self.execution.over(EXECUTE).name
+        steps = [
+            FlowStep(self.planner.over(PLAN).name),
+            FlowStep(execution, workers=[resolve_worker(self.executor)]),
+        ]
+        if self.replan_threshold is not None:
+            steps.append(FlowStep(self.reviewer.over(REVIEW).name))
+        last = [steps[-1].stage]
+        if self.max_replans:
+            steps.append(FlowStep(self.replanner.over(REPLAN).name, back_to=execution))
+        return [*steps, FlowStep(self.synthesiser.over(SYNTHESISE).name, needs=last)]
 
     async def _pursue(self, run: Run, progress: Progress) -> str | None:
         """Plan, execute and replan. Returns the stop reason if the task is left undone."""
@@ -159,7 +171,7 @@ async def make_plan(
             run.emit("plan", outline(plan), result=steps, stage=stage.name)
             return plan
         chat.add(fill(options.unsound_prompt, faults=" ".join(wrong)))
-    run.warn("invalid_plan", " ".join(wrong), "Give the planner a stronger model.")
+    run.diagnose("invalid_plan", " ".join(wrong), "Give the planner a stronger model.")
     return None
 
 
@@ -171,8 +183,7 @@ async def approve(run: Run, plan: Sequence[Task], progress: Progress) -> str | N
     _skip(run, progress, plan)
     feedback = answer.value if isinstance(answer, Respond) else getattr(answer, "reason", None)
     if not feedback:
-        run.propose(REJECTED)
-        run.stop("plan_rejected")
+        run.stop("plan_rejected", REJECTED)
     return as_text(feedback)
 
 

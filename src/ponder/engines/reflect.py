@@ -13,7 +13,7 @@ from ponder.core.messages import Message
 from ponder.core.prompts import fill
 from ponder.engines.registry import resolve_worker
 from ponder.engines.stage import Stage, check_range
-from ponder.runtime import Engine, Report, Run, Worker
+from ponder.runtime import Engine, FlowStep, Report, Run, Worker
 from ponder.tools.tool import call_off_loop
 
 DRAFT = Stage(name="draft")
@@ -101,6 +101,14 @@ class Reflect:
         )
         return verdict
 
+    def flow(self) -> list[FlowStep]:
+        generator, critic = [resolve_worker(self.generator)], self.critic.over(CRITIQUE).name
+        return [
+            FlowStep(self.drafter.over(DRAFT).name, workers=generator),
+            FlowStep(critic),
+            FlowStep(self.reviser.over(REVISE).name, back_to=critic, workers=generator),
+        ]
+
 
 async def generate(run: Run, generator: str | Engine | Worker, stage: Stage = DRAFT) -> Report:
     """A first draft. The stage's prompt is added to the generator's instructions."""
@@ -142,7 +150,7 @@ async def critique(
     try:
         review = await stage.ask(run, run.chat(task=request), _Critique)
     except UnreadableReply as error:
-        run.warn("unreadable_critique", str(error), "Give the critic a stronger model.")
+        run.diagnose("unreadable_critique", str(error), "Give the critic a stronger model.")
         return None, error.text
     return review.score, review.feedback
 

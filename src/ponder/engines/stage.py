@@ -41,4 +41,6 @@ def check_range(engine: object, low: float, high: float = float("inf"), *, of: s
 
 def warn_of_tools(run: Run, engine: str, remedy: str) -> None:
     if run.tools:
-        run.warn("tools_unused", f"The {engine} engine calls none of the agent's tools.", remedy)
+        run.diagnose(
+            "tools_unused", f"The {engine} engine calls none of the agent's tools.", remedy
+        )

@@ -12,7 +12,7 @@ from ponder.core.errors import UsageError
 from ponder.core.prompts import fill
 from ponder.engines.stage import Stage, check_range, warn_of_tools
 from ponder.engines.team import Team
-from ponder.runtime import Chat, Report, Run, Worker
+from ponder.runtime import Chat, FlowStep, Report, Run, Worker
 from ponder.tools.tool import call_off_loop
 
 ROUTE = Stage(
@@ -91,13 +91,18 @@ class Supervisor:
                 True,
             )
         if not reports:
-            run.propose(self.no_worker)
-            run.stop("no_worker")
+            run.stop("no_worker", self.no_worker)
         answer = await self._answer(run, list(reports.values()))
         if settled and any(report.status == "ok" for report in reports.values()):
             return answer
-        run.propose(answer)
-        run.stop("worker_failed" if settled else "max_rounds")
+        run.stop("worker_failed" if settled else "max_rounds", answer)
+
+    def flow(self) -> list[FlowStep]:
+        router = self.router.over(ROUTE).name
+        again = router if self.routing == "llm" and self.max_rounds > 1 else None
+        merge = self.aggregator.over(MERGE) if isinstance(self.aggregator, Stage) else MERGE
+        work = FlowStep(self.work.over(WORK).name, back_to=again, workers=list(self.team))
+        return [FlowStep(router), work, FlowStep(merge.name)]
 
     async def _rounds(self, run: Run, reports: dict[Assignment, Report]) -> bool:
         """Fill `reports`. False if the router still wanted more when the rounds ran out."""

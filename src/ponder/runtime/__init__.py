@@ -4,6 +4,7 @@ from ponder.runtime.asking import Reply
 from ponder.runtime.branches import Branch, Branches
 from ponder.runtime.chat import Chat, ToolResult
 from ponder.runtime.delegation import Report
+from ponder.runtime.flow import FlowStep
 from ponder.runtime.run import Run
 from ponder.runtime.spec import BUILT_IN, Engine, ModelSource, Worker, engine_name
 
@@ -13,6 +14,7 @@ __all__ = [
     "Branches",
     "Chat",
     "Engine",
+    "FlowStep",
     "ModelSource",
     "Reply",
     "Report",

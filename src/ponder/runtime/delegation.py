@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +17,7 @@ from ponder.core.prompts import fill
 from ponder.runtime.asking import check_stop_when
 from ponder.runtime.branches import abandon
 from ponder.runtime.budget import Budget
+from ponder.runtime.chat import ToolResult
 from ponder.runtime.closing import best_effort
 from ponder.runtime.dispatch import permitted
 from ponder.runtime.halts import Failed, Stopped
@@ -80,7 +82,11 @@ async def delegate(
         scope.go_live()
         record = journal.add("return", key + ":return", **write_report(report))
     output = scope.attempt.values[record["key"]] = read_output(spec, record)
-    exchanges = list(_exchanges(inner))
+    exchanges = [
+        message
+        for done in results(inner)
+        for message in (Message("assistant", calls=(done.call,)), done.message)
+    ]
     ending = record.get("stop_reason"), record.get("error")
     report = Report(spec.name, output, *ending, exchanges=exchanges)
     for above in scope.frame.lineage:
@@ -89,13 +95,22 @@ async def delegate(
     return report
 
 
-def _exchanges(scope: Scope) -> Iterator[Message]:
-    for result in scope.journal.of_kind("result", scope.path):
-        call = scope.journal[effect_of(result["key"])]
-        yield Message(
-            "assistant", calls=(Call(call["tool"], decode(call["arguments"]), call["id"]),)
-        )
-        yield result_message(call, result, result["key"])
+def results(scope: Scope) -> Iterator[ToolResult]:
+    """What came of each call in a scope and below it, in the order that they finished."""
+    for record in scope.journal.of_kind("result", scope.path):
+        key, made = record["key"], scope.journal[effect_of(record["key"])]
+        call = Call(made["tool"], decode(made["arguments"]), made["id"])
+        value = scope.attempt.values.get(key, decode(record.get("value")))
+        yield ToolResult(call, value, record.get("error"), result_message(made, record, key))
+
+
+def results_so_far(scope: Scope) -> Iterator[ToolResult]:
+    """On a replay the journal runs ahead of the engine, so count only what has been reached."""
+    for result in results(scope):
+        ours = result.call.name in scope.frame.tools and result.error is None
+        position = result.message.ref.removeprefix(scope.path + "#")
+        if ours and int(re.split("[:/]", position)[0]) <= scope.position:
+            yield result
 
 
 def write_report(report: Report) -> dict[str, Any]:
@@ -152,7 +167,7 @@ async def _answer(frame: Frame, run: Run) -> Any:
 
 async def _prepare(scope: Scope) -> None:
     """Gather the frame's tools, and what its toolkits have to tell the model."""
-    frame, attempt = scope.frame, scope.attempt
+    frame = scope.frame
     for member in frame.spec.tools:
         if isinstance(member, Toolkit):
             try:
@@ -163,12 +178,8 @@ async def _prepare(scope: Scope) -> None:
                 raise Failed("toolkit_error", error) from error
             if note and (not member.tools or any(permitted(frame, t) for t in member.tools)):
                 frame.notes.append(note)
-    frame.tools = {tool.name: tool for tool in ToolRegistry(frame.spec.tools)}
-    problems = list(frame.spec.diagnostics)
-    for name in sorted({*(frame.spec.policy.allow or ())} - {*frame.tools}) if frame.tools else ():
+    tools, timeout = ToolRegistry(frame.spec.tools), frame.spec.tool_timeout
+    frame.tools = {tool.name: tool.replace(timeout=timeout) if timeout else tool for tool in tools}
+    for name in sorted({*(frame.spec.policy.allow or ())} - {*frame.tools}):
         why = f"The policy allows {name!r}, but {frame.spec.name} has no such tool."
-        problems.append(Diagnostic("unknown_tool", "warning", why, "Check the name."))
-    for problem in problems:
-        attempt.diagnose(problem)
-    if attempt.strict and (errors := [p for p in problems if p.level == "error"]):
-        raise Failed(errors[0].code, ToolError(f"{errors[0].message} {errors[0].remedy}"))
+        scope.attempt.diagnose(Diagnostic("unknown_tool", "warning", why, "Check the name."))

@@ -10,10 +10,11 @@ from typing import Any, Literal, NoReturn, TypeVar
 from ponder.calling import Turn
 from ponder.core.codec import as_text, decode, encode
 from ponder.core.controls import Limits
-from ponder.core.errors import UsageError
+from ponder.core.errors import PonderError, UsageError
 from ponder.core.messages import Call, Json, Message, ToolSpec
 from ponder.core.model import ToolChoice
 from ponder.core.outcome import Diagnostic
+from ponder.core.passages import Passage
 from ponder.core.pauses import Answer, Approve, Reject
 from ponder.core.prompts import fill
 from ponder.runtime import asking, delegation, dispatch, people
@@ -23,10 +24,10 @@ from ponder.runtime.chat import Chat, ToolResult
 from ponder.runtime.delegation import Report
 from ponder.runtime.halts import Failed, Stopped
 from ponder.runtime.model_calls import Question
-from ponder.runtime.records import write_answer
+from ponder.runtime.records import digest, read_message, write_answer, write_message
 from ponder.runtime.scope import Scope
 from ponder.runtime.spec import Engine, ModelSource, Worker, engine_name, models_of, shape_of
-from ponder.runtime.tasks import Task, as_messages
+from ponder.runtime.tasks import Task, as_messages, read_messages
 from ponder.tools import Tool
 from ponder.tools.tool import call_off_loop
 
@@ -69,22 +70,38 @@ class Run:
     def deps(self) -> Any:
         return self._scope.attempt.deps
 
+    @property
+    def thread(self) -> str | None:
+        return self._scope.journal.start.get("thread")
+
+    @property
+    def context(self) -> Any:
+        return decode(self._scope.journal.start.get("context"))
+
+    @property
+    def documents(self) -> Any:
+        return decode(self._scope.journal.start.get("documents"))
+
+    @property
+    def results(self) -> list[ToolResult]:
+        """Those of the successful calls to this agent's tools so far, in branches too."""
+        return list(delegation.results_so_far(self._scope))
+
     def chat(self, prompt: str = "", *, task: Task | None = None) -> Chat:
         """A conversation that opens with the goal, rules, thread history and task.
 
         With a `task` of its own it is a side conversation, without the history.
         """
-        spec, start = self._spec, self._scope.journal.start
+        spec, context = self._spec, self.context
         rules = "\n".join(f"- {rule}" for rule in spec.policy.rules)
-        documents = "\n\n".join(map(as_text, decode(start.get("documents", []))))
+        documents = "\n\n".join(map(as_text, self.documents or ()))
         parts = [
             prompt,
             spec.goal and fill(spec.prompts.goal, goal=spec.goal),
             spec.instructions,
             rules and fill(spec.prompts.rules, rules=rules),
             *self._frame.notes,
-            "context" in start
-            and fill(spec.prompts.context, context=as_text(decode(start["context"]))),
+            None if context is None else fill(spec.prompts.context, context=as_text(context)),
             documents and fill(spec.prompts.documents, documents=documents),
         ]
         given = [*self._frame.history, *self.messages] if task is None else as_messages(task)
@@ -106,8 +123,10 @@ class Run:
         """Name the best answer so far. `stop_when` sees it, and a stopped run returns it."""
         self._frame.state.answer = answer
 
-    def stop(self, reason: str) -> NoReturn:
-        """End this agent's work as `stopped`, with the best answer so far."""
+    def stop(self, reason: str, answer: object = None) -> NoReturn:
+        """End this agent's work as `stopped`, with `answer` or else the best one so far."""
+        if answer is not None:
+            self.propose(answer)
         with self._scope.verb():
             raise Stopped(reason, self._frame)
 
@@ -260,6 +279,16 @@ class Run:
                 record = self._scope.journal.add("once", key, value=value)
             return decode(record.get("value"))
 
+    async def recall(self, load: Callable[[], Any]) -> None:
+        """Use the messages that a function returns, sync or async, as the history."""
+
+        async def loaded() -> list[Json]:
+            return [write_message(each) for each in read_messages(await call_off_loop(load) or ())]
+
+        stored = enumerate(await self.once(loaded))
+        self._frame.history = [read_message(data, f"@recalled/{index}") for index, data in stored]
+        self._scope.attempt.history[:] = self._frame.history
+
     async def ask_human(
         self,
         prompt: str,
@@ -308,6 +337,24 @@ class Run:
         for frame in self._frame.lineage:
             frame.state.thoughts += [content] if type == "thought" else []
 
-    def warn(self, code: str, message: str, remedy: str) -> None:
-        """Add a diagnostic to the outcome."""
-        self._scope.attempt.diagnose(Diagnostic(code, "warning", message, remedy))
+    def cite(self, passage: Passage) -> int:
+        """Put a passage among the outcome's sources. Its number is its own for the whole run."""
+        journal = self._scope.journal
+        key = "source:" + digest(passage.text, passage.source)
+        if key not in journal:
+            number = 1 + sum(1 for _ in journal.of_kind("source"))
+            journal.add("source", key, number=number, passage=encode(passage))
+        return int(journal[key]["number"])
+
+    def diagnose(
+        self,
+        code: str,
+        message: str,
+        remedy: str,
+        level: Literal["info", "warning", "error"] = "warning",
+    ) -> None:
+        """Add a diagnostic to the outcome. In a strict run, one of level "error" ends the run."""
+        self._scope.attempt.diagnose(Diagnostic(code, level, message, remedy))
+        if level == "error" and self._scope.attempt.strict:
+            with self._scope.verb():
+                raise Failed(code, PonderError(f"{message} {remedy}"))

@@ -13,7 +13,6 @@ from ponder.core.controls import Limits, Policy, State
 from ponder.core.errors import UsageError
 from ponder.core.messages import Json
 from ponder.core.model import Model
-from ponder.core.outcome import Diagnostic
 from ponder.core.prompts import Prompts
 from ponder.core.shape import Shape
 from ponder.models import Fallback, resolve
@@ -49,8 +48,10 @@ class Spec:
     prompts: Prompts
     gates: Sequence[Callable[[Tool, Json], bool]] = ()
     """Further reasons for a call to need approval, in sub-agents too."""
-    diagnostics: Sequence[Diagnostic] = ()
-    """What was already known to be amiss when the agent was put together."""
+    tool_timeout: float | None = None
+    """In place of each tool's own."""
+    own_memory: bool = False
+    """The history is the user's to load, so the thread's is not used."""
 
 
 @runtime_checkable

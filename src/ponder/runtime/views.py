@@ -11,6 +11,7 @@ from ponder.core.codec import as_text, decode
 from ponder.core.events import AgentFinished, AgentStarted, Event, ModelCall, PauseAnswered, Step
 from ponder.core.messages import Json, Message
 from ponder.core.outcome import Diagnostic, Outcome
+from ponder.core.passages import Passage
 from ponder.core.usage import Usage
 from ponder.runtime import records, requests
 from ponder.runtime.history import contribution
@@ -147,6 +148,7 @@ def outcome(
             Diagnostic(r["code"], r["level"], r["message"], r["remedy"])
             for r in journal.of_kind("diagnostic")
         ],
+        sources={r["number"]: Passage(**decode(r["passage"])) for r in journal.of_kind("source")},
         trace=trace,
         messages=[*history, *contribution(journal)],
     )

@@ -1,0 +1,78 @@
+"""A person's say over calls, or over the final answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from ponder.core.codec import as_text
+from ponder.core.errors import UsageError
+from ponder.core.messages import Json, Message
+from ponder.core.pauses import Approve, Reject, Respond
+from ponder.core.prompts import fill
+from ponder.packs.pack import Pack
+from ponder.runtime import BUILT_IN, Run
+from ponder.tools import Tool
+
+REWRITE = "A reviewer turned that answer down: $reason\nWrite it again."
+WITHHELD = "A reviewer turned the answer down."
+
+
+class HumanGate(Pack):
+    """Calls need approval if they match `tools`, `categories` or `when`; with none of these and
+    no `review`, all do.
+
+    Args:
+        when: Takes the tool and the call's arguments.
+        review: Pause on the final answer too. `Respond` replaces it, `Reject` with a reason has
+            it rewritten, up to `max_rewrites` times, and `Reject` alone stops the run.
+    """
+
+    def __init__(
+        self,
+        tools: str | Iterable[str | Callable[..., Any]] = (),
+        *,
+        categories: str | Iterable[str] = (),
+        when: Callable[[Tool, Json], bool] | None = None,
+        review: bool = False,
+        max_rewrites: int = 2,
+        prompt: str = REWRITE,
+        name: str = "human_gate",
+    ) -> None:
+        names, kinds = _names(tools), _names(categories)
+        if max_rewrites < 0:
+            raise UsageError("max_rewrites must be at least 0.")
+        everything = not (names or kinds or when or review)
+
+        def gate(tool: Tool, arguments: Json) -> bool:
+            if tool.name in names or tool.category in kinds:
+                return True
+            if tool.category in (BUILT_IN, "human"):
+                return False
+            return everything or bool(when and when(tool, arguments))
+
+        after = partial(_review, name, prompt, max_rewrites) if review else None
+        super().__init__(name, gate=gate, after=after, requires=sorted(names))
+
+
+async def _review(stage: str, prompt: str, max_rewrites: int, run: Run, answer: Any) -> object:
+    chat = run.chat()
+    chat.add(Message("assistant", as_text(answer)))
+    for rewrites in range(max_rewrites + 1):
+        match await run.ask_human(as_text(answer), kind="review"):
+            case Approve():
+                return answer
+            case Respond(value):
+                return value
+            case Reject(reason) if reason and rewrites < max_rewrites:
+                chat.add(fill(prompt, reason=reason))
+                answer = (await run.ask(chat, stage=stage)).answer
+            case _:
+                break
+    run.stop("rejected", answer=WITHHELD)
+
+
+def _names(given: Any) -> set[str]:
+    items = [given] if isinstance(given, str) or callable(given) else given
+    return {getattr(item, "name", getattr(item, "__name__", item)) for item in items}

@@ -1,0 +1,108 @@
+"""Keyword search over documents, on SQLite's FTS5."""
+
+from __future__ import annotations
+
+import os
+import re
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ponder.core.errors import UsageError
+from ponder.core.passages import Passage
+
+Document: TypeAlias = str | Passage | Mapping[str, Any] | os.PathLike[str]
+"""Text; a `Passage`; a dict with `text`, and a `source` or `title`; or a text file's `Path`."""
+
+MAX_QUERY_WORDS = 64
+
+_BREAKS = ("\n\n", "\n", ". ", "。", " ")
+_UNSPACED = re.compile("([\u3040-\u30ff\u3400-\u9fff])")  # scripts with no spaces between words
+
+
+class TextIndex:
+    """A retriever: call it with a query for the best passages, ranked by BM25."""
+
+    def __init__(
+        self,
+        documents: Iterable[Document],
+        *,
+        k: int = 4,
+        chunk_size: int = 800,
+        overlap: int = 100,
+    ) -> None:
+        if k < 1 or not 0 <= overlap <= chunk_size // 2 or chunk_size < 2:
+            raise UsageError("k must be at least 1, and overlap at most half of chunk_size.")
+        self._k = k
+        self._passages = [
+            replace(whole, text=text)
+            for whole in passages_of(documents)
+            for text in chunks(whole.text, chunk_size, overlap)
+        ]
+        self._lock = threading.Lock()
+        self._db = sqlite3.connect(":memory:", check_same_thread=False)
+        weakref.finalize(self, self._db.close)
+        self._db.execute("CREATE VIRTUAL TABLE words USING fts5(text, content='', tokenize=porter)")
+        rows = (" ".join(_words(f"{p.source} {p.text}")) for p in self._passages)
+        self._db.executemany("INSERT INTO words(rowid, text) VALUES (?, ?)", enumerate(rows))
+
+    def __call__(self, query: str) -> list[Passage]:
+        # Each word is quoted, so nothing in a query is read as FTS5 syntax.
+        words = [f'"{word}"' for word in dict.fromkeys(_words(query))][:MAX_QUERY_WORDS]
+        with self._lock:
+            found = self._db.execute(
+                "SELECT rowid FROM words WHERE words MATCH ? ORDER BY rank, rowid LIMIT ?",
+                (" OR ".join(words) or '""', self._k),
+            ).fetchall()
+        return [self._passages[row] for (row,) in found]
+
+
+def passages_of(documents: Iterable[Document]) -> Iterator[Passage]:
+    for number, document in enumerate(documents, 1):
+        match document:
+            case Passage():
+                yield document
+            case str():
+                yield Passage(document, f"document {number}")
+            case {"text": str(text), **rest}:
+                source = rest.pop("source", None) or rest.get("title") or f"document {number}"
+                yield Passage(text, str(source), rest.get("metadata", rest))
+            case os.PathLike():
+                yield Passage(_read(Path(document)), os.fspath(document))
+            case _:
+                raise UsageError(
+                    f"Document {number} is a {type(document).__name__}. A document is text, a "
+                    'Passage, a dict with "text", or the Path of a text file.'
+                )
+
+
+def chunks(text: str, size: int, overlap: int) -> Iterator[str]:
+    """Pieces of at most `size` characters, cut at the strongest break in their second half."""
+    start = 0
+    while len(text) - start > size:
+        cuts = ((text.rfind(mark, start + size // 2 + 1, start + size), mark) for mark in _BREAKS)
+        end = next((at + len(mark) for at, mark in cuts if at >= 0), start + size)
+        if piece := text[start:end].strip():
+            yield piece
+        start = text.find(" ", end - overlap, end) + 1 or end
+    if piece := text[start:].strip():
+        yield piece
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", _UNSPACED.sub(r" \1 ", text.casefold()))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"{path} can't be read: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(
+            f"{path} is not UTF-8 text. Read it yourself, and pass the text."
+        ) from error

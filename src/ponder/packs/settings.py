@@ -1,0 +1,138 @@
+"""Typed defaults for one part of an agent. A field that is None leaves that setting alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+from ponder.core.codec import as_text
+from ponder.core.errors import UsageError
+from ponder.core.messages import Call, Message
+from ponder.core.prompts import fill
+from ponder.packs.pack import Pack
+from ponder.runtime import BUILT_IN, Engine, ModelSource, Run, engine_name
+from ponder.tools import tool
+from ponder.tools.tool import call_off_loop
+
+SYNTHESIS = "Results:\n$results\n\nDraft: $answer\n\nWrite the final answer."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Planning:
+    """How the engine works towards an answer. `model` and `prompt` are its planner's, if it has
+    one. A setting that the engine lacks is refused."""
+
+    max_steps: int | None = None
+    parallel: bool | None = None
+    max_parallel: int | None = None
+    max_replans: int | None = None
+    step_timeout: float | None = None
+    model: ModelSource | None = None
+    prompt: str | None = None
+
+    def applied_to(self, engine: Any) -> Engine:
+        changes = _given(self)
+        if is_dataclass(planner := getattr(engine, "planner", None)):
+            stage = {name: changes.pop(name) for name in ("model", "prompt") if name in changes}
+            changes["planner"] = replace(planner, **stage)  # type: ignore[type-var]
+        known = {field.name for field in fields(engine)} if is_dataclass(engine) else set()
+        if unknown := changes.keys() - known:
+            raise UsageError(f"The engine {engine_name(engine)} has no setting {min(unknown)!r}.")
+        configured: Engine = replace(engine, **changes) if changes else engine
+        return configured
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tooling:
+    """For all of the agent's tools. `allow` and `deny` replace its policy's."""
+
+    timeout: float | None = None
+    allow: Sequence[str] | None = None
+    deny: Sequence[str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory:
+    """Your own history, in place of the thread's. Both functions may be sync or async."""
+
+    load: Callable[[str | None], Any] | None = None
+    """Takes the thread's name, and returns the earlier messages."""
+    save: Callable[[str | None, list[Message]], Any] | None = None
+    """Takes the thread's name, and the task and answer of a run that has ended `ok`."""
+
+    def pack(self) -> Pack:
+        return Pack("memory", before=self.load and self._recall, after=self.save and self._keep)
+
+    async def _recall(self, run: Run) -> None:
+        assert self.load
+        await run.recall(partial(self.load, run.thread))
+
+    async def _keep(self, run: Run, answer: object) -> object:
+        async def save_memory() -> None:
+            assert self.save
+            messages = [*run.messages, Message("assistant", as_text(answer))]
+            await call_off_loop(partial(self.save, run.thread, messages))
+
+        # As a tool, it is never run twice; in a branch, it is no part of the conversation.
+        saving = [tool(save_memory, category=BUILT_IN)]
+        ((result,),) = await run.gather(
+            lambda branch: branch.act([Call("save_memory")], tools=saving)
+        )
+        if result.error:
+            why = f"The conversation was not saved: {result.error}"
+            run.diagnose("memory_unsaved", why, "Check the save function.", level="error")
+        return answer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finalising:
+    """Where the answer comes from.
+
+    With "synthesise" the model writes it, as it does by default; a `prompt` or `model` adds a
+    last call for that. With "last_result" it is the last successful tool result, untouched.
+    """
+
+    mode: Literal["synthesise", "last_result"] | None = None
+    prompt: str | None = None
+    model: ModelSource | None = None
+
+    def __post_init__(self) -> None:
+        if self.mode not in (None, "synthesise", "last_result"):
+            raise UsageError(f'mode is "synthesise" or "last_result", not {self.mode!r}.')
+
+    def pack(self) -> Pack:
+        if self.mode == "last_result":
+            return Pack("finalise", after=_last_result)
+        return Pack("finalise", after=self._synthesise if self.prompt or self.model else None)
+
+    async def _synthesise(self, run: Run, answer: object) -> object:
+        chat, results = run.chat(), "\n".join(result.text for result in run.results)
+        chat.add(fill(self.prompt or SYNTHESIS, results=results, answer=as_text(answer)))
+        return (await run.ask(chat, model=self.model, stage="finalise")).answer
+
+
+Settings: TypeAlias = Planning | Tooling | Memory | Finalising
+
+
+def merge(layers: Iterable[Settings]) -> dict[type, Any]:
+    """One of each kind, in which a later layer's fields outrank an earlier one's."""
+    merged: dict[type, Any] = {kind: kind() for kind in (Planning, Tooling, Memory, Finalising)}
+    for layer in layers:
+        if type(layer) not in merged:
+            raise UsageError(f"{layer!r} is not one of Planning, Tooling, Memory and Finalising.")
+        merged[type(layer)] = replace(merged[type(layer)], **_given(layer))
+    return merged
+
+
+async def _last_result(run: Run, answer: object) -> object:
+    if results := run.results:
+        return results[-1].value
+    why = "No tool gave a result, so the answer is the model's."
+    run.diagnose("no_result", why, 'Try Functions(tool_choice="required").')
+    return answer
+
+
+def _given(settings: Settings) -> dict[str, Any]:
+    return {name: value for name, value in vars(settings).items() if value is not None}
