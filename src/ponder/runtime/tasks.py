@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
+
+from pydantic import BaseModel
 
 from ponder.calling.calls import settle
 from ponder.core.codec import encode
@@ -18,7 +21,14 @@ _ROLES = {"developer": "system"} | {role: role for role in ("system", "user", "a
 
 
 def as_messages(task: Task) -> list[Message]:
-    if isinstance(task, str | Message):
+    messages = read_messages(task)
+    if not any(m.role == "user" and (m.content.strip() or m.images) for m in messages):
+        raise UsageError("The task is empty.")
+    return messages
+
+
+def read_messages(task: Task) -> list[Message]:
+    if isinstance(task, str | Message | Mapping):
         task = [Message("user", task) if isinstance(task, str) else task]
     try:
         messages = [each if isinstance(each, Message) else _from_dict(each) for each in task]
@@ -26,8 +36,11 @@ def as_messages(task: Task) -> list[Message]:
         raise UsageError(
             'A task is text, or a list of messages such as {"role": "user", "content": "Hello"}.'
         ) from error
-    if not any(m.role == "user" and (m.content.strip() or m.images) for m in messages):
-        raise UsageError("The task is empty.")
+    tools: dict[str, str] = {}  # by call id: imported results don't say which tool they are from
+    for index, message in enumerate(messages):
+        tools |= {call.id: call.name for call in message.calls}
+        if message.role == "tool" and not message.tool:
+            messages[index] = replace(message, tool=tools.get(message.call_id, ""))
     return messages
 
 
@@ -39,8 +52,13 @@ def write_task(task: Task, thread: str | None, context: Any, documents: Any) -> 
         "messages": [write_message(message) for message in as_messages(task)],
         "thread": thread,
         "context": encode(context),
-        "documents": encode([documents] if isinstance(documents, str) else documents),
+        "documents": None if documents is None else encode(_as_list(documents)),
     }
+
+
+def _as_list(documents: Any) -> list[Any]:
+    one = isinstance(documents, str | bytes | Mapping | BaseModel)
+    return list(documents) if isinstance(documents, Iterable) and not one else [documents]
 
 
 def _from_dict(data: Mapping[str, Any]) -> Message:
