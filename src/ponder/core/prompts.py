@@ -45,6 +45,9 @@ class Prompts:
     edited: str = "A person deliberately changed the arguments to $arguments. Result: $result"
     unknown: str = "This call was interrupted. Whether it took effect is unknown. Do not repeat it."
     not_run: str = "This call did not run."
+    read_result: str = (
+        "Read more of a long result, from an offset or from where a text is next found."
+    )
     preview: str = '[Characters $start to $end of $size. More: read_result(id="$id", offset=$end)]'
 
     # Long and unfinished runs

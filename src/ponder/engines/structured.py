@@ -21,4 +21,4 @@ class StructuredChat:
             reply = await run.ask(chat, tools=run.tools, as_json=True, thought=True, parallel=False)
             if not reply.calls:
                 return reply.answer
-            chat.add(await run.act(reply.calls))
+            chat.add(await run.act(reply.calls, parallel=False))
