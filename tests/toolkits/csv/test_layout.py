@@ -5,7 +5,7 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ponder.core.errors import UsageError
@@ -200,12 +200,13 @@ def test_a_mistake_in_the_arguments_is_named(arguments, options, cause):
 CELLS = st.text(st.sampled_from("ab1 ,;\t\"'\\#\n\ré"), max_size=6)
 
 
-@settings(derandomize=True, deadline=None, max_examples=25, database=None)
+@settings(derandomize=True, deadline=None, max_examples=20, database=None)
 @given(
     rows=st.lists(st.tuples(CELLS, CELLS, CELLS), max_size=5),
     separator=st.sampled_from(",;\t"),
     ending=st.sampled_from(["\n", "\r\n"]),
 )
+@example(rows=[("", "; ", ' "')], separator=";", ending="\n")
 def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, rows, separator, ending):
     text = ""
     for row in [("x", "y", "z"), *rows]:

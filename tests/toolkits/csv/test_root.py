@@ -2,7 +2,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ponder import Agent, Approve, tool
 from ponder.core.errors import ToolError
+from ponder.core.messages import Call
+from ponder.testing import ScriptedModel
 from ponder.toolkits import CSVToolkit
 
 
@@ -28,6 +31,25 @@ def test_a_new_toolkit_finds_a_table_without_loading_it_again(root):
     shadowed = f"WITH {table.name} AS (FROM {table.name}) FROM {table.name}"
     assert CSVToolkit(root=root).query(shadowed).rows == [[1]]
     assert CSVToolkit(root=root).aggregate("sum", "n", table=table.name).rows == [[1]]
+
+
+async def test_a_paused_run_resumes_with_a_toolkit_that_has_loaded_nothing(root):
+    @tool(approval=True)
+    def confirm() -> str:
+        """Ask before going on."""
+        return "confirmed"
+
+    calls = [("csv_load", {"path": "sales.csv"}), ("confirm", {})]
+    calls += [("csv_query", {"query": "SELECT sum(n) FROM sales"})]
+    model = ScriptedModel([*(Call(name=n, arguments=a) for n, a in calls), "done"])
+    agent = Agent(model, tools=[CSVToolkit(root=root), confirm])
+    paused = await agent.run("Add up the sales.")
+
+    answers = {pause.id: Approve() for pause in paused.pauses}
+    outcome = await agent.resume(paused.run_id, answers, tools=[CSVToolkit(root=root), confirm])
+
+    assert (paused.status, outcome.status) == ("paused", "ok")
+    assert outcome.results("csv_query")[0].rows == [[1]]
 
 
 def test_a_path_may_start_at_the_working_directory_or_be_absolute(root, monkeypatch):

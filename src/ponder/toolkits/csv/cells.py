@@ -65,5 +65,6 @@ def _read_csv(path: Path, width: int, separator: str, quote: str, header: bool) 
         f"read_csv({literal(str(path))}, columns = {{{columns}}}, header = {header}, "
         f"delim = {literal(separator)}, quote = {literal(quote)}, escape = {literal(quote)}, "
         "auto_detect = false, strict_mode = true, compression = 'none', "
-        f"hive_partitioning = false, max_line_size = {MAX_ROW_BYTES})"
+        f"hive_partitioning = false, max_line_size = {MAX_ROW_BYTES}, "
+        f"buffer_size = {2 * MAX_ROW_BYTES})"
     )

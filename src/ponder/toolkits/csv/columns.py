@@ -61,7 +61,7 @@ class Evidence:
 
     @property
     def is_identifier(self) -> bool:
-        plain = all(value.removeprefix("-").isdigit() for value in self.values)
+        plain = all(re.fullmatch(r"-?\d+(\.0)?", value) for value in self.values)
         return not plain and _IDENTIFIER.search(self.name) is not None
 
     @property

@@ -144,8 +144,8 @@ def _dialects(file: CSVFile, separators: str, lines: list[str]) -> Iterator[Dial
     for separator in found if len(separators) > 1 else separators:
         plain = Dialect(separator, file.quote, file.escape or "")
         if file.quote and f"{separator} {file.quote}" in text:
-            cells = (cell for row in _sample(plain, lines) for cell in row)
-            plain = replace(plain, padded=any(c.startswith(f" {file.quote}") for c in cells))
+            padded = replace(plain, padded=True)
+            plain = plain if _stripped(plain, lines) == _stripped(padded, lines) else padded
         yield plain
         if file.escape is None and (f"\\{separator}" in text or '\\"' in text):
             yield replace(plain, escape="\\")
@@ -159,6 +159,10 @@ def _sample(dialect: Dialect, lines: list[str]) -> list[Row]:
         for _, row in dialect.read(lines):
             rows.append(row)
     return rows
+
+
+def _stripped(dialect: Dialect, lines: list[str]) -> list[Row]:
+    return [[cell.strip() for cell in row] for row in _sample(dialect, lines)]
 
 
 def _evenness(dialect: Dialect, lines: list[str], file: CSVFile) -> float:

@@ -6,6 +6,7 @@ fit stops the load; such cells are then added to the evidence, and the load star
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,10 +24,14 @@ from ponder.toolkits.csv.survey import find_totals, with_labels
 
 SAMPLE_ROWS = 1_000
 MAX_ROUNDS = 6
-# The database lives only as long as the toolkit, so compressing or syncing it is time lost.
-_SETTINGS = {"force_compression": "uncompressed", "fsync_mode": "none"}
-# This optimiser's time grows with the square of the number of columns, and it finds nothing here.
-_SETTINGS |= {"disabled_optimizers": "common_subexpressions"}
+_SETTINGS = {
+    # The database lives only as long as the toolkit, so compressing or syncing it is time lost.
+    "force_compression": "uncompressed",
+    "fsync_mode": "none",
+    "write_buffer_row_group_count": "1",
+    # Its time grows with the square of the number of columns, and it finds nothing here.
+    "disabled_optimizers": "common_subexpressions",
+}
 _MISFIT = "a cell does not fit its column"
 _RESET = "CREATE OR REPLACE TEMP SEQUENCE repeats"
 
@@ -73,8 +78,11 @@ class _Loader:
         evidence = self._sample()
         settled = {e.name: Reading("VARCHAR", e.cell) for e in evidence if e.name in self.verbatim}
         readings = self._read(evidence, settled)
+        # The first attempt saves time by not trimming numbers and dates: a space is a misfit.
+        typed = {e.cell for e, r in zip(evidence, readings, strict=True) if r.type != "VARCHAR"}
+        untrimmed = replace(self.rows, verbatim={*self.rows.verbatim, *typed})
         for attempt in range(2 * MAX_ROUNDS):
-            if self._create(evidence, readings):
+            if self._create(self.rows if attempt else untrimmed, evidence, readings):
                 return self._describe(readings)
             misfits = self._misfits(evidence, readings)
             evidence = [replace(e, seen=e.seen + misfits.get(e.name, [])) for e in evidence]
@@ -97,14 +105,14 @@ class _Loader:
             for index, name in enumerate(self.names)
         ]
 
-    def _create(self, evidence: list[Evidence], readings: list[Reading]) -> bool:
+    def _create(self, rows: Rows, evidence: list[Evidence], readings: list[Reading]) -> bool:
         values = ", ".join(
             f"{_checked(column, reading)} AS {quote(column.name)}"
             for column, reading in zip(evidence, readings, strict=True)
         )
         self.db.execute(_RESET)
         try:
-            self.db.execute(f"CREATE TABLE t AS SELECT {values} FROM {self.rows.sql()}")
+            self.db.execute(f"CREATE TABLE t AS SELECT {values} FROM {rows.sql()}")
         except duckdb.InvalidInputException as error:
             if reason(error) != _MISFIT:
                 raise
@@ -131,22 +139,8 @@ class _Loader:
         columns = [
             Column(name, reading.type, reading.unit, reading.note, reading.warning)
             for name, reading in zip(self.names, readings, strict=True)
-        ]
-        # A separator at the end of every row makes a last column with no name and no values.
-        for heading in reversed(self.header[1:]):
-            if tidy_name(heading) or self._one(f"SELECT count({quote(columns[-1].name)}) FROM t"):
-                break
-            self.db.execute(f"ALTER TABLE t DROP {quote(columns.pop().name)}")
+        ][: self._drop_padding()]
         rows = self._one("SELECT count(*) FROM t")
-        warnings = list(self.cells.warnings)
-        typed = [h for h, column in zip(self.header, columns, strict=False) if not column.is_text]
-        if typed and all(has_figures([h]) for h in typed) and self.file.skip_rows is None:
-            warnings.append("Its header looks like data (if it is, set header=False).")
-        notes = []
-        if titles := [" ".join(row).strip() for row in self.layout.above if filled(row)]:
-            notes.append(f"Skipped above the header: {listed(map(shown, titles), 3)}.")
-        if repeats := self._one("SELECT nextval('repeats') - 1"):
-            notes.append(f"Skipped {repeats:,} repeat(s) of the header.")
         return Table(
             name=self.file.table,
             row_count=rows,
@@ -156,9 +150,31 @@ class _Loader:
             escape=self.layout.dialect.escape,
             skip_rows=len(self.layout.above),
             totals=find_totals(self.db, columns, rows),
-            notes=notes,
-            warnings=warnings,
+            notes=list(self._skipped()),
+            warnings=[*self.cells.warnings, *self._header_warning(columns)],
         )
+
+    def _drop_padding(self) -> int:
+        """Drop the last columns that have no heading and no values. Returns how many are left."""
+        width = len(self.names)
+        while width > 1 and not tidy_name(self.header[width - 1]):
+            name = quote(self.names[width - 1])
+            if self._one(f"SELECT count({name}) FROM t"):
+                break
+            self.db.execute(f"ALTER TABLE t DROP {name}")
+            width -= 1
+        return width
+
+    def _skipped(self) -> Iterator[str]:
+        if titles := [" ".join(row).strip() for row in self.layout.above if filled(row)]:
+            yield f"Skipped above the header: {listed(map(shown, titles), 3)}."
+        if repeats := self._one("SELECT nextval('repeats') - 1"):
+            yield f"Skipped {repeats:,} repeat(s) of the header."
+
+    def _header_warning(self, columns: list[Column]) -> Iterator[str]:
+        typed = [h for h, column in zip(self.header, columns, strict=False) if not column.is_text]
+        if typed and all(has_figures([h]) for h in typed) and self.file.skip_rows is None:
+            yield "Its header looks like data (if it is, set header=False)."
 
     def _one(self, sql: str) -> int:
         return int(self.db.execute(sql).fetchall()[0][0])

@@ -16,14 +16,12 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal|合計|�
 
 def with_labels(db: Connection, columns: list[Column]) -> list[Column]:
     """Add the values of each text column that repeats a few, and warn of double spellings."""
+    counts: dict[str, dict[str, int]] = {column.name: {} for column in columns}
     names = [column.name for column in columns if column.is_text]
     # The first rows rule out most columns cheaply.
-    names = _few_valued(db, _few_valued(db, names, "(FROM t LIMIT 1000)"), "t")
-    counts: dict[str, dict[str, int]] = {column.name: {} for column in columns}
-    if names:
-        found = db.execute(f"SELECT name, value, count(*) FROM {_cells(names, 't')} GROUP BY ALL")
-        for name, value, count in found.fetchall():
-            counts[name][value] = count
+    names = list({name: None for name, _, _ in _few_values(db, names, "(FROM t LIMIT 1000)")})
+    for name, value, count in _few_values(db, names, "t"):
+        counts[name][value] = count
     return [_labelled(column, counts[column.name]) for column in columns]
 
 
@@ -42,22 +40,20 @@ def find_totals(db: Connection, columns: list[Column], rows: int) -> str:
     return f"{name} IS DISTINCT FROM {label}" if db.execute(test).fetchall()[0][0] else ""
 
 
-def _few_valued(db: Connection, names: list[str], source: str) -> list[str]:
+def _few_values(db: Connection, names: list[str], source: str) -> list[tuple[str, str, int]]:
+    """Column, value and count, for those of the columns that have few values."""
     if not names:
         return []
-    few = f"approx_count_distinct(value) <= {2 * MAX_LABELS}"
-    found = db.execute(f"SELECT name FROM {_cells(names, source)} GROUP BY name HAVING {few}")
-    return [name for (name,) in found.fetchall()]
-
-
-def _cells(names: list[str], source: str) -> str:
-    """The columns as rows of `name` and `value`. An aggregate for each would take much memory."""
-    chosen = f"SELECT {', '.join(map(quote, names))} FROM {source}"
-    return f"(UNPIVOT ({chosen}) ON COLUMNS(*)) AS cells(name, value)"
+    # One aggregate over all the cells takes far less memory than one for each column.
+    cells = f"UNPIVOT (SELECT {', '.join(map(quote, names))} FROM {source}) ON COLUMNS(*)"
+    return db.execute(
+        f"SELECT name, value, count(*) FROM ({cells}) AS cells(name, value) GROUP BY name, value "
+        f"QUALIFY count(*) OVER (PARTITION BY name) <= {MAX_LABELS}"
+    ).fetchall()
 
 
 def _labelled(column: Column, counts: dict[str, int]) -> Column:
-    if len(counts) > min(MAX_LABELS, sum(counts.values()) / 2):
+    if len(counts) > sum(counts.values()) / 2:
         return column
     labels = sorted(counts)
     return replace(column, labels=labels, warning=column.warning or _double_spelling(labels))

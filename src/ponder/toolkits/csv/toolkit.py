@@ -71,7 +71,7 @@ class CSVToolkit(Toolkit):
         return overview(self.tables, self.prefix)
 
     def query(self, query: str) -> CSVResult:
-        """Run a SQL SELECT."""
+        """Run a SQL SELECT. Use it to count, sum, average, rank or look up."""
         return self._runner.run(unwrap_sql(query), self.max_rows)
 
     def info(self, table: str | None = None) -> CSVInfo:
