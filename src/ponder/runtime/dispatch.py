@@ -41,13 +41,20 @@ async def act(
     else:
         results = [await _Dispatch(scope, call, tools).result() for call in calls]
     failed = any(result.error for result in results)
-    scope.acted |= any(each.was_valid() for each in dispatches)
+    scope.acted |= any(_was_valid(scope, result.message.ref) for result in results)
     scope.loops.see([(r.call.name, r.call.arguments, r.text) for r in results], failed=failed)
     for frame in scope.frame.lineage:
         frame.state.actions += calls
         frame.state.observations += [r.value for r in results if r.error is None]
         frame.state.errors += [r.error for r in results if r.error is not None]
     return results
+
+
+def _was_valid(scope: Scope, result_key: str) -> bool:
+    """Whether a call got as far as its tool, or a person's decision."""
+    call, journal = records.effect_of(result_key), scope.journal
+    asked = call + ":approval" in journal or call + ":started1" in journal
+    return asked or "seconds" in journal[result_key]
 
 
 async def _together(tasks: list[asyncio.Task[ToolResult]]) -> list[ToolResult]:
@@ -130,11 +137,6 @@ class _Dispatch:
                 case Respond(value):
                     return write_value(value)
         return None
-
-    def was_valid(self) -> bool:
-        """Whether the call got as far as its tool, or a person's decision."""
-        asked = self.key + ":approval" in self.journal or self.key + ":started1" in self.journal
-        return asked or "seconds" in self.journal[self.key + ":result"]
 
     def _admit(self) -> tuple[Tool, Json]:
         """The tool and its valid arguments, or a `ToolError` for the model."""
