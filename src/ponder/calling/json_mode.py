@@ -67,7 +67,7 @@ def correction(turn: Turn) -> str:
 
 def peek(text: str) -> tuple[str, str]:
     with suppress(ValueError):
-        data = from_json(text[text.index("{") :], allow_partial="trailing-strings")
+        data = from_json(text[text.index("{") :].encode(), allow_partial="trailing-strings")
         thought, answer = data.get("thought"), data.get("answer")
         return _text(thought), _text(answer)
     return "", ""
