@@ -1,0 +1,62 @@
+"""Results of foreign tools that are more than text."""
+
+from __future__ import annotations
+
+from base64 import b64decode
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ponder.core.codec import as_text
+from ponder.core.messages import Image
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """Bytes that a model can't be shown. It is told of them, and the caller gets them."""
+
+    data: bytes
+    media_type: str
+    name: str = ""
+
+    def for_model(self) -> str:
+        return (
+            f"[{self.name or 'attachment'}: {self.media_type}, {len(self.data)} bytes, not shown]"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class WithData:
+    """`content` is for the model, and `data` for the caller alone."""
+
+    content: Any
+    data: Any
+
+    def for_model(self) -> str:
+        return readable(self.content)
+
+
+class Parts(list[Any]):
+    """Text, images and attachments, in order."""
+
+    def for_model(self) -> str:
+        return "\n".join(map(readable, self))
+
+
+def joined(parts: Iterable[Any]) -> str | Parts:
+    """Plain text, if that is all there is."""
+    whole = Parts(parts)
+    return whole.for_model() if all(isinstance(part, str) for part in whole) else whole
+
+
+def binary(data: bytes | str, media_type: str | None, name: str = "") -> Image | Attachment:
+    """Bytes, or base64 text, as an image if they are one."""
+    data = b64decode(data) if isinstance(data, str) else data
+    media_type = media_type or "application/octet-stream"
+    if media_type in ("image/png", "image/jpeg", "image/gif", "image/webp"):  # all providers'
+        return Image(data, media_type)
+    return Attachment(data, media_type, name)
+
+
+def readable(value: Any) -> str:
+    return str(value.for_model()) if hasattr(type(value), "for_model") else as_text(value)

@@ -1,0 +1,99 @@
+"""What the adapters for other frameworks' models share: settings, failures and cost."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, get_args
+
+from ponder.core.errors import ContextOverflow, ModelError, UsageError, describe
+from ponder.core.messages import Message
+from ponder.core.model import Completion, Mode, OnDelta, Profile, Request
+from ponder.core.usage import UNREPORTED, Usage
+from ponder.models.failures import Failure, Options
+from ponder.models.prices import Tariff, Tokens
+
+MAX_ERROR_LENGTH = 1000
+
+
+class ForeignModel(ABC):
+    """The framework does the HTTP, and so the retries and timeouts too."""
+
+    _overflow: ClassVar[type[Exception]]
+    """What the framework raises for a request that is too long."""
+
+    def __init__(self, name: str, origin: str, profile: Profile, tariff: Tariff | None) -> None:
+        if profile.tool_calls not in get_args(Mode):
+            raise UsageError(
+                f"tool_calls is 'auto', 'native', 'json' or 'text', not {profile.tool_calls!r}."
+            )
+        if profile.context is not None and profile.context <= 0:
+            raise UsageError(f"context must be above zero, not {profile.context!r}.")
+        if tariff is not None and not callable(tariff):
+            raise UsageError(f"price must be a Price(input, output), not {tariff!r}.")
+        self.name = name
+        self._origin, self._tariff = origin, tariff
+        self._profile = replace(profile, priced=tariff is not None)
+        self._refused: set[Hashable] = set()
+
+    async def profile(self) -> Profile:
+        return self._profile
+
+    async def complete(self, request: Request, on_delta: OnDelta | None = None) -> Completion:
+        options = Options(self._refused)
+        while True:
+            try:
+                completion = await self._attempt(request, options, on_delta)
+            except Exception as error:
+                failure = Failure(describe(error), _status(error))
+                if isinstance(error, self._overflow) or failure.overflow:
+                    raise self._error(ContextOverflow, failure) from error
+                if failure.status not in (None, 400, 422) or not options.withdraw(failure):
+                    raise self._error(ModelError, failure) from error
+                if on_delta and failure.status is None:  # then it may have come in mid-stream
+                    on_delta("restart", "The provider refused one of the request's settings.")
+            else:
+                self._refused |= options.refused  # only success shows that they were the cause
+                return completion
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    @abstractmethod
+    async def _attempt(
+        self, request: Request, options: Options, on_delta: OnDelta | None
+    ) -> Completion:
+        """One call. Whatever the request can do without is sent only if `options` allows it."""
+
+    def _error(self, kind: type[ModelError], failure: Failure) -> ModelError:
+        # A refusal of the key may quote it, and only the framework knows what to look for.
+        text = "HTTP 401: the key was refused." if failure.status == 401 else str(failure)
+        if len(text) > MAX_ERROR_LENGTH:
+            text = text[:MAX_ERROR_LENGTH] + "…"
+        return kind(f"{self.name}: {text}", status=failure.status)
+
+    def _usage(self, tokens: Tokens) -> Usage:
+        if not tokens.input and not tokens.output:
+            return UNREPORTED
+        cost = self._tariff(tokens) if self._tariff else None
+        return Usage(1, tokens.input, tokens.output, tokens.cache_read, tokens.reasoning, cost)
+
+    def _opaque(self, original: Any, text: str, call_ids: Sequence[str]) -> dict[str, Any]:
+        """The reply in the framework's own form, and enough to tell if it is later edited."""
+        return {self._origin: {"reply": original, "length": len(text.strip()), "ids": [*call_ids]}}
+
+    def _original(self, message: Message) -> Any:
+        """What `_opaque` kept, unless the runtime has since cut the text or renamed the calls."""
+        kept = (message.opaque or {}).get(self._origin)
+        if not kept or kept["ids"] != [call.id for call in message.calls]:
+            return None
+        return kept["reply"] if message.calls or kept["length"] == len(message.content) else None
+
+
+def _status(error: BaseException | None) -> int | None:
+    """The HTTP status, from the error or from the SDK's error that it wraps."""
+    if error is None:
+        return None
+    status = getattr(error, "status_code", None)
+    return status if isinstance(status, int) else _status(error.__cause__)

@@ -1,0 +1,162 @@
+"""The link to one MCP server.
+
+The SDK's client must be closed by the task that opened it, and dies with its event loop. So each
+client is held by a task of its own on one background loop, and any task on any loop can use it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+from ponder.core.errors import ToolError, describe
+from ponder.core.extras import needs
+
+with needs("mcp"):
+    from mcp import Client, MCPError
+    from mcp_types import METHOD_NOT_FOUND
+    from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+T = TypeVar("T")
+Connect: TypeAlias = Callable[[], AbstractAsyncContextManager[Client]]
+
+EXIT_WAIT = 10  # seconds; by then the SDK has killed a server that would not leave
+
+_starting = threading.Lock()
+
+
+class Connection:
+    """Opens a session when one is needed, and another when that one has died."""
+
+    def __init__(self, name: str, connect: Connect, timeout: float) -> None:
+        self.name, self._connect, self._timeout = name, connect, timeout
+        self._session: _Session | None = None
+
+    async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
+        """Use the client. A `ToolError` means that the server is away, and nothing was sent."""
+
+        async def when_connected() -> T:
+            return await send(await self._client())
+
+        return await _in_background(when_connected())
+
+    async def close(self) -> None:
+        if self._session and self._session.pid == os.getpid():
+            await _in_background(self._session.close())
+
+    async def _client(self) -> Client:
+        """One that has just answered: a call sent into a dead session would be left in doubt."""
+        session = self._session
+        if session and session.pid == os.getpid() and not await session.answers():
+            await session.close()
+        if not (self._session and self._session.usable):
+            self._session = _Session(self._connect, self._timeout, self)
+        session = self._session
+        await session.settled.wait()
+        if session.client is None:
+            raise ToolError(f"The MCP server {self.name} can't be reached: {session.problem}")
+        return session.client
+
+
+class _Session:
+    """One client, from its handshake to its end. It ends with its `owner` at the latest."""
+
+    def __init__(self, connect: Connect, timeout: float, owner: object) -> None:
+        self.client: Client | None = None
+        self.problem = "it was closed"
+        self.settled = asyncio.Event()
+        self.pid = os.getpid()
+        self._stopped = asyncio.Event()
+        self._task = asyncio.create_task(self._hold(connect, timeout))
+        self._task.add_done_callback(self._ended)
+        self._orphaned = weakref.finalize(owner, self._stop_from_any_thread)
+        _home().sessions.add(self)
+
+    @property
+    def usable(self) -> bool:
+        """A forked child has the session, but not the thread that holds it."""
+        return self.pid == os.getpid() and not self._stopped.is_set()
+
+    async def answers(self) -> bool:
+        """True too while it is still opening."""
+        if not (self.client and self.usable):
+            return self.usable
+        version, session = self.client.protocol_version, self.client.session
+        try:
+            modern = version in MODERN_PROTOCOL_VERSIONS
+            await (session.send_discover(version) if modern else session.send_ping())
+        except Exception as error:
+            return isinstance(error, MCPError) and error.code == METHOD_NOT_FOUND
+        return True
+
+    async def close(self) -> None:
+        self._stop()
+        await asyncio.wait([self._task])
+
+    async def _hold(self, connect: Connect, timeout: float) -> None:
+        try:
+            async with asyncio.timeout(timeout) as clock, connect() as self.client:
+                clock.reschedule(None)
+                self.settled.set()
+                await self._stopped.wait()
+        except Exception as error:
+            self.problem = f"no answer in {timeout:g} s" if clock.expired() else explain(error)
+
+    def _stop(self) -> None:
+        if not (self.client or self._stopped.is_set()):
+            self._task.cancel()
+        self._stopped.set()
+
+    def _stop_from_any_thread(self) -> None:
+        if self.pid == os.getpid():
+            self._task.get_loop().call_soon_threadsafe(self._stop)
+
+    def _ended(self, _: object) -> None:
+        self.client = None
+        self._stopped.set()
+        self.settled.set()
+        self._orphaned.detach()
+        _home().sessions.discard(self)
+
+
+class _Home:
+    """The background loop, and the sessions that are open on it."""
+
+    def __init__(self, pid: int) -> None:
+        self.loop, self._pid = asyncio.new_event_loop(), pid
+        self.sessions: set[_Session] = set()
+        threading.Thread(target=self.loop.run_forever, name="ponder-mcp", daemon=True).start()
+        atexit.register(self._exit)
+
+    def _exit(self) -> None:
+        async def close_all() -> None:
+            await asyncio.gather(*(session.close() for session in self.sessions))
+
+        if self._pid == os.getpid():
+            with suppress(TimeoutError):
+                asyncio.run_coroutine_threadsafe(close_all(), self.loop).result(EXIT_WAIT)
+
+
+_home_of = cache(_Home)
+
+
+def _home() -> _Home:
+    with _starting:
+        return _home_of(os.getpid())
+
+
+async def _in_background(work: Coroutine[Any, Any, T]) -> T:
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _home().loop))
+
+
+def explain(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error.message if isinstance(error, MCPError) else describe(error)

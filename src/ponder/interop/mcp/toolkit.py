@@ -1,0 +1,165 @@
+"""An MCP server's tools."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Callable, Collection, Mapping
+from os import PathLike
+from typing import Any, Self
+
+from ponder.core.codec import encode, plain
+from ponder.core.errors import ToolError, UnknownOutcome, UsageError
+from ponder.core.extras import needs
+from ponder.interop.mcp import results
+from ponder.interop.mcp.connection import Connection, explain
+from ponder.interop.mcp.transports import Address, locate
+from ponder.tools import Tool, Toolkit
+
+with needs("mcp"):
+    import mcp_types as types
+    from mcp import Client, MCPError
+
+MAX_PAGES = 100
+
+_NO_REPLY = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR)
+_BARE_HTTP_ERROR = "Server returned an error response"  # the SDK's words for a proxy's 504, say
+
+
+class MCPToolkit(Toolkit):
+    """The tools of an MCP server. It connects when first used, and stays connected until closed.
+
+    Args:
+        server: A URL, for streamable HTTP; or a command, for stdio. No shell is involved.
+        only: The tools to use, by the server's names for them. By default, all.
+        approval: True for every tool, some tools' names, or a predicate for each name.
+        trusted: Believe the server's read-only and idempotent hints, so such tools are repeatable.
+        timeout: For each call, in seconds.
+        connect_timeout: For the server to start and answer.
+        headers: For each HTTP request.
+        env: For the command, which inherits only a few variables such as PATH and HOME.
+    """
+
+    def __init__(
+        self,
+        server: Address,
+        *,
+        prefix: str = "",
+        only: Collection[str] | None = None,
+        approval: bool | Collection[str] | Mapping[str, bool | Callable[..., bool]] = False,
+        trusted: bool = False,
+        timeout: float | None = 300,
+        connect_timeout: float = 60,
+        headers: Mapping[str, str] | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | PathLike[str] | None = None,
+    ) -> None:
+        super().__init__(prefix=prefix)
+        if connect_timeout <= 0 or (timeout is not None and timeout <= 0):
+            raise UsageError("An MCP server's timeouts must be above 0.")
+        if not isinstance(approval, bool | Collection):
+            raise UsageError('approval is True, a list of names, or {"name": predicate}.')
+        self._only = None if only is None else _names(only)
+        self._gate_all = approval is True
+        self._gates: Mapping[str, bool | Callable[..., bool]] = {}
+        if isinstance(approval, Mapping):
+            self._gates = dict(approval)
+        elif not isinstance(approval, bool):
+            self._gates = dict.fromkeys(_names(approval), True)
+        self._trusted, self._timeout = trusted, timeout
+        self._connection = Connection(*locate(server, headers, env, cwd), connect_timeout)
+        self._listed: list[types.Tool] | None = None
+
+    async def prepare(self) -> str:
+        """Connect if need be, list the tools afresh, and return the server's instructions."""
+        listed, instructions = await self._connection.request(self._list)
+        if listed != self._listed:
+            self._check_names([found.name for found in listed])
+            self.tools = [
+                self._tool(t) for t in listed if self._only is None or t.name in self._only
+            ]
+            self._listed = listed
+        return instructions or ""
+
+    async def close(self) -> None:
+        """Disconnect, and end the server if it is a command. Using the toolkit again reconnects."""
+        await self._connection.close()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.prepare()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        return f"MCPToolkit({self._connection.name!r})"
+
+    async def _list(self, client: Client) -> tuple[list[types.Tool], str | None]:
+        listed, cursor = [], None
+        try:
+            async with asyncio.timeout(self._timeout):
+                for _ in range(MAX_PAGES):
+                    page = await client.list_tools(cursor=cursor)
+                    listed += page.tools
+                    if not (cursor := page.next_cursor):
+                        return listed, client.instructions
+            why = f"there are more than {MAX_PAGES} pages"
+        except Exception as error:
+            why = explain(error)
+        raise ToolError(f"The MCP server {self._connection.name} did not list its tools: {why}")
+
+    def _check_names(self, names: list[str]) -> None:
+        """A misspelt name would leave a tool without its approval."""
+        if unknown := sorted({*(self._only or ()), *self._gates} - {*names}):
+            raise UsageError(
+                f"The MCP server {self._connection.name} has no tool {unknown[0]!r}. "
+                f"It has: {', '.join(names)}"
+            )
+
+    def _tool(self, listed: types.Tool) -> Tool:
+        name, about = self.prefix + listed.name, listed.description or listed.title or ""
+        hints = listed.annotations or types.ToolAnnotations()
+        function = _caller(self._connection, listed.name)
+        terms: dict[str, Any] = {
+            "approval": self._gates.get(listed.name, self._gate_all),
+            "repeatable": self._trusted and bool(hints.read_only_hint or hints.idempotent_hint),
+            "timeout": self._timeout,
+        }
+        try:
+            return Tool(name, listed.input_schema, function, about, **terms)
+        except UsageError:  # a schema that can't be compiled here is left to the server to enforce
+            about += f"\nIts arguments, as JSON Schema: {json.dumps(listed.input_schema)}"
+            return Tool(name, {"type": "object"}, function, about.strip(), **terms)
+
+
+def _caller(connection: Connection, name: str) -> Callable[..., Any]:
+    async def call(**arguments: Any) -> Any:
+        data = plain(encode(arguments))
+        try:
+            result = await connection.request(lambda client: client.call_tool(name, data))
+        except ToolError:
+            raise
+        except Exception as error:
+            if _is_refusal(error):
+                raise ToolError(explain(error)) from error
+            lost = f"The MCP server {connection.name} gave no result: {explain(error)}"
+            raise UnknownOutcome(lost) from error
+        return results.read(result)
+
+    return call
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether the server itself answered the call."""
+    if not isinstance(error, MCPError):
+        return False
+    return error.code not in _NO_REPLY and error.message != _BARE_HTTP_ERROR
+
+
+def _names(names: Collection[str]) -> frozenset[str]:
+    return frozenset([names] if isinstance(names, str) else names)
