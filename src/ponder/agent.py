@@ -25,10 +25,10 @@ from ponder.packs import Pack, Settings
 from ponder.packs.compose import compose, latest
 from ponder.packs.pack import DEFAULTABLE
 from ponder.runtime import Engine, ModelSource, Run, engine_name, forks, lifecycle, listeners
-from ponder.runtime.attempts import Job
 from ponder.runtime.blocking import blocking
 from ponder.runtime.flow import Flow, explain
 from ponder.runtime.listeners import Listener
+from ponder.runtime.settings import Job
 from ponder.runtime.spec import Spec, models_of, shape_of
 from ponder.runtime.tasks import Task, write_task
 from ponder.stores import MemoryStore, open_store

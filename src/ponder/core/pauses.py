@@ -7,6 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
+from ponder.core.errors import UsageError
+
 PauseKind: TypeAlias = Literal["approval", "question", "review", "wait", "unknown_outcome"]
 
 
@@ -32,6 +34,10 @@ class Approve:
     arguments: Mapping[str, Any] | None = None
     _: KW_ONLY
     by: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.arguments, Mapping | None):
+            raise UsageError(f"Approve takes a dict of arguments, not {self.arguments!r}, and by=.")
 
 
 @dataclass(frozen=True, slots=True)

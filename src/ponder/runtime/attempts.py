@@ -3,154 +3,130 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ponder.core.errors import StoreError, UsageError, describe
 from ponder.core.messages import Json
 from ponder.core.outcome import Outcome
-from ponder.core.store import Lease, Store, lease_name
-from ponder.runtime import history, people, views
+from ponder.runtime import answers, history, people, settings, views
 from ponder.runtime.budget import Budget
 from ponder.runtime.compaction import compact
 from ponder.runtime.delegation import Report, perform, read_output, write_report
-from ponder.runtime.halts import Failed, Paused, Stopped
+from ponder.runtime.halts import Failed, Halt, Paused, Stopped
+from ponder.runtime.history import History
+from ponder.runtime.holds import Hold, uninterrupted
 from ponder.runtime.journal import Journal
-from ponder.runtime.listeners import Audience, Listener
+from ponder.runtime.listeners import Audience
 from ponder.runtime.run import Run
 from ponder.runtime.scope import Attempt, Frame, Scope
-from ponder.runtime.spec import Spec
+from ponder.runtime.settings import Job
+from ponder.runtime.transcripts import task_of
 
 CANCELLED = {"status": "stopped", "stop_reason": "cancelled"}
 
 
-@dataclass(frozen=True)
-class Job:
-    """What a caller brings to a run."""
-
-    spec: Spec
-    store: Store
-    deps: Any = None
-    listeners: Sequence[Listener] = ()
-
-
-@dataclass
-class Hold:
-    """A lease, and the way by which a request to cancel reaches its holder."""
-
-    lease: Lease = field(init=False)
-    clock: asyncio.Timeout | None = None
-    cancelled: bool = False
-
-    def cancel(self) -> None:
-        if self.clock and not self.cancelled:
-            self.clock.reschedule(0)
-        self.cancelled = True
-
-
-@asynccontextmanager
-async def holding(store: Store, run_id: str, thread: str | None) -> AsyncIterator[Hold]:
-    hold, loop = Hold(), asyncio.get_running_loop()
-
-    def on_cancel() -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(hold.cancel)
-
-    hold.lease = await store.lease(lease_name(run_id, thread), on_cancel)
-    try:
-        yield hold
-    finally:
-        await hold.lease.release()
-
-
-def root_scope(job: Job, journal: Journal, past: history.History) -> Scope:
-    attempt = Attempt(journal, Run, job.deps, past.messages(job.spec.prompts))
-    budget = Budget(job.spec.limits, journal, "")
-    return Scope(
-        attempt, Frame(job.spec, history.task_of(journal), attempt.history, budget), "", None
-    )
-
-
 async def attempt(job: Job, journal: Journal, hold: Hold, audience: Audience) -> Outcome[Any]:
-    """Drive the engine. `journal` ends with a start or resume record that is not stored yet."""
-    stored, past = journal.saved, await history.load(job.store, journal)
+    """Drive the engine. The journal's last start or resume record is not stored yet."""
+    stored, opened = journal.saved, journal.openings()[-1]
+    past = await history.load(job.store, journal, job.spec.prompts)
+    if opened:
+        await hold.unless_cancelled(partial(_rehearse, job, journal, past))
     scope = root_scope(job, journal, past)
-    audience.follow(scope.attempt, since=stored)
+    audience.follow(scope.attempt, since=opened)
     try:
-        ending, cause = await _drive(scope, past, hold)
+        driven = await hold.unless_cancelled(partial(_drive, scope, past))
     except asyncio.CancelledError:
         await _end(journal, CANCELLED)
         raise
     except UsageError as error:
         if journal.saved > stored:  # otherwise the stored run stays just as it was
-            await _end(
-                journal, {"status": "error", "stop_reason": "usage_error", "error": str(error)}
-            )
+            ending = {"status": "error", "stop_reason": "usage_error", "error": str(error)}
+            await _end(journal, ending)
         raise
-    unsaved = await _end(journal, ending, stored)
-    outcome = views.outcome(journal, scope.attempt.history, scope.attempt.values)
-    if unsaved:
-        failure: Json = {"status": "error", "stop_reason": "store_error", "output": None}
-        return replace(outcome, **failure, error=describe(unsaved), exception=unsaved)
-    return replace(outcome, exception=cause) if cause else outcome
+    if driven is None:
+        people.decline_all(journal, "", "The run was cancelled.")
+    ending, cause = driven or (CANCELLED, None)
+    unsaved = await _end(journal, ending)
+    outcome = views.outcome(journal, job.spec.prompts, scope.attempt.history, scope.attempt.values)
+    return _not_stored(outcome, journal, unsaved) if unsaved else replace(outcome, exception=cause)
 
 
-async def _drive(scope: Scope, past: history.History, hold: Hold) -> tuple[Json, Exception | None]:
+def root_scope(job: Job, journal: Journal, past: History) -> Scope:
+    attempt = Attempt(journal, Run, job.deps, past.messages(job.spec.prompts))
+    budget = Budget(job.spec.limits, journal, "")
+    frame = Frame(job.spec, task_of(journal), attempt.history, budget)
+    return Scope(attempt, frame, "", None)
+
+
+async def _rehearse(job: Job, journal: Journal, past: History) -> None:
+    """Replay a copy first, or one branch could act before another finds that it can't go on."""
+    scope = root_scope(job, journal.copy(), past)
+    scope.revisited = True
+    with suppress(Halt):
+        await perform(scope)
+    answers.check_calls(journal, scope.attempt.tools)
+
+
+async def _drive(scope: Scope, past: History) -> tuple[Json, Exception | None]:
+    """The fields of the end record, and the exception behind an error."""
+    frame = scope.frame
     try:
-        async with asyncio.timeout(0 if hold.cancelled else None) as hold.clock:
-            with suppress(Stopped):  # the engine's first model call will stop in the same way
-                await compact(scope, past)
-            scope.attempt.history[:] = past.messages(scope.frame.spec.prompts)
-            scope.frame.state = type(scope.frame.state)()
-            report = await perform(scope)
-    except TimeoutError:
-        people.decline_all(scope.journal, "", "The run was cancelled.")
-        return CANCELLED, None
+        with suppress(Stopped):  # the engine's first model call will stop in the same way
+            await compact(scope, past)
+        scope.attempt.history[:] = past.messages(frame.spec.prompts)
+        frame.state = type(frame.state)()
+        report = await perform(scope)
     except Paused:
         return {"status": "paused"}, None
     except Failed as failure:
         report = Report("", None, failure.reason, describe(failure.error), failure.error)
-    finally:
-        hold.clock = None
-    scope.attempt.values[_end_key(scope.journal)] = report.output
+    scope.attempt.values[scope.journal.next_key("end")] = report.output
     return write_report(report), report.exception
 
 
-def _end_key(journal: Journal) -> str:
-    return f"end{len(journal.records)}"
-
-
-async def _end(journal: Journal, ending: Json, stored: int = 0) -> StoreError | None:
+async def _end(journal: Journal, ending: Json) -> StoreError | None:
     """Record how the attempt ended. Returns the error if that can't be stored."""
-    journal.add("end", _end_key(journal), **ending)
-    before = journal.records[stored - 1] if stored else {}
-    if len(journal.records) == stored + 2 and before.get("status") == ending["status"] == "paused":
-        return None  # nothing happened, so polling a paused run does not make it grow
+    journal.add("end", journal.next_key("end"), **ending)
     try:
-        await journal.flush()
+        if not _only_polled(journal):
+            await uninterrupted(journal.flush())
     except StoreError as error:
         return error
     return None
 
 
+def _only_polled(journal: Journal) -> bool:
+    """Resuming a paused run to no effect must not make it grow."""
+    match journal.records[max(journal.saved - 1, 0) :]:
+        case [{"status": "paused"}, {"kind": "resume"} as resume, {"status": "paused"}]:
+            return settings.same(journal.records[journal.openings()[-2]], resume)
+    return False
+
+
+def _not_stored(outcome: Outcome[Any], journal: Journal, error: StoreError) -> Outcome[Any]:
+    """Its pauses are those in the store, since only they can be answered."""
+    failure: Json = {"status": "error", "stop_reason": "store_error", "output": None}
+    pauses = people.open_pauses(journal.copy(journal.saved))
+    return replace(outcome, **failure, error=describe(error), exception=error, pauses=pauses)
+
+
 async def close(journal: Journal, reason: str, by: str | None = None) -> None:
     """End a run that nobody is driving, declining whatever it waits for."""
+    journal.add("cancel", journal.next_key("cancel"), reason=reason, by=by)
     people.decline_all(journal, "", reason, by)
-    journal.add("end", _end_key(journal), **CANCELLED)
+    journal.add("end", journal.next_key("end"), **CANCELLED)
     await journal.flush()
 
 
-async def rehearse(job: Job, journal: Journal) -> Scope:
-    """Replay a copy of a run with no new effect, to learn its tools and its values' types."""
-    scope = root_scope(job, journal.copy(), await history.load(job.store, journal))
-    await scope.revisit(perform(scope))
-    return scope
-
-
 async def stored_outcome(job: Job, journal: Journal) -> Outcome[Any]:
-    seen = (await rehearse(job, journal)).attempt
+    """A run as it stands. It is replayed only to give its values their types."""
+    past = await history.load(job.store, journal, job.spec.prompts)
+    scope = root_scope(job, journal.copy(), past)
+    await scope.revisit(perform(scope))
+    seen = scope.attempt
     if journal.end:
         seen.values[journal.end["key"]] = read_output(job.spec, journal.end)
-    return views.outcome(journal, seen.history, seen.values)
+    return views.outcome(journal, job.spec.prompts, seen.history, seen.values)

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar
 
 from ponder.core.errors import UsageError
-from ponder.runtime import people, records
-from ponder.runtime.dispatch import pause_unknown
-from ponder.runtime.halts import Halt, Paused, gravest
+from ponder.runtime import people
+from ponder.runtime.halts import Halt, Paused, Sealed, gravest
 from ponder.runtime.records import Record
-from ponder.runtime.scope import Scope, cancel
+from ponder.runtime.scope import Scope, cancel, cancelling
 
 if TYPE_CHECKING:
     from ponder.runtime.run import Run
 
 T = TypeVar("T")
+Body: TypeAlias = Callable[["Run"], Awaitable[T]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,21 +34,23 @@ class Branch(Generic[T]):
     seconds: float
 
 
-@dataclass(slots=True)
-class _Ending:
-    value: object = None
-    error: BaseException | None = None
-    began: float = 0.0
-    seconds: float = 0.0
-    timed_out: bool = False
+@dataclass(slots=True, eq=False)
+class _Work:
+    name: str
+    scope: Scope
+    task: asyncio.Task[Any] | None = None
+    value: Any = None
+    error: Exception | None = None
+    halt: BaseException | None = None
+    """What kept it from finishing in this attempt."""
 
 
 class Branches(Generic[T]):
     """Iterate to get each branch as it finishes; `start` adds more at any time.
 
     A branch that pauses holds up no other. Once only such branches are left, the iteration
-    pauses too. Leaving the `async with` block cancels what is unfinished, but lets a tool with
-    side effects run to its end.
+    pauses too. Leaving the `async with` block cancels what is unfinished and declines what it
+    waits for, but lets a tool with side effects run to its end.
     """
 
     def __init__(
@@ -61,138 +62,160 @@ class Branches(Generic[T]):
         self._slots = asyncio.Semaphore(limit) if limit else nullcontext()
         self._key, recorded = scope.advance("branches")
         if not recorded:
-            scope.go_live()
             self._journal.add("branches", self._key, stage=stage)
         self._done: list[Record] = []
         while done := self._journal.get(f"{self._key}:done{len(self._done) + 1}"):
             self._done.append(done)
-        self._recorded = {done["branch"]: done for done in self._done}
-        self._names: set[str] = set()
-        self._open: dict[str, tuple[Scope, asyncio.Task[_Ending] | None]] = {}
-        self._ended: deque[str] = deque()
-        self._halts: list[Halt] = []
+        self._replayed = {done["branch"]: done for done in self._done}
+        self._closed = self._key + ":closed" in self._journal
+        self._work: dict[str, _Work] = {}
+        self._unfinished: dict[str, _Work] = {}
+        self._halts: list[BaseException] = []
         self._change = asyncio.Event()
         self._yielded = 0
         scope.branches.append(self)
 
-    def start(self, name: str, body: Callable[[Run], Awaitable[T]]) -> None:
+    def start(self, name: str, body: Body[T]) -> None:
         """Run `body` with a Run of its own. The name must be the same on every replay."""
-        if name in self._names:
-            raise UsageError(f"Two branches are called {name!r}.")
-        self._names.add(name)
-        inner, done = self._scope.child(self._key, name), self._recorded.get(name)
-        # What was cut short once must not get further on a replay.
-        cut = done.get("timed_out") if done else self._key + ":closed" in self._journal
-        self._open[name] = inner, None if cut else asyncio.create_task(self._run(name, inner, body))
+        if not isinstance(name, str) or name in self._work:
+            raise UsageError(f"Each branch needs a name of its own, as text; {name!r} is not one.")
+        if self not in self._scope.branches:
+            raise UsageError("These branches are closed. Start more inside the `async with` block.")
+        work = self._work[name] = _Work(name, self._scope.child(self._key, name))
+        done = self._replayed.get(name)
+        # What was cut short once is not run again: it might get further, or never end.
+        if done and done.get("timed_out"):
+            work.error = self._timeout_error()
+        elif done:
+            work.task = asyncio.create_task(self._run(work, body))
+        elif not self._closed:
+            self._unfinished[name] = work
+            work.task = asyncio.create_task(self._run_and_record(work, body))
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+        if self._scope.halt and not cancelling():
+            raise self._scope.halt
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Branch[T]:
         with self._scope.verb():
-            if self._yielded == len(self._done):
-                await self._record_next()
+            while self._yielded == len(self._done):
+                await self._wait_for_change()
             done = self._done[self._yielded]
             self._yielded += 1
-            name = done["branch"]
-            if name not in self._open:
-                raise self._scope.mismatch(done["key"], f"the branch {name!r}", "not start it")
-            task = self._open[name][1]
-            ending = await task if task else _Ending(error=self._timeout_error())
-            del self._open[name]
-            error = ending.error
-            if error and (not isinstance(error, Exception) or isinstance(error, UsageError)):
-                raise error
-            value: T = ending.value  # type: ignore[assignment]
-            return Branch(name, value, error, done["began"], done["seconds"])  # type: ignore[arg-type]
+            work = self._work.get(done["branch"])
+            if work is None:
+                raise self._scope.mismatch(
+                    done["key"], f"the branch {done['branch']!r}", "not start it"
+                )
+            if work.task:
+                await work.task
+            if work.halt:
+                raise work.halt
+            return Branch(work.name, work.value, work.error, done["began"], done["seconds"])
 
     async def close(self) -> None:
-        unfinished, self._open = list(self._open.values()), {}
-        tasks = [task for _, task in unfinished if task]
-        current, closed = asyncio.current_task(), self._key + ":closed"
-        if not unfinished or self._scope.halt or (current and current.cancelling()):
-            return await cancel(tasks)  # a resumed run takes these branches up again
-        for inner, _ in unfinished:
-            inner.sealed = True
+        """Leave nothing running. If that ends in a halt, it becomes the scope's."""
+        scope = self._scope
+        if self not in scope.branches:
+            return
+        scope.branches.remove(self)
         try:
-            for inner, _ in unfinished:
-                await self._scope.attempt.side_effects_end(inner.path)
+            if self._unfinished and not cancelling():
+                await self._wind_down()
+        except (Halt, UsageError) as halt:
+            scope.halt = gravest([scope.halt or halt, halt])
         finally:
-            await cancel(tasks)
-        if closed not in self._journal and not self._scope.replay_only:
-            for inner, _ in unfinished:
-                people.decline_all(self._journal, inner.path, "It is no longer needed.")
-            self._journal.add("closed", closed)
-        return None
+            await cancel([work.task for work in self._work.values() if work.task])
 
-    async def _record_next(self) -> None:
-        while True:
-            while not self._ended:
-                if len(self._halts) == len(self._open):
-                    raise gravest(self._halts) if self._halts else StopAsyncIteration
-                if self._key + ":closed" in self._journal:
-                    raise self._scope.mismatch(self._key, "no more branches", "wait for another")
-                self._change.clear()
-                await self._change.wait()
-            name = self._ended.popleft()
-            task = self._open[name][1]
-            assert task
-            ending = await task
-            if not isinstance(ending.error, Halt):
-                break
-            self._halts.append(ending.error)
-        if isinstance(ending.error, UsageError) or not isinstance(ending.error, Exception | None):
-            raise ending.error
-        self._scope.go_live()
+    async def _wait_for_change(self) -> None:
+        if self._closed:
+            raise self._scope.mismatch(self._key, "no more branches", "wait for another")
+        self._raise_mistakes()
+        if len(self._halts) == len(self._unfinished):
+            raise gravest(self._halts) if self._halts else StopAsyncIteration
+        self._change.clear()
+        await self._change.wait()
+
+    def _raise_mistakes(self) -> None:
+        """A halt waits for the other branches. A programmer's mistake does not."""
+        if self._halts and not isinstance(worst := gravest(self._halts), Halt):
+            raise worst
+
+    async def _run(self, work: _Work, body: Body[T], timeout: float | None = None) -> bool:
+        """True if time ran out."""
+        try:
+            async with asyncio.timeout(timeout) as clock:
+                work.value = await work.scope.enter(body)
+        except BaseException as error:
+            if cancelling():
+                raise
+            if isinstance(error, Exception) and not isinstance(error, UsageError):
+                work.error = self._timeout_error() if clock.expired() else error
+                return clock.expired()
+            work.halt = error
+        return False
+
+    async def _run_and_record(self, work: _Work, body: Body[T]) -> None:
+        async with self._slots:
+            began = time.time()
+            try:
+                if work.scope.path + "#1" not in self._journal:
+                    work.scope.go_live()
+                timed_out = await self._run(work, body, self._timeout)
+                if timed_out:
+                    people.abandon(work.scope, "Time ran out.")
+                if not work.halt:
+                    work.scope.go_live()
+                    self._record(work, began, timed_out)
+            except Halt as halt:
+                work.halt = halt
+            # While the slot is held, so that the engine can leave before the next branch begins.
+            self._halts += [work.halt] if work.halt else []
+            self._change.set()
+            self._scope.attempt.progress.set()
+
+    def _record(self, work: _Work, began: float, timed_out: bool) -> None:
         done = self._journal.add(
             "done",
             f"{self._key}:done{len(self._done) + 1}",
-            branch=name,
-            began=round(ending.began, 3),
-            seconds=round(ending.seconds, 3),
-            timed_out=ending.timed_out or None,
+            branch=work.name,
+            began=round(began, 3),
+            seconds=round(time.time() - began, 3),
+            timed_out=timed_out or None,
         )
         self._done.append(done)
+        del self._unfinished[work.name]
 
-    async def _run(self, name: str, inner: Scope, body: Callable[[Run], Awaitable[T]]) -> _Ending:
-        replayed, ending = name in self._recorded, _Ending()
-        async with nullcontext() if replayed else self._slots:
-            ending.began = time.time()
-            try:
-                async with asyncio.timeout(None if replayed else self._timeout) as clock:
-                    ending.value = await inner.enter(body)
-            except BaseException as error:
-                task = asyncio.current_task()
-                if task and task.cancelling():
-                    raise
-                ending.error, ending.timed_out = error, clock.expired()
-            if ending.timed_out:
-                ending.error = abandon(inner) or self._timeout_error()
-            ending.seconds = time.time() - ending.began
-        if not replayed:
-            self._ended.append(name)
-            self._change.set()
-        return ending
+    async def _wind_down(self) -> None:
+        scope, unfinished = self._scope, list(self._unfinished.values())
+        if isinstance(scope.halt, Paused) or scope.revisiting:
+            await asyncio.wait([work.task for work in unfinished if work.task])
+            raise gravest([*self._halts, scope.halt or Sealed()])
+        for work in unfinished:
+            work.scope.sealed = True
+        await asyncio.gather(*map(self._let_go, unfinished))
+        self._raise_mistakes()
+        if not scope.halt:  # otherwise a resumed run takes these branches up again
+            for work in unfinished:
+                people.abandon(work.scope, "It is no longer needed.")
+            scope.go_live()
+            self._journal.add("closed", self._key + ":closed")
+
+    async def _let_go(self, work: _Work) -> None:
+        """Cancel a branch as soon as none of its side effects is under way."""
+        assert work.task
+        progress = self._scope.attempt.progress
+        while self._journal.doubts(work.scope.path) and not work.task.done():
+            progress.clear()
+            await progress.wait()
+        await cancel([work.task])
 
     def _timeout_error(self) -> TimeoutError:
         return TimeoutError(f"no result after {self._timeout} seconds")
-
-
-def abandon(scope: Scope) -> Paused | None:
-    """Give up on a scope that ran out of time, unless that leaves a side effect in doubt."""
-    journal, paused = scope.journal, None
-    for started in list(journal.of_kind("started", scope.path)):
-        if records.effect_of(started["key"]) + ":result" not in journal:
-            try:
-                pause_unknown(scope, started)
-            except Paused as pause:
-                paused = pause
-    if not paused:
-        people.decline_all(journal, scope.path, "Time ran out.")
-    return paused

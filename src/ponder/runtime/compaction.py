@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from ponder.core.codec import as_text
-from ponder.core.errors import ModelError, UnreadableReply
+from ponder.core.errors import UnreadableReply
 from ponder.core.messages import Message
+from ponder.core.model import Model
 from ponder.runtime.chat import CHARS_PER_TOKEN, tokens
 from ponder.runtime.history import History
 from ponder.runtime.previews import page_size, preview
@@ -22,50 +23,46 @@ ASSUMED_CONTEXT = 100_000  # tokens, for a model that does not say
 
 async def compact(scope: Scope, history: History) -> None:
     """Past half the context, summarise whole runs until the rest takes a quarter of it."""
-    spec = scope.frame.spec
-    if not history.runs or not spec.models or "#1" in scope.journal:
+    spec, journal = scope.frame.spec, scope.journal
+    if not history.runs or not spec.models or "#1" in journal:
         return
-    context = ASSUMED_CONTEXT
-    with suppress(ModelError):  # the first model call will report it, or fall back
-        context = (await spec.models[0].profile()).context or context
-    shown = {
-        run_id: [preview(message, page_size(context), spec.prompts) for message in added]
-        for run_id, added in history.runs.items()
-    }
-    sizes = {run_id: sum(map(tokens, added)) for run_id, added in shown.items()}
-    if sum(sizes.values()) <= context // 2:
+    context = await _context(spec.models[0])
+    page = page_size(context)
+    shown = [[preview(m, page, spec.prompts) for m in run.messages] for run in history.runs]
+    sizes = [sum(map(tokens, messages)) for messages in shown]
+    if sum(sizes) <= context // 2 and "summary1" not in journal:
         return
-    while sum(sizes.values()) > context // 4:
-        batch, size = list[str](), 0
-        for run_id in sizes:
-            if batch and (
-                size + sizes[run_id] > context // 2 or _left(sizes, size) <= context // 4
-            ):
-                break
-            batch.append(run_id)
-            size += sizes[run_id]
-        lines = [history.summary, *(_line(m) for run_id in batch for m in shown[run_id])]
+    while (excess := sum(sizes) - context // 4) > 0:
+        count = _batch(sizes, excess, room=context // 2)
+        lines = [history.summary, *(_line(m) for messages in shown[:count] for m in messages)]
         text = _shortened("\n".join(filter(None, lines)), context * CHARS_PER_TOKEN * 2 // 3)
+        key, through = journal.next_key("summary"), history.runs[count - 1].link
+        summarise = partial(_summarise, spec.prompts.summarise, text)
         try:
-            history.summary = await scope.child("summary", batch[-1]).enter(
-                partial(_summarise, spec.prompts.summarise, text)
-            )
+            history.summary = await scope.child(key, through["run_id"]).enter(summarise)
         except UnreadableReply:
             return  # the view is trimmed instead
-        scope.journal.add(
-            "summary", f"summary:{batch[-1]}", text=history.summary, through=batch[-1]
-        )
-        for run_id in batch:
-            del history.runs[run_id], sizes[run_id]
+        journal.add("summary", key, text=history.summary, through=through)
+        del history.runs[:count], shown[:count], sizes[:count]
+
+
+async def _context(model: Model) -> int:
+    try:
+        return (await model.profile()).context or ASSUMED_CONTEXT
+    except Exception:  # the first model call will report it, or fall back
+        return ASSUMED_CONTEXT
+
+
+def _batch(sizes: list[int], excess: int, room: int) -> int:
+    """How many runs to summarise at once: enough to be rid of the excess, if that many fit."""
+    totals = list(accumulate(sizes))
+    enough = next(count for count, total in enumerate(totals, 1) if total >= excess)
+    return max(1, min(enough, sum(total <= room for total in totals)))
 
 
 async def _summarise(prompt: str, text: str, run: Run) -> str:
     chat = run.chat(task=f"{text}\n\n{prompt}")
     return str((await run.ask(chat, output=str, stage="summary")).answer)
-
-
-def _left(sizes: dict[str, int], taken: int) -> int:
-    return sum(sizes.values()) - taken
 
 
 def _line(message: Message) -> str:

@@ -15,12 +15,12 @@ from ponder.core.messages import Call, Message
 from ponder.core.outcome import Diagnostic
 from ponder.core.prompts import fill
 from ponder.runtime.asking import check_stop_when
-from ponder.runtime.branches import abandon
 from ponder.runtime.budget import Budget
 from ponder.runtime.chat import ToolResult
 from ponder.runtime.closing import best_effort
 from ponder.runtime.dispatch import permitted
 from ponder.runtime.halts import Failed, Stopped
+from ponder.runtime.people import abandon
 from ponder.runtime.records import Record, effect_of, result_message
 from ponder.runtime.scope import Frame, Scope, path_of
 from ponder.runtime.spec import Spec
@@ -80,15 +80,18 @@ async def delegate(
     else:
         report = await perform(inner)
         scope.go_live()
-        record = journal.add("return", key + ":return", **write_report(report))
+        abandon(inner, f"{spec.name} stopped without it.")
+        ending = write_report(report)
+        scope.attempt.values[key + ":return"] = read_output(spec, ending)  # for listeners
+        record = journal.add("return", key + ":return", **ending)
     output = scope.attempt.values[record["key"]] = read_output(spec, record)
     exchanges = [
         message
         for done in results(inner)
         for message in (Message("assistant", calls=(done.call,)), done.message)
     ]
-    ending = record.get("stop_reason"), record.get("error")
-    report = Report(spec.name, output, *ending, exchanges=exchanges)
+    trouble = record.get("stop_reason"), record.get("error")
+    report = Report(spec.name, output, *trouble, exchanges=exchanges)
     for above in scope.frame.lineage:
         above.state.observations += [] if output is None else [output]
         above.state.errors += [report.error] if report.error else []
@@ -126,10 +129,10 @@ def read_output(spec: Spec | None, record: Record) -> Any:
 async def perform(scope: Scope) -> Report:
     """Run a frame's engine to an answer, a stop or an error."""
     frame, name = scope.frame, scope.frame.spec.name
+    # With no time left it must still replay to its end, so it is the next new effect that stops it.
+    left = 0 if scope.replay_only else frame.budget.seconds_left or 0
     try:
-        async with asyncio.timeout(
-            None if scope.replay_only else frame.budget.seconds_left
-        ) as clock:
+        async with asyncio.timeout(left if left > 0 else None) as clock:
             await _prepare(scope)
             return Report(name, await scope.enter(partial(_answer, frame)))
     except Stopped as stop:
@@ -145,8 +148,6 @@ async def perform(scope: Scope) -> Report:
     except Exception as error:
         if not clock.expired():
             return Report(name, None, "engine_error", describe(error), error)
-        if scope.parent and (paused := abandon(scope)):
-            raise paused from None
         reason = "seconds"
     return Report(name, await best_effort(scope, reason), reason)
 

@@ -37,6 +37,12 @@ class Failed(Halt):
         self.reason, self.error = reason, error
 
 
-def gravest(halts: Iterable[Halt]) -> Halt:
-    """The one to raise for several branches. A pause outranks a stop, which will come up again."""
-    return max(halts, key=lambda halt: (Stopped, Sealed, Paused, Failed).index(type(halt)))
+_RANKS: dict[type, int] = {Stopped: 0, Sealed: 1, Paused: 2, Failed: 3}
+
+
+def gravest(errors: Iterable[BaseException]) -> BaseException:
+    """The one to raise for several branches.
+
+    A pause outranks a stop, which will come up again. What is no halt at all outranks everything.
+    """
+    return max(errors, key=lambda error: _RANKS.get(type(error), len(_RANKS)))

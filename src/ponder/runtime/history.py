@@ -2,97 +2,98 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any, TypeAlias
 
-from ponder.core.codec import as_text, decode
-from ponder.core.messages import Call, Message
+from ponder.core.messages import Message
 from ponder.core.prompts import Prompts, fill
-from ponder.core.store import Store
+from ponder.core.store import RunInfo, Store
 from ponder.runtime.journal import Journal
-from ponder.runtime.records import Record, read_message, result_message, scope_of
+from ponder.runtime.records import Record
+from ponder.runtime.transcripts import transcript
+
+Link: TypeAlias = dict[str, Any]
+"""Names a run. Its id alone would not do, since a deleted run's id can be used again."""
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    link: Link
+    messages: list[Message]
 
 
 @dataclass
 class History:
-    runs: dict[str, list[Message]] = field(default_factory=dict)
-    """What each run added, oldest first, from where the summary leaves off."""
+    runs: list[EarlierRun] = field(default_factory=list)
+    """Oldest first, from where the summary leaves off."""
     summary: str = ""
 
     def messages(self, prompts: Prompts) -> list[Message]:
-        summary = [Message("system", fill(prompts.summary, summary=self.summary), ref="@summary")]
-        return summary * bool(self.summary) + [m for added in self.runs.values() for m in added]
+        messages = [message for run in self.runs for message in run.messages]
+        if self.summary:
+            text = fill(prompts.summary, summary=self.summary)
+            messages.insert(0, Message("system", text, ref="@summary"))
+        return messages
 
 
-async def load(store: Store, journal: Journal) -> History:
+def link(run: RunInfo) -> Link:
+    return {"run_id": run.run_id, "thread": run.thread, "created": run.created}
+
+
+async def load(store: Store, journal: Journal, prompts: Prompts) -> History:
     """Walk back from a run, as far as the latest summary reaches."""
-    found: list[Journal] = []
-    summary = _summary(journal)
-    previous = journal.start.get("follows")
-    while previous and not (summary and previous == summary["through"]):
-        earlier = await Journal.load(store, previous)
-        if not earlier.records:
-            break  # deleted or pruned
-        found.append(earlier)
-        summary, previous = summary or _summary(earlier), earlier.start.get("follows")
-        if any(previous == seen.run_id for seen in (journal, *found)):
-            break  # a deleted run's id was used again
-    runs = {
-        run.run_id: [replace(m, ref=f"@{run.run_id}/{i}") for i, m in enumerate(contribution(run))]
-        for run in reversed(found)
-    }
-    return History(runs, summary["text"] if summary else "")
+    runs: list[EarlierRun] = []
+    seen, summary, previous = {journal.run_id}, _summary(journal), journal.start.get("follows")
+    while previous and previous != summary.get("through"):
+        earlier = await Journal.load(store, previous["run_id"])
+        if earlier.run_id in seen or not earlier.records or link(earlier.info()) != previous:
+            previous = await _before_deleted(store, previous, summary.get("through"), seen)
+        else:
+            said = transcript(earlier, prompts)
+            named = [replace(m, ref=f"@{earlier.run_id}/{m.ref}") for m in said]
+            runs.append(EarlierRun(previous, named))
+            summary, previous = summary or _summary(earlier), earlier.start.get("follows")
+        seen.add(earlier.run_id)
+    return History(runs[::-1], summary.get("text", ""))
 
 
-def _summary(journal: Journal) -> Record | None:
-    return next(reversed(list(journal.of_kind("summary"))), None)
+async def _before_deleted(
+    store: Store, deleted: Link, summarised: Link | None, seen: set[str]
+) -> Link | None:
+    earliest = summarised["created"] if summarised else 0
+    for run in await store.runs(thread=deleted["thread"]):
+        if earliest <= run.created <= deleted["created"] and run.run_id not in seen:
+            return link(run)
+    return None
 
 
-def task_of(journal: Journal) -> list[Message]:
-    return [read_message(m, f"start:{i}") for i, m in enumerate(journal.start["messages"])]
+def _summary(journal: Journal) -> Record:
+    return [{}, *journal.of_kind("summary")][-1]
 
 
-def contribution(journal: Journal) -> list[Message]:
-    """A run's task, its root scope's tool exchanges and its answer. Every call has a result."""
-    messages, reply = task_of(journal), None
-    root = [r for r in journal.records if r["kind"] in _SAID and not scope_of(r["key"])]
-    for index, record in enumerate(root):
-        if record["kind"] == "ask":
-            reply = read_message(record["message"], record["key"])
-            if reply.calls:
-                following = root[index + 1 : index + 1 + len(reply.calls)]
-                made = {r["id"]: r for r in following if r["kind"] == "call"}
-                messages += [reply, *(_result(journal, c, made.get(c.id)) for c in reply.calls)]
-        elif record["kind"] == "call" and not (
-            reply and record["id"] in [c.id for c in reply.calls]
-        ):
-            call = Call(record["tool"], decode(record["arguments"]), record["id"])
-            messages += [Message("assistant", calls=(call,)), _result(journal, call, record)]
-    return [*messages, *_answer(journal, reply, root[-1] if root else None)]
+def fold(refs: Iterable[str], history: Sequence[Message]) -> list[Any]:
+    """Write each stretch of history as [its last message, its length].
+
+    Naming every message in every run would make a thread's size quadratic.
+    """
+    folded: list[Any] = []
+    for is_history, group in groupby(refs, key=lambda ref: ref.startswith("@")):
+        stretch = list(group)
+        short = [stretch[-1], len(stretch)]
+        folded += [short] if is_history and unfold([short], history) == stretch else stretch
+    return folded
 
 
-_SAID = ("ask", "call", "partial")
-
-
-def _result(journal: Journal, call: Call, record: Record | None) -> Message:
-    prompts, key = Prompts(), record["key"] if record else ""
-    if record and (result := journal.get(key + ":result")):
-        return result_message(record, result, result["key"])
-    answer = journal.get(key + ":approval:answer")
-    if key + ":started1" in journal:
-        text = prompts.unknown
-    elif answer and answer["answer"] == "reject":
-        text = fill(prompts.declined, reason=answer.get("reason", ""))
-    else:
-        text = prompts.not_run
-    return Message("tool", text, call_id=call.id, tool=call.name, is_error=True)
-
-
-def _answer(journal: Journal, reply: Message | None, last: Record | None) -> Iterator[Message]:
-    if journal.end and "output" in journal.end:
-        text = as_text(decode(journal.end["output"]))
-        # The model's own message has the reasoning that its provider may want back.
-        same = reply and reply.content == text and not (reply.calls or reply.interim)
-        yield reply if reply and same else Message("assistant", text)
-    elif last and last["kind"] == "partial":
-        yield Message("assistant", last["text"])
+def unfold(folded: Iterable[Any], history: Sequence[Message]) -> list[str]:
+    refs: list[str] = []
+    for item in folded:
+        if isinstance(item, str):
+            refs.append(item)
+            continue
+        last, length = item
+        known = [message.ref for message in history if message.role != "system"]
+        found = known[: known.index(last) + 1][-length:] if last in known else []
+        refs += ["@deleted"] * (length - len(found)) + found
+    return refs

@@ -6,6 +6,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any
 
 from ponder.core.codec import dumps
@@ -13,7 +14,7 @@ from ponder.core.errors import NewerFormat, StoreError
 from ponder.core.messages import Message
 from ponder.core.store import Lease, RunInfo, RunStatus, Store
 from ponder.runtime import records
-from ponder.runtime.records import FORMAT, Record
+from ponder.runtime.records import FORMAT, Record, effect_of, within
 
 # Losing one of these in a power cut could repeat a side effect, or undo what a caller was told.
 _SYNCED = {"started", "answer", "end"}
@@ -27,26 +28,31 @@ class Journal:
         self.records = stored
         self.saved = len(stored)
         self.on_add: Callable[[Record], None] | None = None
-        self._by_key = {record["key"]: record for record in stored}
+        self._by_key: dict[str, Record] = {}
+        self._open_pauses: dict[str, Record] = {}
+        self._doubts: dict[str, Record] = {}
         self._lease = lease
         self._lock = asyncio.Lock()
+        for record in stored:
+            self._index(record)
 
     @classmethod
     async def load(cls, store: Store, run_id: str, lease: Lease | None = None) -> Journal:
+        lines = await store.read(run_id)
         try:
-            stored = [json.loads(line) for line in await store.read(run_id)]
-        except ValueError as error:
-            raise StoreError(f"The journal of run {run_id} is damaged: {error}") from error
-        newest = max((record.get("format", 0) for record in stored), default=0)
-        if newest > FORMAT:
-            raise NewerFormat(
-                f"Run {run_id} is stored in format {newest}, and this release of Ponder reads "
-                f"formats up to {FORMAT}. Upgrade Ponder to open it."
-            )
-        return cls(run_id, stored, lease)
+            stored = [json.loads(line) for line in lines]
+            newest = max((record.get("format", 0) for record in stored), default=0)
+            if newest <= FORMAT:
+                return cls(run_id, stored, lease)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise StoreError(f"The journal of run {run_id} is damaged: {error!r}") from error
+        raise NewerFormat(
+            f"Run {run_id} is stored in format {newest}, and this release of Ponder reads "
+            f"formats up to {FORMAT}. Upgrade Ponder to open it."
+        )
 
-    def copy(self) -> Journal:
-        return Journal(self.run_id, list(self.records))
+    def copy(self, length: int | None = None) -> Journal:
+        return Journal(self.run_id, self.records[:length])
 
     def get(self, key: str) -> Record | None:
         return self._by_key.get(key)
@@ -58,7 +64,17 @@ class Journal:
         return key in self._by_key
 
     def of_kind(self, kind: str, scope: str = "") -> Iterator[Record]:
-        return (r for r in self.records if r["kind"] == kind and records.within(r["key"], scope))
+        return (r for r in self.records if r["kind"] == kind and within(r["key"], scope))
+
+    def enclosing(self, key: str) -> Iterator[Record]:
+        """The effects that a key lies inside, the innermost first."""
+        while key := records.scope_of(key).rpartition("/")[0]:
+            if key in self:
+                yield self[key]
+
+    def owner(self, key: str) -> Record:
+        """The `delegate` or `start` record of the agent that a key belongs to."""
+        return next((r for r in self.enclosing(key) if r["kind"] == "delegate"), self.start)
 
     @property
     def start(self) -> Record:
@@ -69,12 +85,50 @@ class Journal:
         """How the last attempt ended; None while it runs, or if it crashed."""
         return self.records[-1] if self.records and self.records[-1]["kind"] == "end" else None
 
+    def openings(self) -> list[int]:
+        """The position at which each attempt begins."""
+        return [i for i, record in enumerate(self.records) if record["kind"] in ("start", "resume")]
+
+    def open_pauses(self, scope: str = "") -> list[Record]:
+        return [pause for key, pause in self._open_pauses.items() if within(key, scope)]
+
+    def doubts(self, scope: str = "") -> list[Record]:
+        """The `started` records of the calls in a scope that have no result."""
+        return [started for key, started in self._doubts.items() if within(key, scope)]
+
+    def doubt(self, call: str) -> Record | None:
+        return self._doubts.get(call)
+
+    def seconds(self, since: float = 0.0) -> float:
+        """Time spent running after `since`. The gaps between attempts don't count."""
+        total, previous = 0.0, since
+        for record in self.records:
+            if record["kind"] not in ("start", "resume", "cancel") and record["at"] > previous:
+                total += record["at"] - previous
+            previous = max(previous, record["at"])
+        return total
+
+    def info(self) -> RunInfo:
+        start, end = self.start, self.end
+        task = start["messages"][-1].get("content", "")[:200]
+        task = task.encode(errors="replace").decode().replace("\0", " ")
+        # However it ended, a run that waits for someone is to be listed, and kept, as paused.
+        status: RunStatus = (
+            "running" if not end else "paused" if self._open_pauses else end["status"]
+        )
+        times = start.get("fork", start)["at"], self.records[-1]["at"]
+        return RunInfo(self.run_id, start.get("thread"), start["agent"], task, status, *times)
+
+    def next_key(self, stem: str) -> str:
+        """`stem` and the first number that makes a new key."""
+        return next(key for number in count(1) if (key := f"{stem}{number}") not in self)
+
     def add(self, kind: str, key: str, /, **fields: Any) -> Record:
         """Add a record of JSON data, leaving out fields that are None. `flush` stores it."""
         record = {"kind": kind, "key": key, "at": round(time.time(), 3)}
         record.update(item for item in fields.items() if item[1] is not None)
         self.records.append(record)
-        self._by_key[key] = record
+        self._index(record)
         if self.on_add:
             self.on_add(record)
         return record
@@ -89,18 +143,6 @@ class Journal:
     def ref(self, message: Message) -> str:
         return message.ref or self.intern(records.write_message(message))
 
-    def open_pauses(self, scope: str = "") -> list[Record]:
-        return [r for r in self.of_kind("pause", scope) if r["key"] + ":answer" not in self]
-
-    def seconds(self, since: float = 0.0) -> float:
-        """Time spent running after `since`. The gaps between attempts don't count."""
-        total, previous = 0.0, since
-        for record in self.records:
-            if record["kind"] not in ("start", "resume") and record["at"] > previous:
-                total += record["at"] - previous
-            previous = max(previous, record["at"])
-        return total
-
     async def flush(self) -> None:
         """Store what has been added, and make sure that this writer still holds the lease."""
         if self._lease is None:
@@ -109,15 +151,19 @@ class Journal:
             if batch := self.records[self.saved :]:
                 lines = [dumps(record).decode() for record in batch]
                 sync = any(record["kind"] in _SYNCED for record in batch)
-                await self._lease.append(self._info(), self.saved, lines, sync=sync)
+                await self._lease.append(self.info(), self.saved, lines, sync=sync)
                 self.saved += len(batch)
         self._lease.check()
 
-    def _info(self) -> RunInfo:
-        start, last = self.start, self.records[-1]
-        task = start["messages"][-1].get("content", "")[:200]
-        task = task.encode(errors="replace").decode().replace("\0", " ")
-        status: RunStatus = last["status"] if self.end else "running"
-        return RunInfo(
-            self.run_id, start.get("thread"), start["agent"], task, status, start["at"], last["at"]
-        )
+    def _index(self, record: Record) -> None:
+        key = record["key"]
+        self._by_key[key] = record
+        match record["kind"]:
+            case "pause":
+                self._open_pauses[key] = record
+            case "answer":
+                self._open_pauses.pop(key.removesuffix(":answer"), None)
+            case "started":
+                self._doubts[effect_of(key)] = record
+            case "result" | "withdrawn":
+                self._doubts.pop(effect_of(key), None)

@@ -3,70 +3,105 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from ponder.core.codec import decode
+from ponder.core.codec import as_text, decode
 from ponder.core.errors import UsageError
+from ponder.core.messages import Json
 from ponder.core.pauses import ANSWERS, Answer, Pause, PauseKind, Reject
-from ponder.runtime import records
 from ponder.runtime.halts import Paused
 from ponder.runtime.journal import Journal
-from ponder.runtime.records import Record
+from ponder.runtime.records import Record, effect_of, read_answer, stable_id, write_answer
 from ponder.runtime.scope import Scope
 
+_ABOUT_CALLS = ("approval", "unknown_outcome")
+_LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
-def wait(scope: Scope, key: str, kind: PauseKind, prompt: str, **details: Any) -> Answer:
+
+def wait(
+    scope: Scope, key: str, kind: PauseKind, prompt: str | None = None, **details: Any
+) -> Answer:
     """The answer to the pause at `key`. If there is none yet, the scope pauses."""
     journal = scope.journal
+    pause = journal.get(key)
+    if pause and pause["pause"] != kind:
+        raise scope.mismatch(key, f"a {pause['pause']}", f"a {kind}")
     if answered := journal.get(key + ":answer"):
-        return records.read_answer(answered)
-    scope.go_live()
-    agent = scope.frame.spec.name
-    pause = journal.get(key) or journal.add(
-        "pause", key, pause=kind, agent=agent, prompt=prompt, **details
-    )
-    if pause.get("deadline", float("inf")) > time.time():
+        return read_answer(answered)
+    scope.go_live(settling=kind == "unknown_outcome")
+    if pause is None:
+        _check(key, kind, details)
+        pause = journal.add("pause", key, pause=kind, prompt=prompt, **details)
+    if pause.get("deadline", _LATEST) > time.time():
         raise Paused
-    return records.read_answer(journal.add("answer", key + ":answer", **pause["default"]))
+    return read_answer(journal.add("answer", key + ":answer", **pause["default"]))
+
+
+def ask_about(scope: Scope, started: Record) -> Answer:
+    """What to do about a call that began and gave no result."""
+    return wait(scope, started["key"] + ":unknown", "unknown_outcome")
+
+
+def abandon(scope: Scope, reason: str) -> None:
+    """Give up on what is unfinished in a scope, or pause if that leaves a side effect in doubt."""
+    journal = scope.journal
+    for started in journal.doubts(scope.path):
+        with suppress(Paused):
+            ask_about(scope, started)
+    if any(pause["pause"] == "unknown_outcome" for pause in journal.open_pauses(scope.path)):
+        raise Paused
+    decline_all(journal, scope.path, reason)
 
 
 def decline_all(journal: Journal, scope: str, reason: str, by: str | None = None) -> None:
     """Close the open pauses of work that will not go on."""
     for pause in journal.open_pauses(scope):
-        journal.add(
-            "answer", pause["key"] + ":answer", **records.write_answer(Reject(reason, by=by))
-        )
+        journal.add("answer", pause["key"] + ":answer", **write_answer(Reject(reason, by=by)))
 
 
-def read_pause(run_id: str, record: Record) -> Pause:
-    deadline = record.get("deadline")
+def open_pauses(journal: Journal) -> list[Pause]:
+    return [read_pause(journal, record) for record in journal.open_pauses()]
+
+
+def read_pause(journal: Journal, record: Record) -> Pause:
+    key, kind, deadline = record["key"], record["pause"], record.get("deadline")
+    effect = journal[effect_of(key)]
+    tool, arguments, prompt = effect.get("tool"), decode(effect.get("arguments")), ""
+    if kind == "approval":
+        prompt = f"Approve {tool}({as_text(arguments)})?"
+    elif kind == "unknown_outcome":
+        arguments |= edits(journal, effect["key"])
+        prompt = f"{tool} was started but gave no result. It may have run, or may still finish."
     return Pause(
-        records.digest(run_id, record["key"], size=6),
-        run_id,
-        record["agent"],
-        record["pause"],
-        record["prompt"],
-        record.get("tool"),
-        decode(record.get("arguments")),
+        # A run id can be used again, and an old approval must not then release another call.
+        stable_id(journal.run_id, key, *map(effect.get, ("tool", "arguments", "prompt")), size=6),
+        journal.run_id,
+        journal.owner(key)["agent"],
+        kind,
+        record.get("prompt", prompt),
+        tool,
+        arguments,
         tuple(record.get("options", ())),
-        datetime.fromtimestamp(deadline, UTC) if deadline else None,
+        None if deadline is None else datetime.fromtimestamp(deadline, UTC),
     )
 
 
-def match_answers(journal: Journal, answers: Mapping[str, Answer]) -> dict[str, Answer]:
-    """The answers by their pauses' keys, or an error before any of them is recorded."""
-    pauses = {read_pause(journal.run_id, r).id: r for r in journal.of_kind("pause")}
-    for pause_id, answer in answers.items():
-        if pause_id not in pauses:
-            waiting = [id for id, r in pauses.items() if r["key"] + ":answer" not in journal]
-            raise UsageError(
-                f"Run {journal.run_id} has no pause {pause_id!r}. "
-                f"It waits on: {', '.join(waiting) or 'nothing'}"
-            )
-        kind = pauses[pause_id]["pause"]
-        if not isinstance(answer, ANSWERS[kind]):
-            fitting = ", ".join(f"{option.__name__}()" for option in ANSWERS[kind])
-            raise UsageError(f"Pause {pause_id} ({kind}) takes one of {fitting}, not {answer!r}.")
-    return {pauses[pause_id]["key"]: answer for pause_id, answer in answers.items()}
+def edits(journal: Journal, call: str) -> Json:
+    """The arguments that a person changed when approving a call."""
+    answer = journal.get(call + ":approval:answer") or {}
+    return decode(answer.get("arguments")) or {}
+
+
+def _check(key: str, kind: PauseKind, details: Json) -> None:
+    if kind not in ANSWERS or (kind in _ABOUT_CALLS) == (key == effect_of(key)):
+        raise UsageError(f'A person is asked a "question" or for a "review", not {kind!r}.')
+    if not 0 <= details.get("deadline", 0) < _LATEST:
+        raise UsageError("A wait or timeout must be a finite number of seconds.")
+    if "default" in details and not isinstance(read_answer(details["default"]), ANSWERS[kind]):
+        raise UsageError(f"The default does not fit: a {kind} takes {fitting(kind)}.")
+
+
+def fitting(kind: PauseKind) -> str:
+    return "one of " + ", ".join(f"{answer.__name__}()" for answer in ANSWERS[kind])

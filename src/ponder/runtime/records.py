@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Iterator
 from dataclasses import fields
 from decimal import Decimal
@@ -21,8 +22,18 @@ Record: TypeAlias = dict[str, Any]
 _ANSWERS = {kind.__name__.lower(): kind for kind in (Approve, Reject, Respond, Retry)}
 
 
+def compact(data: Json) -> Json:
+    return {name: value for name, value in data.items() if value is not None}
+
+
 def digest(*parts: Any, size: int = 8) -> str:
     return hashlib.blake2b(dumps(parts), digest_size=size).hexdigest()
+
+
+def stable_id(*parts: Any, size: int) -> str:
+    """For ids that leave the process, and so must not depend on a library's way with JSON."""
+    text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
+    return hashlib.blake2b(text.encode(), digest_size=size).hexdigest()
 
 
 def scope_of(key: str) -> str:
@@ -42,7 +53,7 @@ def within(key: str, scope: str) -> bool:
 def write_message(message: Message) -> Json:
     data = {
         "content": message.content,
-        "calls": [[c.name, encode(c.arguments), c.id, c.error] for c in message.calls],
+        "calls": [_write_call(call) for call in message.calls],
         "images": encode(message.images),
         "reasoning": message.reasoning,
         "opaque": message.opaque,
@@ -54,8 +65,16 @@ def write_message(message: Message) -> Json:
     return {"role": message.role} | {name: value for name, value in data.items() if value}
 
 
+def _write_call(call: Call) -> Json:
+    data = {"name": call.name, "arguments": encode(call.arguments), "id": call.id}
+    return data | {"error": call.error} if call.error else data
+
+
 def read_message(data: Json, ref: str) -> Message:
-    calls = tuple(Call(name, decode(args), *rest) for name, args, *rest in data.get("calls", ()))
+    calls = tuple(
+        Call(call["name"], decode(call["arguments"]), call["id"], call.get("error"))
+        for call in data.get("calls", ())
+    )
     images = tuple(decode(data.get("images", [])))
     values: Json = data | {"calls": calls, "images": images, "ref": ref}
     return Message(**values)
@@ -92,19 +111,27 @@ def _images(data: Any) -> Iterator[Image]:
             yield from _images(item)
 
 
-def write_usage(usage: Usage) -> list[Any]:
-    counts = [usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.reasoning_tokens]
-    return [*counts, None if usage.cost is None else str(usage.cost)]
+def write_usage(usage: Usage) -> Json:
+    """A count that was not reported is left out."""
+    data = {
+        "input": usage.input_tokens,
+        "output": usage.output_tokens,
+        "cached": usage.cached_tokens or None,
+        "reasoning": usage.reasoning_tokens or None,
+        "cost": None if usage.cost is None else str(usage.cost),
+    }
+    return compact(data)
 
 
-def read_usage(data: list[Any]) -> Usage:
-    sent, written, cached, reasoning, cost = data
-    return Usage(1, sent, written, cached, reasoning, cost and Decimal(cost))
+def read_usage(data: Json) -> Usage:
+    cost = Decimal(data["cost"]) if "cost" in data else None
+    extra = data.get("cached", 0), data.get("reasoning", 0)
+    return Usage(1, data.get("input"), data.get("output"), *extra, cost)
 
 
 def write_answer(answer: Answer) -> Json:
     values = {field.name: encode(getattr(answer, field.name)) for field in fields(answer)}
-    return {"answer": type(answer).__name__.lower(), **values}
+    return compact({"answer": type(answer).__name__.lower(), **values})
 
 
 def read_answer(record: Record) -> Answer:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import fields
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ from ponder.calling import Turn, write_request
 from ponder.core.messages import Json, Message, ToolSpec
 from ponder.core.model import Mode, Request
 from ponder.core.prompts import Prompts
+from ponder.runtime.history import fold, unfold
 from ponder.runtime.journal import Journal
 from ponder.runtime.previews import preview
 from ponder.runtime.records import effect_of, read_message, result_message
@@ -35,7 +35,8 @@ def write(scope: Scope, key: str, chat: Chat, turn: Turn, mode: Mode) -> list[ob
         "output": turn.output and journal.intern(turn.output),
         "prompts": _replaced(turn.prompts) and journal.intern(_replaced(turn.prompts)),
     }
-    return [journal.intern(settings), earlier, kept, *map(journal.ref, turn.messages[kept:])]
+    added = fold(map(journal.ref, turn.messages[kept:]), scope.attempt.history)
+    return [journal.intern(settings), earlier, kept, *added]
 
 
 def read(journal: Journal, history: Sequence[Message], key: str) -> Request:
@@ -46,7 +47,7 @@ def read(journal: Journal, history: Sequence[Message], key: str) -> Request:
     )
     prompts = Prompts(**replaced)
     earlier = {each.ref: each for each in history}
-    messages = [earlier.get(ref) or message(journal, ref) for ref in _refs(journal, key)]
+    messages = [earlier.get(ref) or message(journal, ref) for ref in _refs(journal, key, history)]
     turn = Turn(
         [preview(each, settings["page"], prompts) for each in messages],
         prompts,
@@ -65,19 +66,18 @@ def _common_prefix(before: Sequence[Message], now: Sequence[Message]) -> int:
 
 @lru_cache(maxsize=64)
 def _replaced(prompts: Prompts) -> Json:
-    return {
-        f.name: text for f in fields(prompts) if (text := getattr(prompts, f.name)) != f.default
-    }
+    usual = vars(Prompts())
+    return {name: getattr(prompts, name) for name in usual if getattr(prompts, name) != usual[name]}
 
 
-def _refs(journal: Journal, key: str | None) -> list[str]:
+def _refs(journal: Journal, key: str | None, history: Sequence[Message]) -> list[str]:
     changes = []
     while key is not None:
         _, key, kept, *added = journal[key]["sent"]
         changes.append((kept, added))
     refs: list[str] = []
     for kept, added in reversed(changes):
-        refs[kept:] = added
+        refs[kept:] = unfold(added, history)
     return refs
 
 

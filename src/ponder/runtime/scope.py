@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
 
 from ponder.core.controls import State
-from ponder.core.errors import ReplayMismatch, StoreError, UsageError
+from ponder.core.errors import ReplayMismatch, StoreError, UsageError, describe
 from ponder.core.messages import Message
 from ponder.core.outcome import Diagnostic
 from ponder.runtime.budget import Budget
-from ponder.runtime.halts import Failed, Halt, Sealed
+from ponder.runtime.halts import Failed, Halt, Sealed, Stopped
 from ponder.runtime.journal import Journal
 from ponder.runtime.loops import LoopWatch
-from ponder.runtime.records import Record, digest, within
+from ponder.runtime.records import Record, digest
 from ponder.runtime.spec import Spec
 from ponder.tools import Tool
 
@@ -27,6 +27,11 @@ if TYPE_CHECKING:
     from ponder.runtime.run import Run
 
 T = TypeVar("T")
+
+_USE_BRANCHES = (
+    "That timing can't be replayed. Use run.gather() or run.as_completed(), which also takes a "
+    "timeout, and in each branch use the Run that it is given."
+)
 
 
 @dataclass(eq=False)
@@ -41,27 +46,12 @@ class Attempt:
     """Takes a model call's key and stage, then a delta's kind and text."""
     values: dict[str, Any] = field(default_factory=dict)
     """Results in their own types, by key, for the outcome."""
-    tools: dict[str, Tool] = field(default_factory=dict)
-    """The tool of each call that has no result yet, by key."""
+    tools: dict[str, Tool | None] = field(default_factory=dict)
+    """The tool of each call that had no result yet, by key."""
     checking: bool = False
     """This is a test of replay, so a mismatch counts even in work whose result is recorded."""
-    _in_flight: set[str] = field(default_factory=set)
-    _tool_ended: asyncio.Event = field(default_factory=asyncio.Event)
-
-    @contextmanager
-    def side_effect(self, key: str) -> Iterator[None]:
-        self._in_flight.add(key)
-        try:
-            yield
-        finally:
-            self._in_flight.discard(key)
-            self._tool_ended.set()
-
-    async def side_effects_end(self, scope: str) -> None:
-        """Wait for the tools with side effects that are running in a scope."""
-        while any(within(key, scope) for key in self._in_flight):
-            self._tool_ended.clear()
-            await self._tool_ended.wait()
+    progress: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set whenever a call or a branch ends."""
 
     @property
     def strict(self) -> bool:
@@ -108,13 +98,18 @@ class Scope:
         self.journal = attempt.journal
         self.position = self.emitted = 0
         self.sealed = False
+        """It is being given up, so it may finish a call that it began, but begin nothing."""
+        self.revisited = False
+        """It is only being replayed."""
         self.acted = False
         self.page = 4000
         """How much of a result the model was last shown at once."""
         self.loops = LoopWatch()
         self.branches: list[Branches[Any]] = []
-        self.halt: Halt | None = None
-        self._busy = False
+        self.halt: BaseException | None = None
+        """What every later effect raises, so that an engine can't swallow it."""
+        self._busy: asyncio.Task[Any] | None = None
+        self._interrupted = False
 
     def child(self, key: str, name: str, frame: Frame | None = None) -> Scope:
         return Scope(self.attempt, frame or self.frame, path_of(key, name), self)
@@ -122,21 +117,21 @@ class Scope:
     @contextmanager
     def verb(self) -> Iterator[None]:
         """Around each of an engine's effects."""
-        if self.halt:
-            raise self.halt
+        self._raise_if_ended()
         if self._busy:
-            raise UsageError(
-                "Two effects ran at once on one Run, so their order can't be replayed. "
-                "Use run.gather() or run.as_completed(), and in each branch the Run it is given."
-            )
-        self._busy = True
+            self.halt = UsageError(f"Two effects ran at once on one Run. {_USE_BRANCHES}")
+            raise self.halt
+        self._busy = asyncio.current_task()
         try:
             yield
-        except Halt as halt:
+        except (Halt, UsageError) as halt:
             self.halt = halt
             raise
+        except asyncio.CancelledError:
+            self._interrupted = True
+            raise
         finally:
-            self._busy = False
+            self._busy = None
 
     def advance(self, kind: str) -> tuple[str, Record | None]:
         """The next effect's key, and its record if an earlier attempt got this far."""
@@ -145,6 +140,9 @@ class Scope:
         record = self.journal.get(key)
         if record and record["kind"] != kind:
             raise self.mismatch(key, f"{record['kind']!r}", f"{kind!r}")
+        if record is None:
+            self.go_live()
+            self._check_time()
         return key, record
 
     def mismatch(self, key: str, recorded: str, now: str) -> ReplayMismatch:
@@ -155,42 +153,76 @@ class Scope:
         )
 
     @property
-    def replay_only(self) -> bool:
-        return self.sealed or (self.parent is not None and self.parent.replay_only)
+    def revisiting(self) -> bool:
+        return self.revisited or (self.parent is not None and self.parent.revisiting)
 
-    def go_live(self) -> None:
-        """Before anything that the journal does not have yet."""
-        if self.replay_only:
+    @property
+    def replay_only(self) -> bool:
+        inherited = self.parent is not None and self.parent.replay_only
+        return self.sealed or self.revisited or inherited
+
+    def go_live(self, *, settling: bool = False) -> None:
+        """Before anything that the journal lacks. `settling` a call that has begun is not new."""
+        if self.revisiting if settling else self.replay_only:
             raise Sealed
 
     async def enter(self, body: Callable[[Run], Awaitable[T]]) -> T:
         """Run an engine, branch or scoped tool here, and leave nothing of it running."""
         try:
-            value = await body(self.attempt.make_run(self))
-        except Exception:
-            if not self.halt:
-                raise
-        finally:
-            for branches in self.branches:
-                await branches.close()
-        if self.halt:  # the body caught it
-            raise self.halt
-        if record := self.journal.get(f"{self.path}#{self.position + 1}"):
-            raise self.mismatch(record["key"], repr(record["kind"]), "nothing more")
+            try:
+                value = await body(self.attempt.make_run(self))
+            finally:
+                await self._tidy()
+        except UsageError:
+            raise
+        except Exception as error:
+            self._check_end(f"nothing more, as it raises {describe(error)}")
+            raise
+        self._check_end("nothing more")
         return value
 
     async def revisit(self, work: Awaitable[object]) -> None:
         """Replay finished work, only so that the outcome has its results in their own types."""
-        self.sealed = True
+        self.revisited = True
         try:
             await work
         except (Halt, Exception) as error:
             if isinstance(error, ReplayMismatch) and self.attempt.checking:
                 raise
 
+    def _raise_if_ended(self) -> None:
+        if self._interrupted and cancelling():  # such as an effect in a `finally` block
+            raise asyncio.CancelledError
+        if self._interrupted and not self.halt:
+            self.halt = UsageError(f"The engine cancelled an effect itself. {_USE_BRANCHES}")
+        if self.halt:
+            raise self.halt
+
+    def _check_time(self) -> None:
+        for frame in reversed(self.frame.lineage):
+            if (left := frame.budget.seconds_left) is not None and left <= 0:
+                raise Stopped("seconds", frame)
+
+    def _check_end(self, now: str) -> None:
+        self._raise_if_ended()
+        if record := self.journal.get(f"{self.path}#{self.position + 1}"):
+            raise self.mismatch(record["key"], repr(record["kind"]), now)
+
+    async def _tidy(self) -> None:
+        async with AsyncExitStack() as stack:
+            for branches in self.branches:
+                stack.push_async_callback(branches.close)
+            if self._busy:  # in a task that the engine made and left behind
+                await cancel([self._busy])
+
 
 def path_of(key: str, name: str) -> str:
-    return f"{key}/{quote(name, safe='')}"
+    return f"{key}/{quote(name, safe='', errors='surrogatepass')}"
+
+
+def cancelling() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
 
 
 async def cancel(tasks: Sequence[asyncio.Task[Any]]) -> None:

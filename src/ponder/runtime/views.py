@@ -12,12 +12,13 @@ from ponder.core.events import AgentFinished, AgentStarted, Event, ModelCall, Pa
 from ponder.core.messages import Json, Message
 from ponder.core.outcome import Diagnostic, Outcome
 from ponder.core.passages import Passage
+from ponder.core.prompts import Prompts
 from ponder.core.usage import Usage
 from ponder.runtime import records, requests
-from ponder.runtime.history import contribution
 from ponder.runtime.journal import Journal
-from ponder.runtime.people import read_pause
+from ponder.runtime.people import open_pauses, read_pause
 from ponder.runtime.records import Record
+from ponder.runtime.transcripts import transcript
 
 
 class Tracer:
@@ -30,14 +31,10 @@ class Tracer:
 
     def origin(self, key: str, stage: str | None = None) -> Json:
         """The fields that say where an event comes from."""
-        owner, parent = self._journal.start, ""
-        inner = key
-        while scope := records.scope_of(inner):
-            inner = scope.rpartition("/")[0]
-            record = self._journal.get(inner)
-            if record and record["kind"] == "delegate":
-                owner, parent = (owner, parent) if parent else (record, inner)
-            stage = stage or (record and record.get("stage")) or None
+        owner = self._journal.owner(key)
+        parent = "" if owner is self._journal.start else owner["key"]
+        stages = (record["stage"] for record in self._journal.enclosing(key) if "stage" in record)
+        stage = stage or next(stages, None)
         who = {"agent": owner["agent"], "engine": owner["engine"], "stage": stage}
         return {"run_id": self._journal.run_id, "key": key, "parent": parent, **who}
 
@@ -52,6 +49,8 @@ class Tracer:
                 task = start["messages"][-1].get("content", "")
                 base["key"] = ""
                 yield AgentStarted(**base, task=task, thread=start.get("thread"))
+            case "cancel":
+                self._began = record["at"]
             case "ask":
                 yield from self._model_call(record, base)
             case "call" | "result":
@@ -62,7 +61,7 @@ class Tracer:
             case "partial":
                 yield self._step(base, "response", record["text"], error="cancelled")
             case "answer":
-                pause = read_pause(base["run_id"], self._journal[key.removesuffix(":answer")])
+                pause = read_pause(self._journal, self._journal[key.removesuffix(":answer")])
                 yield PauseAnswered(**base, pause=pause, answer=records.read_answer(record))
             case "delegate":
                 task = requests.message(self._journal, record["task"]).content
@@ -125,7 +124,10 @@ def _who(delegate: Record) -> Json:
 
 
 def outcome(
-    journal: Journal, history: Sequence[Message] = (), values: Mapping[str, Any] | None = None
+    journal: Journal,
+    prompts: Prompts,
+    history: Sequence[Message],
+    values: Mapping[str, Any] | None = None,
 ) -> Outcome[Any]:
     """A run as it stands. `values` has results in their own types, by their records' keys."""
     tracer = Tracer(journal, history, values or {})
@@ -141,16 +143,13 @@ def outcome(
         thread=start.get("thread"),
         agent=start["agent"],
         engine=start["engine"],
-        pauses=[read_pause(journal.run_id, record) for record in journal.open_pauses()],
+        pauses=open_pauses(journal),
         usage=_usage(trace),
         seconds=round(journal.seconds(), 3),
-        diagnostics=[
-            Diagnostic(r["code"], r["level"], r["message"], r["remedy"])
-            for r in journal.of_kind("diagnostic")
-        ],
+        diagnostics=list(_diagnostics(journal)),
         sources={r["number"]: Passage(**decode(r["passage"])) for r in journal.of_kind("source")},
         trace=trace,
-        messages=[*history, *contribution(journal)],
+        messages=[*history, *transcript(journal, prompts)],
     )
 
 
@@ -159,6 +158,15 @@ _UNFINISHED: Record = {
     "stop_reason": "unfinished",
     "error": "The run has not ended: it is still going, or its process died. Resume it.",
 }
+
+
+def _diagnostics(journal: Journal) -> Iterator[Diagnostic]:
+    for record in journal.of_kind("diagnostic"):
+        yield Diagnostic(record["code"], record["level"], record["message"], record["remedy"])
+    for started in journal.doubts() if journal.end and journal.end["status"] != "paused" else ():
+        call = journal[records.effect_of(started["key"])]
+        why = f"{call['tool']}({as_text(decode(call['arguments']))}) was interrupted."
+        yield Diagnostic("unknown_outcome", "warning", why, "Find out whether it took effect.")
 
 
 def _usage(trace: list[Event]) -> Usage:

@@ -15,6 +15,8 @@ class HumanToolkit(Toolkit):
     def __init__(self, *, timeout: float | None = None, default: Any = None, prefix: str = ""):
         if default is not None and timeout is None:
             raise UsageError("A default needs a timeout, after which it applies.")
+        if timeout is not None and not timeout > 0:
+            raise UsageError(f"timeout is a number of seconds above 0, or None; not {timeout!r}.")
         fallback = None if default is None else Respond(default)
 
         async def ask(run: Any, question: str, options: tuple[str, ...] = ()) -> object:
