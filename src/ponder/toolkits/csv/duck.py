@@ -10,7 +10,7 @@ with needs("data"):
     import duckdb
     from duckdb import DuckDBPyConnection as Connection
 
-__all__ = ["Connection", "connect", "duckdb", "reason"]
+__all__ = ["Connection", "connect", "duckdb", "reason", "stacked"]
 
 
 def connect(path: Path | None = None, **settings: str) -> Connection:
@@ -19,6 +19,14 @@ def connect(path: Path | None = None, **settings: str) -> Connection:
     connection = duckdb.connect(path or ":memory:", config={**config})
     connection.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
     return connection
+
+
+def stacked(select: str) -> str:
+    """A query's cells as rows of `name` and `value`, without the NULLs.
+
+    On a wide table, one aggregate over these takes far less time and memory than one a column.
+    """
+    return f"(UNPIVOT ({select}) ON COLUMNS(*)) AS cells(name, value)"
 
 
 def reason(error: Exception) -> str:

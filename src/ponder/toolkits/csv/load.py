@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ponder.toolkits.csv import cells
 from ponder.toolkits.csv.columns import Evidence, as_text, read_columns
-from ponder.toolkits.csv.duck import Connection, connect, duckdb, reason
+from ponder.toolkits.csv.duck import Connection, connect, duckdb, reason, stacked
 from ponder.toolkits.csv.file import CSVFile, Unreadable
 from ponder.toolkits.csv.layout import Layout, filled, find_layout, has_figures
 from ponder.toolkits.csv.names import column_names, listed, quote, shown, tidy_name
@@ -121,19 +121,14 @@ class _Loader:
 
     def _misfits(self, evidence: list[Evidence], readings: list[Reading]) -> dict[str, list[str]]:
         """From the whole file, the longest and the shortest cells that each reading rejects."""
-        picks = {
-            e.name: " || ".join(
-                f"{pick}({e.cell}, (length({e.cell}), {e.cell}), 50) "
-                f"FILTER (NOT ({e.is_missing}) AND {reading.sql} ISNULL)"
-                for pick in ("max_by", "min_by")
-            )
+        rejected = ", ".join(
+            f"if(NOT ({e.is_missing}) AND {reading.sql} ISNULL, {e.cell}, NULL) AS {quote(e.name)}"
             for e, reading in zip(evidence, readings, strict=True)
             if reading.sql != e.cell
-        }
-        [row] = self.db.execute(
-            f"SELECT {', '.join(picks.values())} FROM {self.rows.sql()}"
-        ).fetchall()
-        return {name: found for name, found in zip(picks, row, strict=True) if found}
+        )
+        stack = stacked(f"SELECT {rejected} FROM {self.rows.sql()}")
+        ends = " || ".join(f"{end}_by(value, (length(value), value), 50)" for end in ("max", "min"))
+        return dict(self.db.execute(f"SELECT name, {ends} FROM {stack} GROUP BY name").fetchall())
 
     def _describe(self, readings: list[Reading]) -> Table:
         columns = [

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from dataclasses import replace
 
-from ponder.toolkits.csv.duck import Connection
+from ponder.toolkits.csv.duck import Connection, stacked
 from ponder.toolkits.csv.names import literal, quote, shown
 from ponder.toolkits.csv.results import Column
 
@@ -44,10 +44,9 @@ def _few_values(db: Connection, names: list[str], source: str) -> list[tuple[str
     """Column, value and count, for those of the columns that have few values."""
     if not names:
         return []
-    # One aggregate over all the cells takes far less memory than one for each column.
-    cells = f"UNPIVOT (SELECT {', '.join(map(quote, names))} FROM {source}) ON COLUMNS(*)"
+    cells = stacked(f"SELECT {', '.join(map(quote, names))} FROM {source}")
     return db.execute(
-        f"SELECT name, value, count(*) FROM ({cells}) AS cells(name, value) GROUP BY name, value "
+        f"SELECT name, value, count(*) FROM {cells} GROUP BY name, value "
         f"QUALIFY count(*) OVER (PARTITION BY name) <= {MAX_LABELS}"
     ).fetchall()
 
