@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import secrets
 import shlex
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from ponder.cli import setups, terminal
 from ponder.cli.assembly import assemble
-from ponder.cli.errors import in_flags
+from ponder.cli.errors import in_flags, reworded
 from ponder.cli.loading import load
 from ponder.cli.options import Setup
 from ponder.cli.pauses import ask_about, describe
@@ -61,7 +61,8 @@ class Driver:
         asked: list[Pause] = []
         while True:
             pauses = self.pauses(run_id)
-            answers = ask_about([pause for pause in pauses if pause not in asked], by)
+            with self._interruptible(run_id):
+                answers = ask_about([pause for pause in pauses if pause not in asked], by)
             try:
                 outcome = self.resume(run_id, answers)
             except UsageError as error:
@@ -85,17 +86,20 @@ class Driver:
             terminal.say(as_text(outcome.output))
         for pause in outcome.pauses:
             terminal.note(describe(pause))
-        line = summary(replace(outcome, error=outcome.error and in_flags(outcome.error)))
-        terminal.note(line)
+        terminal.note(summary(reworded(outcome)))
         if outcome.status != "ok":
             limit = (outcome.stop_reason or "").removeprefix("max_")
             self._how_to_resume(outcome.run_id, f" --max-{limit} N" if limit in _LIMITS else "")
 
     def _watch(self, run_id: str, work: Callable[..., Outcome[Any]]) -> Outcome[Any]:
-        setups.remember(run_id, self.setup, self.store)
+        remembering = setups.remembering(run_id, self.setup, self.store)
+        with remembering, self._interruptible(run_id), terminal.prints_aside():
+            return work(deps=self._deps, on_event=Console(answer=False), verbose=False)
+
+    @contextmanager
+    def _interruptible(self, run_id: str) -> Iterator[None]:
         try:
-            with terminal.prints_aside():
-                return work(deps=self._deps, on_event=Console(answer=False), verbose=False)
+            yield
         except KeyboardInterrupt:
             terminal.note("\nInterrupted.", "yellow")
             self._how_to_resume(run_id)

@@ -10,7 +10,8 @@ import json
 import os
 import re
 import sys
-from contextlib import chdir, suppress
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -27,6 +28,18 @@ from ponder.stores import SQLiteStore, open_store
 _SECRET = re.compile(r"(?is)://[^/]*:.*@|^\s*https?://.*[@?]|\?.*(auth|cred|key|p[aw]|sec|sig|tok)")
 
 
+@contextmanager
+def remembering(run_id: str, setup: Setup, store: Store) -> Iterator[None]:
+    """Keep the options from before the work, which may crash, unless it refuses them."""
+    before = _read(run_id)
+    remember(run_id, setup, store)
+    try:
+        yield
+    except UsageError:
+        _write(run_id, *before)
+        raise
+
+
 def remember(run_id: str, setup: Setup, store: Store) -> None:
     options = _absolute(setup)
     if isinstance(store, SQLiteStore):
@@ -36,14 +49,7 @@ def remember(run_id: str, setup: Setup, store: Store) -> None:
     for name in ("db", "store", "base_url"):
         if _SECRET.search(unquote(options.get(name, ""))):
             options[name] = None
-    path = _file(run_id)
-    try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        part = path.with_suffix(f".{os.getpid()}")
-        part.write_text(json.dumps({"folder": str(Path.cwd()), "options": options}))
-        part.replace(path)
-    except OSError as error:
-        terminal.note(f"To resume this run you will have to repeat its options. {error}", "yellow")
+    _write(run_id, str(Path.cwd()), options)
 
 
 def forget(run_id: str) -> None:
@@ -77,6 +83,17 @@ def store_of(run_id: str, store: str | None, agent: str | None) -> Store:
         found = choose_store(setup.store, setup.agent)
     require(found, run_id)
     return found
+
+
+def _write(run_id: str, folder: str, options: dict[str, Any]) -> None:
+    path = _file(run_id)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        part = path.with_suffix(f".{os.getpid()}")
+        part.write_text(json.dumps({"folder": folder, "options": options}))
+        part.replace(path)
+    except OSError as error:
+        terminal.note(f"To resume this run you will have to repeat its options. {error}", "yellow")
 
 
 def _read(run_id: str) -> tuple[str, dict[str, Any]]:

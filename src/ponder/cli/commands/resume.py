@@ -62,7 +62,7 @@ def _setup_of(run: str, given: Setup) -> Setup:
     setup = setups.recall(run, given)
     if not (setup.agent or setup.model):
         raise UsageError(
-            f"Run {run} was started elsewhere. Give its --agent, or its --model and other options."
+            f"Run {run} has no kept options. Give its --agent, or its --model and the rest."
         )
     return setup
 
