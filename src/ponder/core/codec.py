@@ -19,9 +19,11 @@ from pydantic_core import PydanticSerializationError, to_json
 from ponder.core.messages import Image
 
 MAX_DEPTH = 100
+MAX_INT_BITS = 14_000  # Python refuses to read or write an integer of over 4,300 digits
 
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "float": float,
+    "int": lambda digits: int(Decimal(digits)),
     "decimal": Decimal,
     "datetime": datetime.fromisoformat,
     "date": date.fromisoformat,
@@ -37,7 +39,8 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 
 def encode(value: Any, depth: int = 0) -> Any:
     """Any value as JSON data. An object of an unknown kind is kept as its `str()`."""
-    if value is None or type(value) in (str, int, bool):
+    kind = type(value)
+    if value is None or kind in (str, bool) or (kind is int and value.bit_length() < MAX_INT_BITS):
         return value
     if depth > MAX_DEPTH:
         raise ValueError(f"the value is circular or nested more than {MAX_DEPTH} levels deep")
@@ -48,9 +51,10 @@ def encode(value: Any, depth: int = 0) -> Any:
         case float():
             return float(value) if math.isfinite(value) else _tag("float", str(value))
         case int():
-            return int(value)
+            small = value.bit_length() < MAX_INT_BITS
+            return int(value) if small else _tag("int", str(Decimal(value)))
         case str():
-            return str(value)
+            return str.__str__(value)
         case Mapping() if all(type(key) is str and key != "$" for key in value):
             return {key: encode(item, depth) for key, item in value.items()}
         case Mapping():
@@ -65,6 +69,8 @@ def encode(value: Any, depth: int = 0) -> Any:
             return _tag("decimal", str(value))
         case UUID():
             return _tag("uuid", str(value))
+        case datetime() if value != value:  # a data frame's missing time
+            return None
         case datetime():
             return _tag("datetime", value.isoformat())
         case date():
@@ -77,11 +83,11 @@ def encode(value: Any, depth: int = 0) -> Any:
             return _tag("image", encode([value.source, value.media_type]))
         case BaseModel():
             return encode(value.model_dump(by_alias=True, round_trip=True, warnings=False), depth)
-    if dataclasses.is_dataclass(value):
-        fields = (field.name for field in dataclasses.fields(value) if field.init)
+    if dataclasses.is_dataclass(kind):
+        fields = (field.name for field in dataclasses.fields(kind) if field.init or field.repr)
         return {name: encode(getattr(value, name), depth) for name in fields}
     for method in ("tolist", "to_dict"):  # NumPy and data frames, without importing them
-        if hasattr(type(value), method):
+        if hasattr(kind, method):
             return encode(getattr(value, method)(), depth)
     return str(value)
 

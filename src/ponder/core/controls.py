@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -24,28 +24,48 @@ class Limits:
     """Time spent running; pauses don't count."""
 
     def __post_init__(self) -> None:
+        kinds = {"cost": (int, float, Decimal), "seconds": (int, float)}
         for name, value in vars(self).items():
-            if value is not None and not (isinstance(value, int | float | Decimal) and value > 0):
-                raise UsageError(f"Limits({name}={value!r}): give a number above 0, or None.")
+            fits = type(value) in kinds.get(name, (int,))
+            if value is not None and not (fits and float(value) > 0):
+                number = "a number" if name in kinds else "a whole number"
+                raise UsageError(f"Limits({name}={value!r}): give {number} above 0, or None.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """`rules` are told to the model. `allow` and `deny` name tools, and are enforced."""
+    """`rules` are told to the model. `allow` and `deny` name tools, and are enforced.
+
+    A tool, its function, an agent or a toolkit may stand in for a name.
+    """
 
     rules: Sequence[str] = ()
-    allow: Sequence[str] | None = None
+    allow: Sequence[Any] | None = None
     """The only tools that this agent may call."""
-    deny: Sequence[str] = ()
+    deny: Sequence[Any] = ()
     """Tools that neither this agent nor its sub-agents may call."""
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is None:
-                continue
-            items = [value] if isinstance(value, str) or callable(value) else value
-            names = (getattr(item, "name", getattr(item, "__name__", item)) for item in items)
-            object.__setattr__(self, name, tuple(names))
+        rules = (self.rules,) if isinstance(self.rules, str) else tuple(self.rules or ())
+        object.__setattr__(self, "rules", rules)
+        object.__setattr__(self, "deny", tuple(_names(self.deny or ())))
+        if self.allow is not None:
+            object.__setattr__(self, "allow", tuple(_names(self.allow)))
+
+
+def _names(tools: Any) -> Iterator[str]:
+    """What names no tool is refused, since denying it would silently deny nothing."""
+    name = getattr(tools, "name", None) or getattr(tools, "__name__", None)
+    members = getattr(tools, "tools", None) or tools
+    if isinstance(tools, str):
+        yield tools
+    elif name and (callable(tools) or hasattr(tools, "as_tool")):
+        yield name
+    elif isinstance(members, Iterable):
+        for member in members:
+            yield from _names(member)
+    else:
+        raise UsageError(f"A policy takes the names of tools, and {tools!r} has none.")
 
 
 @dataclass

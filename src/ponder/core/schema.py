@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import json
+import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ponder.core.codec import dumps
 from ponder.core.errors import UsageError
 from ponder.core.messages import Json
 
-_NAMED = {"properties", "patternProperties", "dependencies", "$defs", "definitions"}
+MAX_REPEATED = 2000  # bytes; copies of copies of larger parts would grow exponentially
+
+_NAMED = {"properties", "patternProperties", "dependencies", "dependentSchemas"}
+_NAMED |= {"$defs", "definitions"}
 _NESTED = {"anyOf", "oneOf", "allOf", "not", "if", "then", "else", "propertyNames", "contains"}
 _NESTED |= {"items", "prefixItems", "additionalItems", "additionalProperties"}
+_NESTED |= {"unevaluatedItems", "unevaluatedProperties"}
 _CLUTTER = {"title", "$ref", "$defs", "definitions", "$id", "$schema", "discriminator"}
 
 
@@ -31,27 +37,28 @@ def map_children(schema: Json, change: Callable[[Json], Json]) -> Json:
 
 
 def tidy(schema: Json) -> Json:
-    """Drop titles and inline references. Recursive ones stay, under `$defs` at the root."""
+    """Drop titles and inline references. Those that recur, or repeat a large part, stay, with
+    their targets under `$defs` at the root."""
+    inlined: dict[str, Json | None] = {}  # None while it is being inlined
     kept: dict[str, str] = {}
 
-    def inline(node: Json, within: tuple[str, ...] = ()) -> Json:
-        ref = node.get("$ref")
-        node = {k: v for k, v in node.items() if k not in _CLUTTER}
-        node = map_children(node, lambda child: inline(child, within))
-        if ref is None:
-            return node
-        if ref in within:
-            return {"$ref": "#/$defs/" + kept.setdefault(ref, _name(ref)), **node}
-        return inline(_follow(schema, ref), (*within, ref)) | node
+    def inline(node: Json) -> Json:
+        own = map_children({k: v for k, v in node.items() if k not in _CLUTTER}, inline)
+        return target(str(node["$ref"])) | own if "$ref" in node else own
 
-    tidied, definitions = inline(schema), dict[str, Json]()
-    while missing := [ref for ref, name in kept.items() if name not in definitions]:
-        definitions[kept[missing[0]]] = inline(_follow(schema, missing[0]), tuple(kept))
-    return tidied | {"$defs": definitions} if definitions else tidied
+    def target(ref: str) -> Json:
+        if ref not in inlined:
+            inlined[ref] = None
+            inlined[ref] = part = inline(_follow(schema, ref))
+            return part
+        if (seen := inlined[ref]) is not None and len(dumps(seen)) <= MAX_REPEATED:
+            return seen
+        name = ref.rpartition("/")[2].replace("#", "Root")
+        name += str(len(kept)) if name in kept.values() else ""
+        return {"$ref": "#/$defs/" + kept.setdefault(ref, name)}
 
-
-def _name(ref: str) -> str:
-    return ref.rpartition("/")[2].replace("#", "Root")
+    tidied = inline(schema)
+    return tidied | {"$defs": {kept[ref]: inlined[ref] for ref in kept}} if kept else tidied
 
 
 def _follow(root: Json, ref: str) -> Json:
@@ -78,6 +85,12 @@ def branches(schema: Json) -> list[Json]:
     return [schema]
 
 
+def allows(schema: Any, kind: str) -> bool:
+    """Whether a schema may take a value of this JSON type."""
+    kinds = (None, kind, "number") if kind == "integer" else (None, kind)
+    return not isinstance(schema, dict) or any(b.get("type") in kinds for b in branches(schema))
+
+
 def embed(fields: dict[str, Json]) -> Json:
     """The schema of an object that has exactly these fields."""
     schemas, definitions = _hoist(fields.values())
@@ -101,9 +114,23 @@ def array_of(item: Json, **bounds: int) -> Json:
 
 def _hoist(schemas: Iterable[Json]) -> tuple[list[Json], Json]:
     """References start from the root, so definitions move up with each level of nesting."""
-    copies = [dict(schema) for schema in schemas]
-    found = {name: part for copy in copies for name, part in copy.pop("$defs", {}).items()}
+    copies, found = [], dict[str, Json]()
+    for schema in schemas:
+        own = schema.get("$defs", {})
+        if any(found.get(name, part) != part for name, part in own.items()):
+            schema = _renamed(schema, f"_{zlib.crc32(dumps(own)):08x}")
+        copies.append({key: value for key, value in schema.items() if key != "$defs"})
+        found |= schema.get("$defs", {})
     return copies, {"$defs": found} if found else {}
+
+
+def _renamed(schema: Json, suffix: str) -> Json:
+    copy = map_children(schema, lambda child: _renamed(child, suffix))
+    if "$ref" in copy:
+        copy["$ref"] += suffix
+    if "$defs" in copy:
+        copy["$defs"] = {name + suffix: part for name, part in copy["$defs"].items()}
+    return copy
 
 
 def sketch(schema: Any, *, notes: bool = False) -> str:
@@ -135,6 +162,12 @@ def _sketch(schema: Json, notes: bool) -> str:
         return str(schema["$ref"]).rpartition("/")[2]
     if schema.get("properties"):
         return "{" + sketch_fields(schema, notes=notes) + "}"
+    if "allOf" in schema:
+        return " & ".join(sketch(part, notes=notes) for part in schema["allOf"])
+    if isinstance(values := schema.get("additionalProperties"), dict):
+        return f"{{string: {sketch(values, notes=notes)}}}"
+    if "prefixItems" in schema:
+        return f"[{', '.join(sketch(item, notes=notes) for item in schema['prefixItems'])}]"
     if schema.get("type") == "array":
         return f"[{sketch(schema.get('items'), notes=notes)}]"
     return str(schema.get("format") or schema.get("type", "any"))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
-import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -13,19 +11,11 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from ponder.core.codec import decode, dumps, encode, plain
+from ponder.core.coercion import coerce
 from ponder.core.errors import ToolError, UsageError
 from ponder.core.messages import Json
-from ponder.core.schema import branches, map_children, tidy
+from ponder.core.schema import map_children, tidy
 
-_KINDS = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
 MAX_PROBLEMS = 5
 
 
@@ -60,8 +50,9 @@ class Shape:
         """A value from the journal, as this type if it fits, and else as it was stored."""
         value = decode(data)
         if not isinstance(self.source, dict):
-            with suppress(ToolError, TypeError):
-                return self._check(value)
+            with suppress(ToolError, TypeError, ValidationError):
+                typed = self._check(value)
+                return list(typed) if isinstance(typed, Iterator) else typed
         return value
 
     def _type_check(self, value: Any) -> Any:
@@ -69,7 +60,7 @@ class Shape:
             return self._adapter.validate_python(value)
         except ValidationError as error:
             # A strict type takes a date or an enum from JSON text, but not from a Python string.
-            with suppress(ValidationError):
+            with suppress(ValueError):
                 return self._adapter.validate_json(dumps(plain(encode(value))))
             raise _problems((e["loc"], e["msg"]) for e in error.errors()) from error
 
@@ -79,7 +70,11 @@ def _schema_check(schema: Json) -> Callable[[Any], Any]:
 
     try:
         validate = fastjsonschema.compile(
-            _draft_7(schema), use_default=False, use_formats=False, fast_fail=False
+            _draft_7(schema),
+            use_default=False,
+            use_formats=False,
+            fast_fail=False,
+            detailed_exceptions=False,  # the details copy the schema, with its references expanded
         )
     except (fastjsonschema.JsonSchemaException, re.error, TypeError, AttributeError) as error:
         raise UsageError(f"Not a valid JSON Schema: {error}") from error
@@ -108,46 +103,3 @@ def _problems(found: Iterable[tuple[Iterable[object], str]]) -> ToolError:
     if len(lines) > MAX_PROBLEMS:
         lines[MAX_PROBLEMS:] = [f"and {len(lines) - MAX_PROBLEMS} more"]
     return ToolError("; ".join(lines))
-
-
-def coerce(value: Any, schema: Any) -> Any:
-    """Undo a model's slips in typing, where the schema leaves no doubt: "2" for 2, 2 for "2"."""
-    if not isinstance(schema, dict) or type(value) not in _KINDS:
-        return value
-    options = branches(schema)
-    if not any(_fits(value, option) for option in options):
-        value = next((v for v in _readings(value) if any(_fits(v, o) for o in options)), value)
-    fitting = [option for option in options if _fits(value, option)]
-    if len(fitting) != 1:
-        return value
-    if isinstance(value, list):
-        return [coerce(item, fitting[0].get("items")) for item in value]
-    if isinstance(value, dict):
-        fields, required = fitting[0].get("properties", {}), fitting[0].get("required", ())
-        return {
-            key: coerce(item, fields.get(key))
-            for key, item in value.items()
-            if item is not None or key in required or _nullable(fields.get(key))
-        }
-    return value
-
-
-def _fits(value: Any, schema: Json) -> bool:
-    kind, wanted = _KINDS[type(value)], schema.get("type")
-    return wanted in (None, kind) or (kind, wanted) == ("integer", "number")
-
-
-def _nullable(schema: Any) -> bool:
-    return not isinstance(schema, dict) or any(_fits(None, option) for option in branches(schema))
-
-
-def _readings(value: Any) -> list[Any]:
-    if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            read = json.loads(value)
-            return [read] if not isinstance(read, float) or math.isfinite(read) else []
-    elif type(value) is float and value.is_integer():
-        return [int(value), str(value)]
-    elif type(value) in (int, float):
-        return [str(value)]
-    return []

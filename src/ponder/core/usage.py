@@ -30,8 +30,9 @@ class Usage:
         return _sum(self.input_tokens, self.output_tokens)
 
     def __add__(self, other: Usage) -> Usage:
-        if not self.turns or not other.turns:
-            return self if self.turns else other
+        if _NOTHING in (self, other):  # its cost is None, but not unknown
+            return other if self == _NOTHING else self
+        ours, theirs = self.by_agent, other.by_agent
         return Usage(
             self.turns + other.turns,
             _sum(self.input_tokens, other.input_tokens),
@@ -39,9 +40,11 @@ class Usage:
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
             _sum(self.cost, other.cost),
+            {a: ours.get(a, _NOTHING) + theirs.get(a, _NOTHING) for a in {**ours, **theirs}},
         )
 
 
+_NOTHING = Usage()
 UNREPORTED = Usage(turns=1, input_tokens=None, output_tokens=None)
 
 
