@@ -55,14 +55,19 @@ class ToolRegistry:
         self.add(tools)
 
     def add(self, tools: ToolSource) -> None:
-        for member in flatten(tools):
+        """Add all of them or, if one is refused, none."""
+        members, by_name = list(flatten(tools)), dict(self._by_name)
+        for member in members:
             for new in member.tools if isinstance(member, Toolkit) else [member]:
-                if self._by_name.setdefault(new.name, new) is not new:
+                if new.unbound:
+                    raise UsageError(f"Tool {new.name} takes `self`, so get it from an instance.")
+                if by_name.setdefault(new.name, new) is not new:
                     raise UsageError(
                         f"Two tools are called {new.name!r}. "
                         "Rename one with tool(function, name=...), or give a toolkit a prefix=."
                     )
-            self.members.append(member)
+        self.members += members
+        self._by_name = by_name
 
     def get(self, name: str) -> Tool | None:
         return self._by_name.get(name)

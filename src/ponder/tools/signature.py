@@ -1,23 +1,28 @@
-"""What a function's signature and docstring say about it."""
+"""What a function's signature says about it."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import re
 import typing
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from types import UnionType
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
 
-from ponder.core.errors import UsageError
+from ponder.core.errors import ToolError, UsageError
 from ponder.core.messages import Json
 from ponder.core.shape import Shape
+from ponder.tools.docstrings import read_docstring
 
 D = TypeVar("D")
+
+_UNRESOLVED = (NameError, AttributeError, SyntaxError, TypeError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,35 +40,36 @@ class ToolContext(Generic[D]):
 class Signature:
     """A function's parameters as a schema, and the way back from arguments to a call."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *, scoped: bool = False) -> None:
+        """A `scoped` function takes a `Run` first, which is none of the model's business."""
         target = _unwrap(function)
         self.name: str = getattr(target, "__name__", type(target).__name__)
-        self.description, notes = _read_docstring(inspect.getdoc(target) or "")
-        hints = _hints(self.name, target)
-        fixed = function.keywords if isinstance(function, functools.partial) else ()
-        every = [p for p in inspect.signature(function).parameters.values() if p.name not in fixed]
-        if any(p.kind is p.VAR_POSITIONAL for p in every):
-            raise UsageError(f"Tool {self.name}: a model can't fill *args. Take a list instead.")
-        named = [p for p in every if p.kind is not p.VAR_KEYWORD]
-        self.positional = [p.name for p in named if p.kind is p.POSITIONAL_ONLY]
+        self.description, notes = read_docstring(_docstring(target))
         self.context = context_parameter(function)
+        self._fixed = set(function.keywords if isinstance(function, functools.partial) else ())
+        every = [p for p in _parameters(self.name, function) if p.name not in self._fixed]
+        self.method = inspect.isfunction(target) and bool(every) and every[0].name == "self"
+        """Whether the function is defined in a class, and has yet to be bound to an instance."""
+        named = [p for p in every[self.method + scoped :] if p.kind is not p.VAR_KEYWORD]
+        self.positional = [p.name for p in named if p.kind is p.POSITIONAL_ONLY]
         # Fields go by alias, so a parameter may be called `schema`, `json` or `_private`.
         self._names = {f"p{i}": p for i, p in enumerate(named) if p.name != self.context}
         fields: dict[str, Any] = {
-            key: _field(p, hints.get(p.name, Any), notes.get(p.name))
+            key: _field(p, _parameter_type(self.name, p, target), notes.get(p.name))
             for key, p in self._names.items()
         }
-        config = ConfigDict(extra="forbid" if named == every else "allow")
+        open_ended = any(p.kind is p.VAR_KEYWORD for p in every)
+        # NaN is neither above nor below any amount, so it would slip past an approval predicate.
+        config = ConfigDict(extra="allow" if open_ended else "forbid", allow_inf_nan=False)
         try:
             self._shape, self.parameters = _build(self.name, fields, config)
         except UsageError as error:
             raise self._blame(fields, error) from error
-        self.returns: Shape | None = None
-        if hints.get("return", Any) not in (Any, str, type(None)):
-            with suppress(UsageError):  # any value can be stored, so any return type is allowed
-                self.returns = Shape(hints["return"])
+        self.returns = _return_shape(function, target)
 
     def validate(self, arguments: Json) -> Json:
+        if taken := sorted(self._fixed & arguments.keys()):
+            raise ToolError(f"{taken[0]}: There is no such parameter")
         valid = self._shape.validate(arguments)
         named = {p.name: getattr(valid, key) for key, p in self._names.items()}
         return named | (valid.model_extra or {})
@@ -72,7 +78,9 @@ class Signature:
         for key, field in fields.items():
             try:
                 _build(self.name, {key: field}, ConfigDict())
-            except UsageError:
+            except UsageError as cause:
+                if "typing_extensions" in str(cause):  # a TypedDict, on Python 3.11
+                    return cause
                 return UsageError(
                     f"Tool {self.name}: a model can't write the parameter `{self._names[key]}`. "
                     "Use a type that JSON can carry, or pass it in `deps` and take a ToolContext."
@@ -84,12 +92,20 @@ def context_parameter(function: Callable[..., Any]) -> str | None:
     """The name of the parameter that takes a `ToolContext`, if there is one."""
     with suppress(ValueError):  # some built-in functions have no signature
         for parameter in inspect.signature(function).parameters.values():
-            hint = parameter.annotation
-            if isinstance(hint, str) and hint.partition("[")[0].endswith("ToolContext"):
-                return parameter.name
-            if (typing.get_origin(hint) or hint) is ToolContext:
+            try:
+                found = _is_context(_resolve(parameter.annotation, _unwrap(function)))
+            except _UNRESOLVED:  # its type may be imported only for checkers
+                found = bool(re.match(r"(\w+\.)*ToolContext\b", str(parameter.annotation)))
+            if found:
                 return parameter.name
     return None
+
+
+def _is_context(hint: Any) -> bool:
+    origin = typing.get_origin(hint) or hint
+    if origin in (Annotated, typing.Union, UnionType):
+        return any(map(_is_context, typing.get_args(hint)))
+    return origin is ToolContext
 
 
 def _unwrap(function: Any) -> Any:
@@ -98,23 +114,50 @@ def _unwrap(function: Any) -> Any:
     return function
 
 
-def _hints(name: str, target: Any) -> dict[str, Any]:
-    function = target if inspect.isroutine(target) else type(target).__call__
-    written = dict(getattr(function, "__annotations__", {}))
-    written.pop(context_parameter(target), None)  # its type may be imported only for checkers
-    scope = getattr(inspect.unwrap(function), "__globals__", {})
-    hints: dict[str, Any] = {}
-    for key, hint in written.items():
-        holder = type("holder", (), {"__annotations__": {key: hint}})
-        try:
-            hints |= typing.get_type_hints(holder, scope, {}, include_extras=True)
-        except NameError as error:
-            if key != "return":
-                raise UsageError(
-                    f"Tool {name}: the type of `{key}` can't be resolved ({error}). "
-                    "Define or import it at the top level of the module."
-                ) from error
-    return hints
+def _docstring(target: Any) -> str:
+    """For a callable object, its class's, or else its `__call__` method's."""
+    if inspect.isroutine(target) or target.__doc__:
+        return inspect.getdoc(target) or ""
+    return inspect.cleandoc(target.__call__.__doc__ or "")
+
+
+def _parameters(name: str, function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        found = list(inspect.signature(function).parameters.values())
+    except ValueError as error:
+        raise UsageError(f"Tool {name} has no signature. Wrap it in a typed function.") from error
+    if any(p.kind is p.VAR_POSITIONAL for p in found):
+        raise UsageError(f"Tool {name}: a model can't fill *args. Take a list instead.")
+    return found
+
+
+def _resolve(hint: Any, target: Any) -> Any:
+    """One annotation at a time, so that one which can't be resolved spoils no other."""
+    if hint is inspect.Parameter.empty:
+        return Any
+    function = inspect.unwrap(target)
+    function = function if inspect.isroutine(function) else type(function).__call__
+    holder = type("holder", (), {"__annotations__": {"hint": hint}})
+    scope = getattr(function, "__globals__", {})
+    return typing.get_type_hints(holder, scope, {}, include_extras=True)["hint"]
+
+
+def _parameter_type(name: str, parameter: inspect.Parameter, target: Any) -> Any:
+    try:
+        return _resolve(parameter.annotation, target)
+    except _UNRESOLVED as error:
+        raise UsageError(
+            f"Tool {name}: the type of `{parameter.name}` can't be resolved ({error}). "
+            "Define or import it at the top level of the module."
+        ) from error
+
+
+def _return_shape(function: Callable[..., Any], target: Any) -> Shape | None:
+    with suppress(UsageError, *_UNRESOLVED):  # any value can be stored, so any type is allowed
+        hint = _resolve(inspect.signature(function).return_annotation, target)
+        if hint not in (Any, str, type(None)):
+            return Shape(hint)
+    return None
 
 
 def _field(parameter: inspect.Parameter, hint: Any, note: str | None) -> tuple[Any, Any]:
@@ -134,23 +177,3 @@ def _build(name: str, fields: dict[str, Any], config: ConfigDict) -> tuple[Shape
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Default value .* is not JSON serializable")
         return shape, shape.schema
-
-
-def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """The description, and each parameter's, from a Google, NumPy or Sphinx docstring."""
-    if "\n" not in text:  # spares the import
-        return text, {}
-    import griffe
-
-    style = "sphinx" if "\n:" in text else "numpy" if "\n---" in text else "google"
-    # Griffe wants a blank line before a section, which people often leave out.
-    text = text.replace("\nArgs:\n", "\n\nArgs:\n")
-    prose, notes = [], dict[str, str]()
-    for section in griffe.Docstring(text).parse(griffe.Parser(style), warnings=False):
-        if section.kind == "text":
-            prose.append(section.value.strip())
-        elif section.kind == "admonition":
-            prose.append(f"{section.title}: {section.value.description}")
-        elif section.kind in ("parameters", "other parameters"):
-            notes |= {p.name: " ".join(p.description.split()) for p in section.value}
-    return "\n\n".join(prose), notes

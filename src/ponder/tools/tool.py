@@ -6,11 +6,15 @@ import asyncio
 import contextvars
 import dataclasses
 import inspect
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property, partial
-from typing import Any, TypedDict, Unpack, overload
+from functools import cache, cached_property, partial
+from types import MethodType
+from typing import Any, Generic, TypedDict, Unpack, overload
+
+from typing_extensions import ParamSpec, TypeVar
 
 from ponder.core.codec import decode
 from ponder.core.errors import ToolError, UsageError
@@ -19,8 +23,8 @@ from ponder.core.schema import sketch_fields
 from ponder.core.shape import Shape
 from ponder.tools.signature import Signature, ToolContext, context_parameter
 
-# The loop's own executor has only a few threads, and `asyncio.run` waits for any that is stuck.
-_THREADS = ThreadPoolExecutor(max_workers=256, thread_name_prefix="ponder-tool")
+P = ParamSpec("P", default=...)
+R = TypeVar("R", default=Any)
 
 
 class ToolOptions(TypedDict, total=False):
@@ -34,7 +38,7 @@ class ToolOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True, eq=False)
-class Tool:
+class Tool(Generic[P, R]):
     """Make one from a name, a JSON Schema and a callable, or from a typed function with `tool`.
 
     The function gets its arguments by keyword. If it returns an object with a `for_model()`
@@ -43,7 +47,7 @@ class Tool:
 
     name: str
     parameters: Json = field(repr=False)
-    function: Callable[..., Any] = field(repr=False)
+    function: Callable[P, R] = field(repr=False)
     description: str = ""
     _: KW_ONLY
     approval: bool | Callable[..., bool] = False
@@ -58,17 +62,31 @@ class Tool:
     signature: Signature | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if not self.name or not callable(self.function):
+        named = isinstance(self.name, str) and self.name
+        if not (named and isinstance(self.parameters, Mapping) and callable(self.function)):
             raise UsageError("A tool needs a name, a JSON Schema and a callable, in that order.")
         if self.timeout is not None and self.timeout <= 0:
             raise UsageError(f"Tool {self.name}: timeout must be above 0, or None for no limit.")
         _ = self.spec  # a bad schema is reported where the tool is defined
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function directly, as if it were not a tool."""
         return self.function(*args, **kwargs)
 
-    def replace(self, **changes: Unpack[ToolOptions]) -> Tool:
+    def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
+        """A tool that was defined as a method is bound to its instance, as a method is."""
+        if instance is None or not self.unbound:
+            return self
+        bound = MethodType(self.function, instance)
+        signature = Signature(bound, scoped=self.scoped)
+        return dataclasses.replace(self, function=bound, signature=signature)
+
+    @property
+    def unbound(self) -> bool:
+        """Whether this is a method that was not taken from an instance."""
+        return bool(self.signature and self.signature.method)
+
+    def replace(self, **changes: Unpack[ToolOptions]) -> Tool[P, R]:
         return dataclasses.replace(self, **changes)
 
     @cached_property
@@ -94,7 +112,8 @@ class Tool:
         """Run the function on validated arguments. A blocking one runs off the event loop."""
         keywords = arguments | {self._context: context} if self._context else dict(arguments)
         first = [keywords.pop(name) for name in self.signature.positional] if self.signature else []
-        return await call_off_loop(partial(self.function, *first, **keywords))
+        function: Callable[..., Any] = self.function
+        return await call_off_loop(partial(function, *first, **keywords))
 
     def restore(self, data: Any) -> Any:
         """A result from the journal, as the function's return annotation describes it."""
@@ -114,32 +133,47 @@ class Tool:
 
 
 async def call_off_loop(function: Callable[[], Any]) -> Any:
-    """Await an async function; run a blocking one in a thread, with context variables intact."""
+    """Await an async function; run a blocking one in a thread, with context variables intact.
+
+    A generator's work is done as it is read, so it is read here, into a list.
+    """
     if inspect.iscoroutinefunction(function):
         return await function()
-    loop = asyncio.get_running_loop()
-    value = await loop.run_in_executor(_THREADS, contextvars.copy_context().run, _call, function)
+    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+    value = await loop.run_in_executor(_threads(os.getpid()), context.run, _call, function)
+    if inspect.isasyncgen(value):
+        return [item async for item in value]
     return await value if inspect.isawaitable(value) else value
 
 
 def _call(function: Callable[[], Any]) -> Any:
     try:
-        return function()
+        value = function()
     except StopIteration as error:  # a future can't carry this one, and would never finish
         raise RuntimeError("the function raised StopIteration") from error
+    return list(value) if inspect.isgenerator(value) else value
+
+
+@cache
+def _threads(pid: int) -> ThreadPoolExecutor:
+    """The loop's own executor has only a few threads, and `asyncio.run` waits for any that is
+    stuck. Keyed by process, because a forked child has the pool but not its threads."""
+    return ThreadPoolExecutor(max_workers=256, thread_name_prefix="ponder-tool")
 
 
 @overload
-def tool(function: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool: ...
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
 @overload
-def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Make a tool of a typed function, sync or async. Use it as a decorator or call it."""
     if function is None:
         return partial(tool, **options)
     if isinstance(function, Tool):
         return function.replace(**options)
-    signature = Signature(partial(function, None) if options.get("scoped") else function)
+    if not callable(function):
+        raise UsageError(f"{function!r} is not a function. To name a tool, use tool(name=...).")
+    signature = Signature(function, scoped=options.get("scoped", False))
     settings: dict[str, Any] = {"name": signature.name, "description": signature.description}
     settings |= options
     if settings["name"] == "<lambda>":
