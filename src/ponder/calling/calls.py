@@ -2,40 +2,51 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from ponder.calling import literals
+from ponder.calling import answers, literals
 from ponder.calling.turn import Reading
 from ponder.core.codec import as_text
 from ponder.core.messages import Call, Json, ToolSpec
-from ponder.core.schema import sketch_fields
+from ponder.core.schema import allows, sketch_fields
 
 NO_ACTION = {"", "none", "null", "n/a"}
 _ANSWERING = {"final answer", "final_answer", "finish", "answer"}
-_NAME_KEYS = ("name", "action", "tool")
+_NAME_KEYS = ("action", "tool", "name")
 _ARGUMENT_KEYS = ("arguments", "action_input", "parameters", "args", "input")
+_OBJECT = re.compile(r"(?:`++(?:json)?\s*+)?\{")
+_KEYWORD = re.compile(r"(\w++)\s*+=")
 
 
-def from_object(data: Any) -> Call | None:
-    """The call that a JSON object stands for, in any of the usual spellings."""
+def from_object(data: Any, *, flat: bool = True) -> Call | None:
+    """The call that a JSON object stands for, in any of the usual spellings.
+
+    With `flat`, the arguments may stand beside the name, or be left out.
+    """
     if not isinstance(data, dict):
         return None
-    name = next((data[key] for key in _NAME_KEYS if isinstance(data.get(key), str)), None)
-    if name is None:
+    if isinstance(data.get("function"), dict):
+        data = data["function"]
+    label = next((key for key in _NAME_KEYS if isinstance(data.get(key), str)), None)
+    inner = next((key for key in _ARGUMENT_KEYS if key in data), None)
+    if label is None or not (inner or flat):
         return None
-    rest = {key: data[key] for key in data if key not in (*_NAME_KEYS, "thought", "type", "id")}
-    return Call(name, next((data[key] for key in _ARGUMENT_KEYS if key in data), rest))
+    rest = {key: data[key] for key in data if key not in (label, "thought")}
+    return Call(data[label], data[inner] if inner else rest)
 
 
 def acting(thought: str, made: Sequence[Call], tools: Sequence[ToolSpec]) -> Reading:
     """Written calls as a reading. Some models give their answer as if it were a call."""
     name, answer = made[0].name, made[0].arguments
-    if len(made) == 1 and name.lower() in _ANSWERING and answer != "" and not match(name, tools):
-        wrapped = isinstance(answer, dict) and list(answer) == ["answer"]
-        return Reading(thought, done=True, answer=answer["answer"] if wrapped else answer)
-    return Reading(thought, tuple(settle(call, tools) for call in made))
+    answering = len(made) == 1 and name.lower() in _ANSWERING and not match(name, tools)
+    if not answering or answer in ("", {}, None):
+        return Reading(thought, tuple(settle(call, tools) for call in made))
+    if isinstance(answer, str):
+        return Reading(thought, done=True, answer=answers.from_text(answer, {"type": "string"}))
+    return Reading(thought, done=True, answer=answers.unwrapped(answer, {}))
 
 
 def match(name: str, tools: Sequence[ToolSpec]) -> ToolSpec | None:
@@ -53,41 +64,44 @@ def settle(call: Call, tools: Sequence[ToolSpec]) -> Call:
     name, schema = (tool.name, tool.parameters) if tool else (call.name, {})
     if call.error:
         return Call(name, {}, call.id, call.error)
-    try:
-        return Call(name, _arguments(call.arguments, schema), call.id)
-    except ValueError:
-        error = (
-            f"The arguments must be one JSON object, {{{sketch_fields(schema)}}}, "
-            f"but they were: {as_text(call.arguments)[:200]}"
-        )
-        return Call(name, {}, call.id, error)
+    with suppress(ValueError):
+        return Call(name, _arguments(literals.shallow(call.arguments), schema), call.id)
+    if tool is None:
+        names = ", ".join(tool.name for tool in tools) or "none"
+        return Call(name, {}, call.id, f"The tool {name!r} does not exist. The tools are: {names}")
+    error = f"The arguments must be one JSON object, {{{sketch_fields(schema)}}}"
+    with suppress(ValueError):
+        error += f", but they were: {as_text(call.arguments)[:200]}"
+    return Call(name, {}, call.id, error)
 
 
 def _arguments(value: Any, schema: Json) -> Json:
-    written = value
-    for _ in range(2):  # some models encode them twice
-        if isinstance(value, str):
-            value = _read(value)
+    fields, required = schema.get("properties", {}), schema.get("required")
+    if isinstance(value, str):
+        value = _read(literals.unfence(value), fields)
+    if isinstance(value, str) and value.lstrip().startswith("{"):  # encoded twice
+        with suppress(ValueError):
+            value = literals.load(value)
     if isinstance(value, dict):
         return value
-    if value is None or value == "" or (value == "None" and not schema.get("required")):
+    if value in (None, "") or (not required and str(value).lower() in NO_ACTION):
         return {}
-    fields = schema.get("properties", {})
-    only = schema.get("required") or list(fields)
-    if len(only) != 1 or (isinstance(value, list) and fields[only[0]].get("type") != "array"):
+    only = required or list(fields)
+    if len(only) != 1 or (isinstance(value, list) and not allows(fields.get(only[0]), "array")):
         raise ValueError("not an object")
-    if isinstance(written, str) and not isinstance(value, str | list):
-        value = literals.unfence(written)  # the schema decides whether 1.10 is a number
     return {only[0]: value}
 
 
-def _read(text: str) -> Any:
-    text = literals.unfence(text)
+def _read(text: str, fields: Json) -> Any:
+    """Arguments that were written as text. A bare number stays text: 1.10 may be a version."""
     with suppress(ValueError):
-        return literals.load(text)
-    if not text.lstrip("`json \n").startswith("{"):
+        value = literals.load(text)
+        return text if isinstance(value, int | float) else value
+    if (keyword := _KEYWORD.match(text)) and keyword[1] in fields:  # sku="A1", count=2
+        return literals.load(f"{{{text}}}")
+    if not _OBJECT.match(text):
         return text
-    found = list(literals.find(text))
-    if not found or any(other != found[0] for other in found if isinstance(other, dict)):
+    found = [value for value in literals.find(text) if isinstance(value, dict)]
+    if not found or any(other != found[0] for other in found):
         raise ValueError("not one object")
     return found[0]

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ponder.calling import json_mode, literals, native, text_mode
+from ponder.calling import answers, json_mode, literals, native, text_mode
 from ponder.calling.prompted import flatten
 from ponder.calling.streaming import Relay, split_reasoning
 from ponder.calling.turn import Reading, Turn
 from ponder.core.codec import as_text
 from ponder.core.messages import Message
 from ponder.core.model import Completion, Mode, Model, OnDelta, Profile, Request
+from ponder.core.schema import allows
 from ponder.core.usage import Usage
 
 _MODES = {"native": native, "json": json_mode, "text": text_mode}
@@ -30,19 +30,20 @@ async def exchange(
     model: Model, profile: Profile, turn: Turn, on_delta: OnDelta | None
 ) -> Exchange:
     request = write_request(turn, profile.tool_calls)
-    relay = on_delta and Relay(_MODES[request.mode].peek, on_delta)
+    peek = partial(native.peek, turn) if request.mode == "native" else _MODES[request.mode].peek
+    relay = Relay(peek, on_delta) if on_delta else None
     completion = await model.complete(request, relay)
-    thinking, text = split_reasoning(completion.message.content)
+    sent = completion.message
+    thinking, text = split_reasoning(sent.content)
     reading = _read(turn, profile, request.mode, completion, text)
-    if isinstance(relay, Relay) and not reading.problem:
+    if relay and not reading.problem:
         answer = as_text(reading.answer) if reading.done else ""
-        if request.mode == "native":
-            relay.advance(thinking, "", reading.thought or answer)
+        if reading.calls and request.mode == "native" and not native.text_is_thought(turn):
+            # Until the calls came, this could not be told from an answer.
+            relay.finish(sent.reasoning, thinking, "", reading.thought)
         else:
-            relay.advance(thinking, reading.thought, answer)
-    return Exchange(
-        reading, _message(completion.message, reading, thinking, text), completion.usage
-    )
+            relay.finish(sent.reasoning, thinking, reading.thought, answer)
+    return Exchange(reading, _message(sent, reading, thinking, text), completion.usage)
 
 
 def write_request(turn: Turn, mode: Mode) -> Request:
@@ -67,27 +68,40 @@ def _read(turn: Turn, profile: Profile, mode: Mode, completion: Completion, text
     if completion.finish == "refusal":
         return Reading(problem="The provider withheld the reply.", reason="refusal")
     if completion.finish == "length":
-        if not made:
+        if made:
+            made[-1] = replace(made[-1], error=turn.prompts.cut_off)
+        elif not (mode == "text" and text_mode.until_observation(text) != text):
             return Reading(problem=turn.prompts.cut_off, reason="truncated")
-        made[-1] = replace(made[-1], error=turn.prompts.cut_off)
-    if made or mode == "native":
-        labelled = profile.tool_calls == "text" and not made and text_mode.read(turn, text)
+    if not made and mode != "native":
+        return _read_prompted(turn, mode, text)
+    # Its history is in labelled lines, so it may label this answer too, though it was not asked to.
+    if not made and profile.tool_calls == "text":
+        labelled = text_mode.read(turn, text)
         if labelled and labelled.done:
             return _typed(turn, labelled)
-        return native.read(turn, text, made, recover=profile.recover_calls)
-    first, second = (json_mode, text_mode) if mode == "json" else (text_mode, json_mode)
-    if reading := first.read(turn, text) or second.read(turn, text):
+    return native.read(turn, text, made, recover=profile.recover_calls)
+
+
+def _read_prompted(turn: Turn, mode: Mode, text: str) -> Reading:
+    """Either written form is understood, whichever one was asked for."""
+    if turn.output and answers.is_bare(text, turn.output):
+        return Reading(done=True, answer=literals.load(text))
+    is_json = literals.unfence(text).startswith(("{", "[{"))
+    if not is_json and (reading := text_mode.read(turn, text)):
         return _typed(turn, reading)
-    if turn.finish and mode == "text" and (thought := text_mode.thought_alone(text)):
-        return Reading(thought)
-    return Reading(problem=first.correction(turn))
+    if reading := json_mode.read(turn, text if is_json else text_mode.until_observation(text)):
+        return reading if allows(turn.output, "string") else _typed(turn, reading)
+    if (prose := text_mode.thought_alone(text)) and turn.tool_choice == "none":
+        return _typed(turn, Reading(done=True, answer=prose))
+    if prose and turn.finish and mode == "text":
+        return Reading(prose)
+    return Reading(problem=_MODES[mode].correction(turn))
 
 
 def _typed(turn: Turn, reading: Reading) -> Reading:
-    """A typed answer that was written inside text, as data."""
-    if turn.output and turn.output.get("type") != "string" and isinstance(reading.answer, str):
-        with suppress(StopIteration):
-            return replace(reading, answer=next(literals.find(reading.answer)))
+    """A typed answer that was written as text, as data."""
+    if turn.output and isinstance(reading.answer, str):
+        return replace(reading, answer=answers.from_text(reading.answer, turn.output))
     return reading
 
 

@@ -5,29 +5,36 @@ Nothing here completes a value that was cut off: half a path is a plausible, wro
 
 from __future__ import annotations
 
-import ast
 import json
 import re
-import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
-from ponder.core.codec import encode, plain
+from ponder.core.codec import MAX_DEPTH, encode
 
-MAX_FALSE_STARTS = 16  # each may scan to the end of the text
+MAX_NESTING = 50  # leaves room for the records and replies that a value is put in
+MAX_UNCLOSED = 16  # each costs a scan to the end of the text
 
 _DECODER = json.JSONDecoder(strict=False)
+_FENCED = re.compile(r"```[\w-]*+[ \t\r]*+\n(.*)```", re.DOTALL)
 _OPENER = re.compile(r"[{\[]")
-_TOKEN = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[{}\[\]]""", re.DOTALL)
-_FENCED = re.compile(r"```[\w-]*[ \t]*\n(.*?)\n?```", re.DOTALL)
-_CONSTANTS = {"true": True, "false": False, "null": None}
+_DATA = re.compile(r"""[{\[\s]++(?:["']|[-\d.]++\s*+,|\w++:\s*+["'{\[\d])""")
+
+# An escaped quote or an apostrophe starts no string, which also keeps a scan linear.
+_STRING = r"""(?<!\\)"(?:[^"\\]|\\.)*+"|(?<![\w\\])'(?:[^'\\]|\\.)*+'"""
+_BRACKET = re.compile(_STRING + r"|[{}\[\]]", re.DOTALL)
+_LOOSE = re.compile(
+    rf"(?P<string>{_STRING})|\b(?P<key>\w++)\s*+[:=]|,(?=\s*+[)\]}}])|[()]|\b(?:True|False|None)\b",
+    re.DOTALL,
+)
+_ESCAPE = re.compile(r'\\(?:u[\da-fA-F]{4}|x[\da-fA-F]{2}|U00[\da-fA-F]{6}|.)|"', re.DOTALL)
+_IN_JSON = {",": "", "(": "[", ")": "]", "True": "true", "False": "false", "None": "null"}
 
 
 def unfence(text: str) -> str:
     """The text without a code fence around the whole of it."""
     fenced = _FENCED.fullmatch(text := text.strip())
-    return fenced[1].strip() if fenced and "```" not in fenced[1] else text
+    return fenced[1].strip() if fenced and "\n```" not in fenced[1] else text
 
 
 def load(text: str) -> Any:
@@ -35,48 +42,59 @@ def load(text: str) -> Any:
     text = unfence(text)
     try:
         try:
-            value = _DECODER.decode(text)
-        except ValueError:
-            value = _python_literal(text)
-        encode(value)  # refuses what is nested too deeply to store
-    except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
-        raise ValueError("not JSON") from error
+            return shallow(_DECODER.decode(text))
+        except json.JSONDecodeError:
+            if not text.startswith(("{", "[", "'")):
+                raise
+            return shallow(_DECODER.decode(_LOOSE.sub(_as_json, text)))
+    except RecursionError as error:
+        raise ValueError("nested too deeply") from error
+
+
+def shallow(value: Any) -> Any:
+    """The value, or a ValueError if it is nested too deeply to store."""
+    encode(value, depth=MAX_DEPTH - MAX_NESTING)
     return value
 
 
 def find(text: str) -> Iterator[Any]:
     """Each outermost object or array in a text."""
-    position = false_starts = 0
-    while false_starts < MAX_FALSE_STARTS and (opener := _OPENER.search(text, position)):
-        end = _closing(text, opener.start())
-        if end is None and re.match(r"""[{\[\s]+["']""", text[opener.start() :][:200]):
-            return  # cut off: what is complete inside it is only a part
-        position = end or opener.end()
-        with suppress(ValueError):
-            yield load(text[opener.start() : position])
+    position = unclosed = 0
+    while unclosed < MAX_UNCLOSED and (opener := _OPENER.search(text, position)):
+        end = closing(text, opener.start())
+        if end is None:
+            if _DATA.match(text, opener.start()):
+                return  # cut off: what is complete inside it is only a part
+            position, unclosed = opener.end(), unclosed + 1
             continue
-        false_starts += 1
+        try:
+            value = load(text[opener.start() : (position := end)])
+        except ValueError:
+            continue
+        yield value
 
 
-def _closing(text: str, start: int) -> int | None:
+def closing(text: str, start: int) -> int | None:
+    """Where the object or array that opens at `start` ends, if it does."""
     depth = 0
-    for token in _TOKEN.finditer(text, start):
+    for token in _BRACKET.finditer(text, start):
         depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))
         if depth == 0:
             return token.end()
     return None
 
 
-def _python_literal(text: str) -> Any:
-    if not text.startswith(("{", "[", "'")):
-        raise ValueError("not JSON")
-    with warnings.catch_warnings(action="ignore"):  # about the model's escapes, not our code
-        tree = ast.parse(text, mode="eval")
-    if any(isinstance(node, ast.Set) for node in ast.walk(tree)):
-        raise ValueError("not JSON")
-    return plain(encode(ast.literal_eval(_JsonConstants().visit(tree))))
+def _as_json(token: re.Match[str]) -> str:
+    """A piece of a Python or JavaScript literal."""
+    if token["string"]:
+        return '"' + _ESCAPE.sub(_as_json_escape, token["string"][1:-1]) + '"'
+    return f'"{token["key"]}":' if token["key"] else _IN_JSON[token[0]]
 
 
-class _JsonConstants(ast.NodeTransformer):
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        return ast.Constant(_CONSTANTS[node.id]) if node.id in _CONSTANTS else node
+def _as_json_escape(found: re.Match[str]) -> str:
+    escape = found[0]
+    if len(escape) > 2:
+        return json.dumps(chr(int(escape[2:], 16)))[1:-1]
+    if escape[-1] in "'\"":
+        return json.dumps(escape[-1])[1:-1]
+    return escape if escape[1] in "\\/bfnrt" else "\\" + escape  # as in a pattern: \d

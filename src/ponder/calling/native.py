@@ -2,76 +2,74 @@
 
 from __future__ import annotations
 
-import re
-import zlib
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
-from ponder.calling import calls, literals
+from ponder.calling import answers, calls, literals
+from ponder.calling.names import renamed, wire_names
+from ponder.calling.streaming import withhold
 from ponder.calling.turn import Reading, Turn
 from ponder.core.messages import Call, Json, Message, ToolSpec
 from ponder.core.model import Request
 from ponder.core.prompts import fill
-from ponder.core.schema import embed, sketch
+from ponder.core.schema import sketch
 
-_LEGAL = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _TAG = "<tool_call>"
+_TEXT: Json = {"type": "string"}
+
+
+class Finish(ToolSpec):
+    """The tool that takes the answer. It is read here, and never runs."""
 
 
 def write(turn: Turn) -> Request:
     """A typed answer travels as a call to `finish` while tools are on offer, because a server that
     enforces a response format from the first token would let no tool be called."""
-    if not turn.tools or turn.tool_choice == "none":
-        shape = turn.output and fill(turn.prompts.output, shape=sketch(turn.output, notes=True))
-        messages, schema = with_system(turn.messages, shape or ""), turn.output
-        tools, choice = turn.tools, "none" if turn.tools else "auto"
-    else:
-        messages, schema = turn.messages, None
-        tools, choice = [*turn.tools, *_finish(turn)], turn.tool_choice
-    names = _wire_names(tools)
+    messages, tools, schema = turn.messages, turn.tools, None
+    if not _can_call(turn) and turn.output is not None:
+        shape = fill(turn.prompts.output, shape=sketch(turn.output, notes=True))
+        messages, schema = with_system(messages, shape), answers.as_object(turn.output)
+    elif _can_call(turn) and turn.tool_choice == "auto":
+        tools = [*tools, *_finish(turn)]
+    names = wire_names(tools)
     return Request(
-        [_renamed(message, names) if message.calls else message for message in messages],
+        [renamed(message, names) if message.calls else message for message in messages],
         [replace(tool, name=names[tool.name]) if tool.name in names else tool for tool in tools],
-        tool_choice=choice,  # type: ignore[arg-type]
+        tool_choice=turn.tool_choice if tools else "auto",
         parallel=turn.parallel,
-        schema=schema and _as_object(schema),
+        schema=schema,
         temperature=turn.temperature,
     )
 
 
 def read(turn: Turn, text: str, made: Sequence[Call], *, recover: bool) -> Reading:
-    finish = _finish(turn)
-    tools = [*turn.tools, *finish]
-    real = {wire: name for name, wire in _wire_names(tools).items()}
+    tools = [*turn.tools, *_finish(turn)]
+    real = {wire: name for name, wire in wire_names(tools).items()}
     if not made and turn.tools and (written := _written_calls(text, tools, real)) is not None:
         if not (written and recover):
             return Reading(problem=turn.prompts.call_as_text)
         text, made = text.partition(_TAG)[0].strip() if _TAG in text else "", written
-    made = [replace(call, name=real[call.name]) if call.name in real else call for call in made]
-    finishes = [call for call in made if finish and call.name == finish[0].name]
-    if finishes and len(finishes) == len(made) and not finishes[-1].error:
-        return Reading(text, done=True, answer=_finished(finishes[-1].arguments, turn.output))
     if made:
-        early = turn.prompts.finish_early
-        made = [replace(c, error=c.error or early) if c in finishes else c for c in made]
-        return Reading(text, tuple(calls.settle(call, tools) for call in made))
+        made = [replace(call, name=real[call.name]) if call.name in real else call for call in made]
+        return _acting(turn, text, [calls.settle(call, tools) for call in made], tools)
     if not text:
         return Reading(problem=turn.prompts.empty)
-    if turn.finish and turn.tools and turn.tool_choice != "none":
+    if turn.finish and _can_call(turn):
         return Reading(text)
-    return Reading(done=True, answer=_unwrapped(text, turn.output) if turn.output else text)
+    return Reading(done=True, answer=answers.from_text(text, turn.output) if turn.output else text)
 
 
-def peek(text: str) -> tuple[str, str]:
-    return "", withhold(text.partition(_TAG)[0], _TAG)
+def text_is_thought(turn: Turn) -> bool:
+    """Whether the answer comes in a call, so that the text beside it is not part of it."""
+    return _can_call(turn) and bool(turn.finish or turn.output)
 
 
-def withhold(text: str, marker: str) -> str:
-    """The text, less an ending that could grow into `marker`."""
-    start = text.rfind(marker[0], -len(marker))
-    return text[:start] if start >= 0 and marker.startswith(text[start:]) else text
+def peek(turn: Turn, text: str) -> tuple[str, str]:
+    """The thought and the text so far. JSON waits until it is known to be neither call nor data."""
+    if turn.output or (turn.tools and text.startswith(("{", "[{"))):
+        return "", ""
+    shown = withhold(text.partition(_TAG)[0], _TAG)
+    return (shown, "") if text_is_thought(turn) else ("", shown)
 
 
 def with_system(messages: Sequence[Message], addition: str) -> Sequence[Message]:
@@ -86,37 +84,38 @@ def with_system(messages: Sequence[Message], addition: str) -> Sequence[Message]
     return [system.cache[addition], *messages[1:]]
 
 
-def _finish(turn: Turn) -> list[ToolSpec]:
+def _can_call(turn: Turn) -> bool:
+    return bool(turn.tools) and turn.tool_choice != "none"
+
+
+def _finish(turn: Turn) -> list[Finish]:
     if not (turn.output or turn.finish):
         return []
     name = "finish"
     while any(tool.name == name for tool in turn.tools):
         name += "_"
-    return [ToolSpec(name, turn.prompts.finish, _as_object(turn.output or {"type": "string"}))]
+    return [Finish(name, turn.prompts.finish, answers.as_object(turn.output or _TEXT))]
 
 
-def _as_object(schema: Json) -> Json:
-    """Providers want an object at the root of a schema."""
-    return schema if schema.get("type") == "object" else embed({"answer": schema})
-
-
-def _finished(arguments: Any, output: Json | None) -> Any:
-    return _unwrapped(arguments, output or {"type": "string"})
-
-
-def _unwrapped(value: Any, output: Json) -> Any:
-    if isinstance(value, str):
-        try:
-            value = literals.load(value)
-        except ValueError:
-            with suppress(StopIteration):
-                value = next(found for found in literals.find(value) if _likely(found, output))
-    wrapped = output.get("type") != "object" and isinstance(value, dict) and "answer" in value
-    return value["answer"] if wrapped else value
-
-
-def _likely(found: Any, output: Json) -> bool:
-    return isinstance(found, dict) or output.get("type") == "array"
+def _acting(turn: Turn, text: str, made: list[Call], tools: list[ToolSpec]) -> Reading:
+    """An answer beside other calls was written without their results, so it is not accepted."""
+    finish = next((tool.name for tool in tools if isinstance(tool, Finish)), None)
+    if any(call.name != finish for call in made):
+        early = turn.prompts.finish_early
+        return Reading(
+            text, tuple(replace(c, error=early) if c.name == finish else c for c in made)
+        )
+    last, output = made[-1], turn.output or _TEXT
+    answer = answers.unwrapped(last.arguments, output)
+    if last.error == turn.prompts.cut_off:
+        return Reading(problem=last.error, reason="truncated")
+    if last.error or (not turn.output and answer is last.arguments):
+        shape = sketch(answers.as_object(output))
+        wrong = fill(
+            turn.prompts.invalid_output, problem=last.error or "it is missing", shape=shape
+        )
+        return Reading(problem=wrong, reason="invalid_output" if turn.output else "unreadable")
+    return Reading(text, done=True, answer=answer)
 
 
 def _written_calls(text: str, tools: list[ToolSpec], real: dict[str, str]) -> list[Call] | None:
@@ -126,37 +125,8 @@ def _written_calls(text: str, tools: list[ToolSpec], real: dict[str, str]) -> li
         return None
     values = literals.find(text[text.index(_TAG) :] if tagged else text)
     items = [item for value in values for item in (value if isinstance(value, list) else [value])]
-    found = [calls.from_object(item) for item in items]
-    known = [
-        call for call in found if call and (call.name in real or calls.match(call.name, tools))
-    ]
-    if not tagged and not (
-        known and {"arguments", "parameters"} & set(items[found.index(known[0])])
-    ):
+    found = [calls.from_object(item, flat=tagged) for item in items]
+    known = [c for c in found if c and (c.name in real or calls.match(c.name, tools))]
+    if not (tagged or known):
         return None  # an answer that happens to be JSON
     return known if len(known) == len(found) else []
-
-
-def _wire_names(tools: Sequence[ToolSpec]) -> dict[str, str]:
-    """A distinct legal name for each tool whose own would be refused."""
-    names: dict[str, str] = {}
-    for tool in tools:
-        if not _LEGAL.fullmatch(tool.name):
-            names[tool.name] = _legal(tool.name, {*names.values(), *(t.name for t in tools)})
-    return names
-
-
-def _legal(name: str, taken: set[str]) -> str:
-    legal = re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", name)
-    if len(legal) > 64 or legal in taken:
-        return f"{legal[:55]}_{zlib.crc32(ascii(name).encode()):08x}"
-    return legal
-
-
-def _renamed(message: Message, names: dict[str, str]) -> Message:
-    if "legal" not in message.cache:
-        message.cache["legal"] = all(_LEGAL.fullmatch(call.name) for call in message.calls)
-    if message.cache["legal"]:
-        return message
-    made = (replace(c, name=names.get(c.name) or _legal(c.name, set())) for c in message.calls)
-    return replace(message, calls=tuple(made))

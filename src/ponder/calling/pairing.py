@@ -12,29 +12,25 @@ from ponder.core.prompts import Prompts, fill
 def pair(messages: Iterable[Message], prompts: Prompts) -> list[Message]:
     """Put one result straight after each call, in call order. A stray result becomes text."""
     paired: list[Message] = []
-    calls: tuple[Call, ...] = ()
-    results: dict[str, Message] = {}
+    results: list[Message] = []
+    waiting: dict[str, list[int]] = {}  # the calls' positions by id, since ids may repeat
     held: list[Message] = []  # what came between the calls and their results
-
-    def close() -> None:
-        paired.extend(results.get(call.id) or answer(call, prompts.not_run) for call in calls)
-        paired.extend(held)
 
     for message in messages:
         if message.role == "assistant":
-            close()
-            paired.append(message)
-            calls, results, held = message.calls, {}, []
+            paired += [*results, *held, message]
+            results, held, waiting = [_unanswered(call, prompts) for call in message.calls], [], {}
+            for index, call in reversed(list(enumerate(message.calls))):
+                waiting.setdefault(call.id, []).append(index)
         elif message.role != "tool":
             held.append(message)
-        elif message.call_id not in results and message.call_id in [call.id for call in calls]:
-            results[message.call_id] = message
+        elif waiting.get(message.call_id):
+            results[waiting[message.call_id].pop()] = message
         else:
             text = fill(prompts.result, tool=message.tool or "a tool", result=message.content)
             held.append(replace(message, role="user", content=text, call_id="", ref=""))
-    close()
-    return paired
+    return paired + results + held
 
 
-def answer(call: Call, error: str) -> Message:
-    return Message("tool", error, call_id=call.id, tool=call.name, is_error=True)
+def _unanswered(call: Call, prompts: Prompts) -> Message:
+    return Message("tool", prompts.not_run, call_id=call.id, tool=call.name, is_error=True)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ponder.calling import calls, literals
-from ponder.calling.prompted import transcript
+from ponder.calling.prompted import example_call, transcript
 from ponder.calling.turn import Reading, Turn
 from ponder.core.codec import as_text
 from ponder.core.messages import Call, Message
@@ -18,7 +18,7 @@ from ponder.core.prompts import fill
 _LABEL = re.compile(
     r"(?:^[ \t#*]{0,8}(thought|action[ _]input|action|observation|final answer)"
     r"|(?<=[.!] )((?-i:Action|Final Answer))|(?<= )((?-i:Action Input)))"
-    r"(?: ?\d{1,3})?\*{0,2}:(?:\*\*(?=\s))?",
+    r"(?: ?\d{1,3})?\*{0,2}:(?:\*\*)?(?:\s*+(?=\{))?",
     re.IGNORECASE | re.MULTILINE,
 )
 _INLINE = re.compile(r"([^\s(\[]+) ?[(\[](.*)[)\]]", re.DOTALL)  # stock({"sku": "A1"}), stock[A1]
@@ -53,25 +53,31 @@ def read(turn: Turn, text: str) -> Reading | None:
     """Read up to the first Observation: from there on, the model is making things up."""
     thoughts: list[str] = []
     made: list[Call] = []
+    action = None
     for label, body in _sections(literals.unfence(text)):
         if label == "observation" or (label == "final answer" and made):
             break
         if label == "final answer":
             return Reading("\n".join(thoughts), done=True, answer=body) if body else None
-        body = body.removesuffix("```").strip() if body.count("```") % 2 else body
         if label == "thought" and body:
             thoughts.append(body)
         elif label == "action" and (action := _action(body)):
             made.append(action)
-        elif label == "action input" and made:
-            made[-1] = Call(made[-1].name, body)
+        elif label == "action input" and action:
+            made[-1], action = Call(action.name, body), None
     return calls.acting("\n".join(thoughts), made, turn.tools) if made else None
+
+
+def until_observation(text: str) -> str:
+    """The text up to where the model should have stopped for a result."""
+    found = (label for label in _labels(text) if _name(label) == "observation")
+    return text[: next((label.start() for label in found), None)]
 
 
 def thought_alone(text: str) -> str:
     """The text, if it holds nothing but thoughts."""
     sections = list(_sections(text))
-    if any(label != "thought" for label, _ in sections):
+    if text.startswith("{") or any(label != "thought" for label, _ in sections):
         return ""
     return "\n".join(body for _, body in sections).strip()
 
@@ -82,36 +88,59 @@ def correction(turn: Turn) -> str:
 
 
 def peek(text: str) -> tuple[str, str]:
+    if text.startswith(("`", "{")):  # fenced, or JSON after all: it is read once it is whole
+        return "", ""
     thoughts: list[str] = []
     for label, body in _sections(text):
         if label == "final answer":
-            return "\n".join(thoughts), body
+            return "\n".join(thoughts), body.rstrip("`") if body.strip("*") else ""
         if label != "thought":
             return "\n".join(thoughts), ""
         thoughts += [body] if body else []
-    return "\n".join(thoughts)[: -len("**Final Answer 1**")], ""  # the end may become a label
+    return "\n".join(thoughts)[: -len("### **Final Answer 1**")], ""  # the end may become a label
 
 
 def _sections(text: str) -> Iterator[tuple[str, str]]:
-    label, start = "thought", 0
-    for found in _LABEL.finditer(text):
-        yield label, text[start : found.start()].strip()
-        label, start = found[found.lastindex or 1].lower().replace("_", " "), found.end()
-        if label == "final answer":  # it runs to the end, whatever it contains
-            break
-    yield label, text[start:].strip()
+    name, start = "thought", 0
+    for label in _labels(text):
+        yield name, _body(text[start : label.start()])
+        name, start = _name(label), label.end()
+    yield name, _body(text[start:])
+
+
+def _labels(text: str) -> Iterator[re.Match[str]]:
+    """Those inside an action's JSON or inside the answer are only text."""
+    position = 0
+    while label := _LABEL.search(text, position):
+        yield label
+        name, position = _name(label), label.end()
+        if name == "final answer":
+            return
+        if name.startswith("action") and text.startswith("{", position):
+            position = literals.closing(text, position) or len(text)
+
+
+def _name(label: re.Match[str]) -> str:
+    return label[label.lastindex or 1].casefold().replace("_", " ")
+
+
+def _body(text: str) -> str:
+    """Without the end of a fence that began in an earlier section."""
+    text = text.strip()
+    return text.removesuffix("```").strip() if text.count("```") % 2 else text
 
 
 def _action(body: str) -> Call | None:
     if body.startswith(("{", "```")):
         return next(filter(None, map(calls.from_object, literals.find(body))), None)
-    if body.partition(" ")[0].strip(" *`.,").lower() in calls.NO_ACTION:
+    if (body.split() or [""])[0].strip("*`.,").lower() in calls.NO_ACTION:
         return None
     if inline := _INLINE.fullmatch(body):
         return Call(inline[1], inline[2])
-    return Call(body.partition("\n")[0].strip(" *`"), "")
+    name, _, rest = body.partition("\n")
+    return Call(name.strip(" *`\r"), rest if rest.lstrip().startswith(("{", "```")) else "")
 
 
 def _examples(turn: Turn) -> tuple[str, str]:
     thought = "..." if turn.thought else ""
-    return spell(thought, [Call("TOOL", {"PARAMETER": "VALUE"})]), spell(thought, answer="...")
+    return spell(thought, [example_call(turn)]), spell(thought, answer="...")

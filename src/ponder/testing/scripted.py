@@ -6,10 +6,11 @@ import asyncio
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 from ponder.calling import json_mode, text_mode
-from ponder.core.codec import as_text
+from ponder.calling.native import Finish
+from ponder.core.codec import as_text, encode, plain
 from ponder.core.errors import UsageError
 from ponder.core.messages import Call, Message
 from ponder.core.model import Completion, Mode, OnDelta, Profile, Request
@@ -43,6 +44,7 @@ class ScriptedModel:
     - anything else, such as text or a dict, which is the answer.
 
     `requests` keeps what the model was sent. Tokens are counted at four characters each.
+    With `priced`, a run may have a cost limit; give each cost in a `Say`'s usage.
     """
 
     def __init__(
@@ -51,12 +53,17 @@ class ScriptedModel:
         *,
         tool_calls: Mode = "native",
         context: int | None = None,
+        priced: bool = False,
         name: str = "scripted",
     ) -> None:
+        if isinstance(script, str | dict):
+            raise UsageError(f"A script is a list of replies, as in ScriptedModel([{script!r}]).")
+        if tool_calls not in get_args(Mode):
+            raise UsageError(f"tool_calls is one of {get_args(Mode)}, not {tool_calls!r}.")
         self.name = name
         self.requests: list[Request] = []
         self._script = script if callable(script) else list(script)
-        self._profile = Profile(tool_calls, context)
+        self._profile = Profile(tool_calls, context, priced)
 
     async def profile(self) -> Profile:
         return self._profile
@@ -65,9 +72,11 @@ class ScriptedModel:
         self.requests.append(request)
         completion = _completion(await self._next(request), request)
         message = completion.message
-        for kind, text in (("reasoning", message.reasoning), ("text", message.content)):
-            for start in range(0, len(text) if on_delta else 0, 4):
-                on_delta(kind, text[start : start + 4])  # type: ignore[arg-type, misc]
+        if on_delta:
+            for piece in _pieces(message.reasoning):
+                on_delta("reasoning", piece)
+            for piece in _pieces(message.content):
+                on_delta("text", piece)
         await asyncio.sleep(0)  # a real model lets other tasks run
         return completion
 
@@ -86,12 +95,18 @@ class ScriptedModel:
                 f"The script has {len(self._script)} replies, and one more was asked for. "
                 f"The last message was: {request.messages[-1].content[:300]!r}"
             )
-        if callable(reply):
-            reply = reply(request)
-        reply = await reply if inspect.isawaitable(reply) else reply
+        try:
+            reply = reply(request) if callable(reply) else reply
+            reply = await reply if inspect.isawaitable(reply) else reply
+        except AssertionError as error:  # or the run would take it for the provider's failure
+            raise ScriptError(f"An assertion in the script failed: {error}") from error
         if isinstance(reply, BaseException):
             raise reply
         return reply
+
+
+def _pieces(text: str) -> list[str]:
+    return [text[start : start + 4] for start in range(0, len(text), 4)]
 
 
 def _completion(reply: Any, request: Request) -> Completion:
@@ -114,12 +129,12 @@ def _message(say: Say, request: Request) -> Message:
     if request.mode != "native":
         spell = json_mode.spell if request.mode == "json" else text_mode.spell
         return Message("assistant", spell(say.thought, calls, say.answer))
+    finish = next((tool for tool in request.tools if isinstance(tool, Finish)), None)
+    if finish and say.answer is not None:
+        wrapped = list(finish.parameters.get("properties", ())) == ["answer"]
+        data = plain(encode(say.answer))
+        bare = wrapped and not (isinstance(data, dict) and list(data) == ["answer"])
+        calls += (Call(finish.name, as_text({"answer": data} if bare else data)),)
     if calls or say.answer is None:
         return Message("assistant", say.thought, calls)
-    last = request.tools[-1] if request.tools and request.tool_choice != "none" else None
-    if last and last.name.rstrip("_") == "finish":
-        wrapped = list(last.parameters.get("properties", ())) == ["answer"]
-        bare = wrapped and not (isinstance(say.answer, dict) and "answer" in say.answer)
-        call = Call(last.name, as_text({"answer": say.answer} if bare else say.answer))
-        return Message("assistant", say.thought, (call,))
     return Message("assistant", as_text(say.answer), reasoning=say.thought)
