@@ -28,7 +28,7 @@ class Reply:
 async def ask(scope: Scope, key: str, question: Question) -> Reply:
     """Each correction is a model call with a key under `key`, so it shifts no later effect."""
     chat, refused, tries = question.chat, None, 0
-    if scope.loops.strikes == 1 and question.turn.tools:
+    if scope.loops.strikes == 1 and question.may_call:
         chat.add(scope.frame.spec.prompts.loop)
     while True:
         here = f"{key}:retry{tries}" if tries else key
@@ -86,7 +86,7 @@ def _gate(scope: Scope, question: Question) -> None:
         if limit := frame.budget.exhausted():
             raise Stopped(limit, frame)
         check_stop_when(frame)
-    if scope.loops.strikes > 1 and question.turn.tools:
+    if scope.loops.strikes > 1 and question.may_call:
         raise Stopped("loop", scope.frame)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from decimal import Decimal
 
 from ponder.core.controls import Limits
@@ -16,14 +17,18 @@ class Budget:
         self.limits = limits
         self.turns = self.tokens = 0
         self.cost = Decimal(0)
-        self.seconds_left = limits.seconds
+        self._deadline: float | None = None
         if limits.seconds:
             began = journal[scope.rpartition("/")[0]] if scope else journal.start
-            self.seconds_left = limits.seconds - journal.seconds(since=began["at"])
+            self._deadline = time.monotonic() + limits.seconds - journal.seconds(since=began["at"])
         if limits.turns or limits.tokens or limits.cost:
             for record in journal.of_kind("ask", scope):
                 self.turns += 1
                 self.charge(record)
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self._deadline is None else self._deadline - time.monotonic()
 
     def charge(self, ask: Record) -> None:
         """Turns are counted as calls begin, so that concurrent branches can't overshoot."""
@@ -35,6 +40,7 @@ class Budget:
         """The name of a limit that leaves no room for another model call."""
         for name in ("cost", "tokens", "turns"):
             limit = getattr(self.limits, name)
-            if limit is not None and getattr(self, name) >= limit:
+            # By its digits, since the float 0.02 is a little more than two cents.
+            if limit is not None and getattr(self, name) >= Decimal(str(limit)):
                 return name
         return None

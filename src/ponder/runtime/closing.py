@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ from ponder.runtime.halts import Failed
 from ponder.runtime.model_calls import Question
 from ponder.runtime.scope import Scope
 
-SPENT = ("seconds", "tokens", "cost")  # these buy no further model call
+SPENT = {"seconds", "tokens", "cost"}  # these buy no further model call
 NOTE_LENGTH = 1000
 
 
@@ -24,12 +25,15 @@ async def best_effort(scope: Scope, reason: str) -> Any:
     if state.answer is not None:
         with suppress(ToolError):
             return shape.validate(state.answer) if shape else state.answer
-    if reason not in SPENT:
-        # Its key depends on how far the work got, so a run that gets further writes a new one.
-        asks = scope.journal.of_kind("ask", scope.path)
-        key = f"{scope.path}#closing{sum('#closing' not in ask['key'] for ask in asks)}"
-        with suppress(Failed, UnreadableReply):
-            return (await ask(scope, key, _question(scope))).answer
+    # Its key depends on how far the work got, so a run that gets further writes a new one.
+    asks = scope.journal.of_kind("ask", scope.path)
+    key = f"{scope.path}#closing{sum('#closing' not in ask['key'] for ask in asks)}"
+    budget, recorded = scope.frame.budget, key in scope.journal
+    question = _question(scope)
+    if recorded or (question.models and not {reason, budget.exhausted()} & SPENT):
+        with suppress(Failed, UnreadableReply, TimeoutError):
+            async with asyncio.timeout(None if recorded else budget.seconds_left):
+                return (await ask(scope, key, question)).answer
     latest = state.observations or state.thoughts
     return as_text(latest[-1]) if latest and not shape else None
 

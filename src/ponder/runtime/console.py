@@ -36,7 +36,7 @@ class Console:
         self._out = rich.console.Console(stderr=True, highlight=False, soft_wrap=True)
         self._answer = answer
         self._writing: str | None = None  # the model call whose thought is on the current line
-        self._written: set[str] = set()
+        self._written: dict[str, list[str]] = {}  # what has been shown of each
 
     def __call__(self, event: Event | Outcome[Any]) -> None:
         match event:
@@ -44,15 +44,16 @@ class Console:
                 if self._writing != event.key:
                     self._line(event, "thought", "dim", "", end="")
                 self._writing = event.key
-                self._written.add(event.key)
+                self._written.setdefault(event.key, []).append(event.text)
                 self._out.print(Text(_indented(event.text), "dim"), end="")
             case Restart():
-                self._written.discard(event.key)
+                self._written.pop(event.key, None)
+                self._end_line()
             case ModelCall(problem=str(problem)):
                 self._line(event, "retry", "yellow", problem)
             case AgentStarted() if event.key:
                 self._line(event, "task", "magenta", event.task)
-            case Step(type="thought") if event.key in self._written:
+            case Step(type="thought") if self._shown(event):
                 self._end_line()
             case Step(final=True):
                 if self._answer:
@@ -64,6 +65,10 @@ class Console:
                 self._end_line()
                 if self._answer:
                     self._out.print(summary(event))
+
+    def _shown(self, thought: Step) -> bool:
+        """A model's own reasoning may have been shown, and not the thought that followed it."""
+        return "".join(self._written.pop(thought.key, ())).endswith(thought.content)
 
     def _line(
         self, event: Event, label: str, style: str, text: str, end: str = "\n", whole: bool = False

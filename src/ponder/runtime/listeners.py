@@ -74,9 +74,12 @@ class Audience:
 
     async def _await_in_order(self) -> None:
         while True:
+            pending = await self._awaiting.get()
             try:
-                await (await self._awaiting.get())
-            except Exception:
+                await pending
+            except (Exception, asyncio.CancelledError):
+                if self._task and self._task.cancelling():
+                    raise
                 _log.exception("An event listener raised")
             self._awaiting.task_done()
 

@@ -19,7 +19,7 @@ from ponder.core.shape import Shape
 from ponder.runtime import records, requests
 from ponder.runtime.chat import CHARS_PER_TOKEN, Chat, tokens, tool_tokens
 from ponder.runtime.halts import Failed
-from ponder.runtime.previews import READER, SMALLEST_PAGE, page_size
+from ponder.runtime.previews import READER, SMALLEST_PAGE, page_size, reader_spec
 from ponder.runtime.records import Record
 from ponder.runtime.scope import Scope
 
@@ -34,6 +34,10 @@ class Question:
     stage: str | None = None
     closing: bool = False
     """This asks for the best answer so far, so the limit that led to it does not apply."""
+
+    @property
+    def may_call(self) -> bool:
+        return bool(self.turn.tools) and self.turn.tool_choice != "none"
 
 
 async def call_model(scope: Scope, key: str, question: Question) -> Record:
@@ -67,7 +71,8 @@ class _Call:
     async def with_any_model(self) -> Record:
         for model in self.question.models:
             try:
-                return await self._with(model)
+                profile = await model.profile()
+                turn, reply = await self._with(model, profile)
             except UsageError:
                 raise
             except Exception as error:
@@ -76,10 +81,11 @@ class _Call:
                 if model is not self.question.models[-1]:
                     why = f"{model.name} failed, so the next model was used: {describe(error)}"
                     self._warn("model_fallback", why, "Check that provider.")
+            else:
+                return self._record(model, profile, turn, reply)
         raise Failed("model_error", failure) from failure
 
-    async def _with(self, model: Model) -> Record:
-        profile = await model.profile()
+    async def _with(self, model: Model, profile: Profile) -> tuple[Turn, Exchange]:
         if not profile.priced and any(f.budget.limits.cost for f in self.scope.frame.lineage):
             raise UsageError(
                 f"Limits(cost=) can't be kept, because the price of {model.name} is unknown. "
@@ -90,14 +96,13 @@ class _Call:
         room, page = chat.shrunk or (context and context * 3 // 4, page_size(context))
         turn = self._fit(room, page)
         try:
-            reply = await exchange(model, profile, turn, on_delta)
+            return turn, await exchange(model, profile, turn, on_delta)
         except ContextOverflow:
             self._withdraw("The request was too long.")
             size = sum(map(tokens, turn.messages))
             chat.shrunk = size // 2, max(SMALLEST_PAGE, min(page, size * CHARS_PER_TOKEN) // 4)
             turn = self._fit(*chat.shrunk)
-            reply = await exchange(model, profile, turn, on_delta)
-        return self._record(model, profile, turn, reply)
+            return turn, await exchange(model, profile, turn, on_delta)
 
     def _fit(self, room: int | None, page: int) -> Turn:
         chat, turn = self.question.chat, self.question.turn
@@ -106,8 +111,9 @@ class _Call:
         if chat.trimmed:
             why = "The conversation outgrew the context, so the model was not sent all of it."
             self._warn("context_trimmed", why, "Use a larger context, or smaller tool results.")
-        if turn.tools and chat.longest_result > page:
-            turn = replace(turn, tools=[*turn.tools, READER])
+        names = [tool.name for tool in turn.tools] if chat.longest_result > page else []
+        if names and READER.name not in names:
+            turn = replace(turn, tools=[*turn.tools, reader_spec(turn.prompts.read_result)])
         return replace(turn, messages=messages)
 
     def _record(self, model: Model, profile: Profile, turn: Turn, reply: Exchange) -> Record:
@@ -118,9 +124,7 @@ class _Call:
         estimate = None
         if reply.usage.total_tokens is None:
             estimate = sum(map(tokens, [*turn.messages, message]))
-            if any(frame.budget.limits.tokens for frame in self.scope.frame.lineage):
-                why = f"{model.name} reports no usage, so the token limit rests on an estimate."
-                self._warn("usage_unknown", why, "Limit turns as well.")
+            self._warn_of_limits(model)
         sent = requests.write(self.scope, self.key, self.question.chat, turn, profile.tool_calls)
         return self.scope.journal.add(
             "ask",
@@ -141,7 +145,7 @@ class _Call:
     def _checked(self, reading: Reading) -> Reading:
         """Hold a reply to what was asked, since a server may not."""
         turn, shape = self.question.turn, self.question.shape
-        if reading.calls and turn.tool_choice == "none":
+        if turn.tool_choice == "none" and not (reading.done or reading.problem):
             return Reading(problem=turn.prompts.wrap_up)
         if reading.done and turn.tool_choice == "required":
             return Reading(problem=turn.prompts.call_required)
@@ -174,6 +178,13 @@ class _Call:
     def _withdraw(self, reason: str) -> None:
         if self.streamed:
             self._on_delta("restart", reason)
+
+    def _warn_of_limits(self, model: Model) -> None:
+        for frame in self.scope.frame.lineage:
+            for name, effect in (("tokens", "rests on an estimate"), ("cost", "can't count it")):
+                if getattr(frame.budget.limits, name):
+                    why = f"{model.name} reported no usage, so the limit on {name} {effect}."
+                    self._warn("usage_unknown", why, "Limit turns as well.")
 
     def _warn(self, code: str, message: str, remedy: str) -> None:
         self.scope.attempt.diagnose(Diagnostic(code, "warning", message, remedy))

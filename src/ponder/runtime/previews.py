@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from ponder.core.errors import ToolError
@@ -19,7 +21,7 @@ SMALLEST_PAGE, LARGEST_PAGE = 200, 24_000  # characters
 
 READER = ToolSpec(
     "read_result",
-    "Read more of a long result, from an offset or from where a text is next found.",
+    Prompts.read_result,
     {
         "type": "object",
         "properties": {
@@ -31,6 +33,11 @@ READER = ToolSpec(
         "additionalProperties": False,
     },
 )
+
+
+@lru_cache(maxsize=8)
+def reader_spec(description: str) -> ToolSpec:
+    return replace(READER, description=description)
 
 
 def page_size(context: int | None) -> int:
@@ -54,11 +61,10 @@ def reader(scope: Scope) -> Tool:
         journal, frame = scope.journal, scope.frame
         results = (
             result_message(journal[effect_of(record["key"])], record, record["key"])
-            for record in journal.of_kind("result")
-            if _id(record["key"]) == id
+            for record in reversed(list(journal.of_kind("result")))
         )
-        earlier = (m for m in (*frame.history, *frame.task) if _id(m.ref) == id)
-        message = next(results, None) or next(earlier, None)
+        known = chain(results, frame.history, frame.task)
+        message = next((m for m in known if m.role == "tool" and _id(m) == id), None)
         if message is None:
             raise ToolError(f"No result has the id {id!r}.")
         start = message.content.find(find, max(offset, 0))
@@ -74,7 +80,7 @@ def _page(message: Message, start: int, size: int, prompts: Prompts) -> str:
     end = start + len(text)
     if end == total:
         return text
-    footer = fill(prompts.preview, start=start, end=end, size=total, id=_id(message.ref))
+    footer = fill(prompts.preview, start=start, end=end, size=total, id=_id(message))
     return f"{text}\n{footer}"
 
 
@@ -83,5 +89,6 @@ def _slack(message: Message, prompts: Prompts) -> int:
     return len(prompts.preview) + 50 if message.tool == READER.name else 0
 
 
-def _id(ref: str) -> str:
-    return "r" + digest(ref, size=4)
+def _id(message: Message) -> str:
+    """By content, so that an id from an earlier run of the thread still means the same text."""
+    return "r" + digest(message.content, size=4)
