@@ -146,7 +146,7 @@ async def test_only_picks_tools_and_a_misspelt_name_is_refused(depot_url):
     async with MCPToolkit(depot_url, only=["stock"]) as toolkit:
         assert [each.name for each in toolkit.tools] == ["stock"]
     for options in ({"only": ["creat"]}, {"approval": ["creat"]}):
-        with pytest.raises(UsageError, match="no tool 'creat'. It has: stock, create"):
+        with pytest.raises(UsageError, match=r"no tool 'creat'\. It has: stock, create"):
             await MCPToolkit(depot_url, **options).__aenter__()
 
 

@@ -19,7 +19,7 @@ from langchain_core.messages import (
     ToolMessage,
     message_chunk_to_message,
 )
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableBinding
 
 from ponder.core.codec import decode, encode
 from ponder.core.errors import UsageError
@@ -103,7 +103,11 @@ class LangChainModel(ForeignModel):
         takes = inspect.signature(self.model.bind_tools).parameters
         if not request.parallel and _PARALLEL in takes and options.allow(_PARALLEL):
             settings[_PARALLEL] = False
-        return self.model.bind_tools([_tool(tool) for tool in request.tools], **settings)
+        equipped = self.model.bind_tools([_tool(tool) for tool in request.tools], **settings)
+        if isinstance(self.model, RunnableBinding) and isinstance(equipped, RunnableBinding):
+            # `bind_tools` starts again from the bare model, without what was bound to it before.
+            return self.model.bind(**equipped.kwargs)
+        return equipped
 
     def _write(self, messages: Sequence[Message]) -> Iterator[BaseMessage]:
         for role, group in groupby(messages, lambda message: message.role):

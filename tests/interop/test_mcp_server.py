@@ -1,0 +1,207 @@
+"""Ponder as the server, with the official SDK's client."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx2
+import pytest
+from mcp import Client, StdioServerParameters
+
+from ponder import Agent, Approve, Call, Image, Limits, ModelError, ToolContext, UsageError, tool
+from ponder.cli import main
+from ponder.interop import MCPToolkit, mcp_server
+from ponder.testing import ScriptedModel
+from ponder.toolkits import ask_human
+
+PONDER = [sys.executable, "-m", "ponder"]
+STAFF = Path(__file__).parents[2] / "examples/staff.csv"
+SHOP = """
+from ponder import Agent, Call, tool
+from ponder.testing import ScriptedModel
+
+print("Loading.")
+
+@tool(approval=True)
+def refund() -> str:
+    with open("ledger", "a") as ledger:
+        ledger.write("refund\\n")
+    return "refunded"
+
+def script(request):
+    print("Thinking.")
+    return "Refunded." if request.messages[-1].role == "tool" else Call("refund")
+
+agent = Agent(ScriptedModel(script), name="shop", tools=[refund])
+"""
+
+
+def refund_tool(approval=True):
+    @tool(approval=approval)
+    def refund(ctx: ToolContext[list], amount: int) -> dict:
+        ctx.deps.append(amount)
+        return {"refunded": amount}
+
+    return refund
+
+
+def said(result):
+    return result.content[0].text
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_tools_are_listed_checked_and_called(mode):
+    @tool(repeatable=True)
+    def photo(size: int) -> list:
+        """Take one."""
+        return ["Here.", Image(b"png")]
+
+    async with Client(await mcp_server([photo]), mode=mode) as client:
+        (listed,) = (await client.list_tools()).tools
+        assert (listed.description, listed.input_schema["required"]) == ("Take one.", ["size"])
+        assert listed.annotations.idempotent_hint
+        taken = await client.call_tool("photo", {"size": 1})
+        assert (taken.content[1].data, taken.content[1].mime_type) == ("cG5n", "image/png")
+        for name, words in (("photo", "Invalid arguments"), ("foto", "The tools are: photo")):
+            wrong = await client.call_tool(name, {})
+            assert wrong.is_error
+            assert words in said(wrong)
+
+
+async def test_a_call_that_needs_approval_never_runs():
+    ledger = []
+    tools = [
+        refund_tool(lambda amount: amount > 50),
+        refund_tool().replace(name="always"),
+        refund_tool(lambda: False).replace(name="faulty"),
+    ]
+    async with Client(await mcp_server(tools, deps=ledger)) as client:
+        assert [each.name for each in (await client.list_tools()).tools] == ["refund", "faulty"]
+        small = await client.call_tool("refund", {"amount": 5})
+        assert small.structured_content == {"refunded": 5}
+        for name in ("refund", "always", "faulty"):
+            refused = await client.call_tool(name, {"amount": "60"})
+            assert refused.is_error
+            assert "needs a person's approval" in said(refused)
+    assert ledger == [5]
+
+
+async def test_a_call_that_times_out_says_that_it_may_have_run():
+    @tool(timeout=0.01)
+    async def hang() -> None:
+        await asyncio.Event().wait()
+
+    async with Client(await mcp_server(hang)) as client:
+        assert "may have taken effect" in said(await client.call_tool("hang"))
+
+
+@pytest.mark.parametrize(("tools", "words"), [([ask_human], "only in a run"), ([], "nothing to")])
+async def test_what_cannot_be_served_is_refused_at_the_start(tools, words):
+    with pytest.raises(UsageError, match=words):
+        await mcp_server(tools)
+
+
+async def test_a_paused_agent_goes_on_only_once_a_person_has_answered():
+    ledger, model = [], ScriptedModel([Call("refund", {"amount": 60}), "Refunded."])
+    agent = Agent(model, name="shop", tools=[refund_tool()])
+    async with Client(await mcp_server(agent, deps=ledger)) as client:
+        takes = {t.name: [*t.input_schema["properties"]] for t in (await client.list_tools()).tools}
+        assert takes == {"shop": ["task", "thread"], "shop_continue": ["run_id"]}
+        paused = await client.call_tool("shop", {"task": "Refund it."})
+        run, (pause,) = {"run_id": paused.structured_content["run_id"]}, await agent.pending()
+        assert re.match(r"(?s)Paused.*Approve refund.*shop_continue", said(paused))
+        assert (await client.call_tool("shop_continue", run | {"approve": True})).is_error
+        assert (await client.call_tool("shop_continue", run)).structured_content[
+            "status"
+        ] == "paused"
+        assert ledger == []
+        await agent.resume(pause.run_id, {pause.id: Approve()}, deps=ledger)
+        assert (said(await client.call_tool("shop_continue", run)), ledger) == ("Refunded.", [60])
+
+
+async def test_a_client_cannot_revive_a_cancelled_run_or_read_anothers():
+    agent = Agent(
+        ScriptedModel([Call("refund", {"amount": 1})]), name="shop", tools=[refund_tool()]
+    )
+    await agent.cancel((await agent.run("Go", run_id="mine")).run_id)
+    await agent.replace(name="payroll", model=ScriptedModel(["Secret."])).run("Go", run_id="other")
+    async with Client(await mcp_server(agent)) as client:
+        assert "(cancelled)" in said(await client.call_tool("shop_continue", {"run_id": "mine"}))
+        for run_id in ("other", "none"):
+            assert "has no run" in said(await client.call_tool("shop_continue", {"run_id": run_id}))
+
+
+async def test_a_clients_threads_are_its_own():
+    agent = Agent(ScriptedModel(lambda request: " ".join(m.content for m in request.messages)))
+    await agent.run("Private.", thread="t")
+    async with Client(await mcp_server(agent)) as client:
+        await client.call_tool("agent", {"task": "First.", "thread": "t"})
+        echo = said(await client.call_tool("agent", {"task": "Second.", "thread": "t"}))
+    assert ("First." in echo, "Private." in echo) == (True, False)
+
+
+async def test_a_failed_run_can_be_continued_and_a_stopped_one_says_so():
+    model = ScriptedModel([ModelError("Down."), Call("nothing"), "Half."])
+    async with Client(await mcp_server(Agent(model, limits=Limits(turns=1)))) as client:
+        failed = await client.call_tool("agent", {"task": "Go"})
+        assert (failed.is_error, said(failed).splitlines()[0]) == (True, "Failed: Down.")
+        run = {"run_id": failed.structured_content["run_id"]}
+        assert re.fullmatch(
+            r"Stopped .* Half\.", said(await client.call_tool("agent_continue", run))
+        )
+
+
+async def test_the_command_serves_an_agent_whose_pause_is_answered_at_the_terminal(
+    tmp_path, caplog
+):
+    (tmp_path / "shop.py").write_text(SHOP)
+    command, *args = [*PONDER, "mcp", "--agent", "shop.py"]
+    served = StdioServerParameters(command=command, args=args, cwd=tmp_path, env=dict(os.environ))
+    async with Client(served) as client:
+        run_id = (await client.call_tool("shop", {"task": "Refund."})).structured_content["run_id"]
+        assert not (tmp_path / "ledger").exists()
+        subprocess.run([*PONDER, "resume", run_id, "--approve", "all"], check=True)
+        assert said(await client.call_tool("shop_continue", {"run_id": run_id})) == "Refunded."
+    assert (tmp_path / "ledger").read_text() == "refund\n"
+    assert not caplog.records  # no print got into the protocol
+
+
+async def test_the_command_serves_a_file_over_http_to_ponders_own_client():
+    command = [*PONDER, "mcp", "--csv", STAFF, "--http", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url = re.fullmatch(
+                r"Serving at (http://127.0.0.1:\d+/mcp)\n", process.stderr.readline()
+            )[1]
+            model = ScriptedModel([Call("csv_query", {"query": "SELECT 6 * 7 AS n"}), "42"])
+            async with MCPToolkit(url) as toolkit:
+                (result,) = (await Agent(model, tools=[toolkit]).run("Go")).results("csv_query")
+            async with httpx2.AsyncClient() as http:
+                from_a_page = await http.post(url, json={}, headers={"origin": "https://a.example"})
+            process.send_signal(signal.SIGINT)
+            assert "Traceback" not in process.stderr.read()
+        finally:
+            process.kill()
+    assert json.dumps(result["data"]["rows"]) == "[[42]]"
+    assert "staff" in model.requests[0].messages[0].content
+    assert from_a_page.status_code == 403
+
+
+def test_the_command_refuses_what_it_cannot_do(monkeypatch, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        cases = {
+            "Say what to serve": [],
+            "--max-steps is about an agent": ["--csv", STAFF, "--max-steps", 3],
+            "Can't listen on port": ["--csv", STAFF, "--http", taken.getsockname()[1]],
+        }
+        for words, arguments in cases.items():
+            monkeypatch.setattr(sys, "argv", ["ponder", "mcp", *map(str, arguments)])
+            with pytest.raises(SystemExit, match="2"):
+                main()
+            assert words in capsys.readouterr().err
