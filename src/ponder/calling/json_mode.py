@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from ponder.calling import calls, literals
-from ponder.calling.prompted import transcript
+from ponder.calling.prompted import example_call, transcript
 from ponder.calling.turn import Reading, Turn
 from ponder.core.codec import as_text, encode, plain
 from ponder.core.messages import Call, Json, Message
@@ -90,7 +90,7 @@ def _reading(turn: Turn, data: Any) -> Reading | None:
 
 def _examples(turn: Turn) -> tuple[str, str]:
     thought = "..." if turn.thought else ""
-    call = spell(thought, [Call("TOOL", {"PARAMETER": "VALUE"})], parallel=turn.parallel)
+    call = spell(thought, [example_call(turn)], parallel=turn.parallel)
     return call, spell(thought, answer="...")
 
 

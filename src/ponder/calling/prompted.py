@@ -8,7 +8,7 @@ from itertools import groupby
 
 from ponder.calling.native import with_system
 from ponder.calling.turn import Turn
-from ponder.core.messages import Message, ToolSpec
+from ponder.core.messages import Call, Message, ToolSpec
 from ponder.core.prompts import fill
 from ponder.core.schema import sketch, sketch_fields
 
@@ -23,6 +23,14 @@ def transcript(
     if turn.output:
         parts.append(fill(turn.prompts.output, shape=sketch(turn.output, notes=True)))
     return with_system(flatten(turn.messages, rewrite), "\n\n".join(parts))
+
+
+def example_call(turn: Turn) -> Call:
+    """A real tool, since a small model copies placeholders. So it leans towards the first one."""
+    if not turn.tools:
+        return Call("TOOL")
+    first = turn.tools[0]
+    return Call(first.name, dict.fromkeys(first.parameters.get("required", ()), "..."))
 
 
 def flatten(messages: Sequence[Message], rewrite: Callable[[Message], str]) -> list[Message]:

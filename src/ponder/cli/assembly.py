@@ -17,7 +17,7 @@ from ponder.core.errors import ToolError, UsageError
 from ponder.core.extras import needs
 from ponder.core.model import Model
 from ponder.engines import register_engine
-from ponder.models import Local, OpenAIChat, resolve
+from ponder.models import Fallback, Local, OpenAIChat, resolve
 from ponder.models.providers import PROVIDERS
 from ponder.models.settings import Settings
 from ponder.runtime import ModelSource, engine_name
@@ -49,7 +49,8 @@ def names_provider(model: str) -> bool:
 
 
 def _model(setup: Setup, agent: Agent[Any]) -> ModelSource:
-    source = setup.model or agent.model or default_model()
+    from_pack = agent.spec.models and Fallback(*agent.spec.models)
+    source = setup.model or agent.model or from_pack or default_model()
     changes = {k: v for k, v in setup.given().items() if k in ("base_url", "tool_calls")}
     if not changes:
         return source

@@ -20,7 +20,7 @@ class Prompts:
     # How to call tools
     tools: str = "Tools:\n$tools"
     json_call: str = "Reply with one JSON object. To use a tool:\n$example"
-    json_answer: str = "Once you have the answer:\n$example"
+    json_answer: str = "Once you have the result, answer the user in plain words:\n$example"
     json_thought: str = 'To think without acting:\n{"thought": "..."}'
     text_call: str = "To use a tool, write these lines and stop:\n$example"
     text_answer: str = "Once you have the answer, write:\n$example"

@@ -59,7 +59,7 @@ class CodeAct:
 
     def flow(self) -> list[FlowStep]:
         stage = self.coder.over(CODE).name
-        return [FlowStep(stage, back_to=stage)]
+        return [FlowStep(stage, back_to=stage, acts=True)]
 
     @cached_property
     def _python(self) -> Tool:

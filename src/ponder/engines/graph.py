@@ -63,6 +63,15 @@ class Progress:
     finished: dict[str, str] = field(default_factory=dict)
     """From work that is done, with its references filled in, to the step that did it."""
 
+    _latest: dict[str, str] = field(default_factory=dict)
+    """From each piece of work in the last plan, as it was written, to its step."""
+
+    def tried(self, plan: Sequence[Task]) -> bool:
+        """Whether what a plan has left to do is just what the last one failed to do."""
+        failed = {work for work, id in self._latest.items() if not self.done(id)}
+        left = {task.work() for task in plan} - (self._latest.keys() - failed) - set(self.finished)
+        return bool(failed) and left == failed
+
     def done(self, id: str) -> bool:
         return id in self.steps and self.steps[id].status == "done"
 
@@ -89,6 +98,7 @@ class Progress:
             if not self.done(name):
                 self.tasks[name] = replace(moved, id=name, needs=needs)
                 self.steps[name] = PlanStep(name, task.description, needs=needs, tool=task.tool)
+        self._latest = {task.work(): names[task.id] for task in plan}
         return [self.tasks[names[task.id]] for task in plan if not self.done(names[task.id])]
 
     def resolve(self, task: Task) -> Task:

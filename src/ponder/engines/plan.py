@@ -83,7 +83,8 @@ class PlanAndExecute:
 
     def __post_init__(self) -> None:
         check_range(self, 1, of="max_steps max_parallel")
-        check_range(self, 0, of="max_replans step_timeout")
+        check_range(self, 0, of="max_replans")
+        check_range(self, 0.001, of="step_timeout")
         check_range(self, 0, 1, of="replan_threshold")
 
     async def __call__(self, run: Run) -> object:
@@ -98,7 +99,7 @@ class PlanAndExecute:
         execution = self.execution.over(EXECUTE).name
         steps = [
             FlowStep(self.planner.over(PLAN).name),
-            FlowStep(execution, workers=[resolve_worker(self.executor)]),
+            FlowStep(execution, workers=[resolve_worker(self.executor)], acts=True),
         ]
         if self.replan_threshold is not None:
             steps.append(FlowStep(self.reviewer.over(REVIEW).name))
@@ -110,18 +111,16 @@ class PlanAndExecute:
     async def _pursue(self, run: Run, progress: Progress) -> str | None:
         """Plan, execute and replan. Returns the stop reason if the task is left undone."""
         planner = stage = self.planner.over(PLAN)
-        chat, undone = run.chat(self._prompt(run, planner)), set[str]()
+        chat = run.chat(self._prompt(run, planner))
         for _ in range(self.max_replans + 1):
-            plan = await make_plan(run, chat, progress, self, stage)
-            if plan is None:
-                return "invalid_plan"
-            if undone and undone == {task.work() for task in plan}:
-                return "same_plan"
+            written = await make_plan(run, chat, progress, self, stage)
+            if written is None or progress.tried(written):
+                return "invalid_plan" if written is None else "same_plan"
+            plan = adopt(run, written, progress, stage.name)
             feedback = await approve(run, plan, progress) if self.approve_plan and plan else None
             if feedback is None:
                 await execute(run, plan, progress, self)
-            undone = {task.work() for task in plan if not progress.done(task.id)}
-            if not undone:
+            if all(progress.done(task.id) for task in plan):
                 feedback = await review(run, progress, self.replan_threshold, self.reviewer)
                 if feedback is None:
                     return None
@@ -156,7 +155,7 @@ async def make_plan(
     options: PlanAndExecute = DEFAULTS,
     stage: Stage = PLAN,
 ) -> list[Task] | None:
-    """The steps still to do under a new, sound plan. None if the model writes no such plan."""
+    """A plan that can run, or None if the model writes no such plan."""
     tools = {tool.name: tool for tool in run.tools}
     form = written_plan(tuple(tools), options.max_steps, options.allow_dependencies)
     for _ in range(PLAN_TRIES):
@@ -166,13 +165,17 @@ async def make_plan(
             wrong = [str(error)]
             break
         if not (wrong := faults(plan, tools, progress, options.allow_dependencies)):
-            plan = progress.adopt(plan)
-            steps = [progress.steps[task.id] for task in plan]
-            run.emit("plan", outline(plan), result=steps, stage=stage.name)
             return plan
         chat.add(fill(options.unsound_prompt, faults=" ".join(wrong)))
     run.diagnose("invalid_plan", " ".join(wrong), "Give the planner a stronger model.")
     return None
+
+
+def adopt(run: Run, written: Sequence[Task], progress: Progress, stage: str = "plan") -> list[Task]:
+    """Put a plan in the trace, and return its steps that are still to do."""
+    plan = progress.adopt(written)
+    run.emit("plan", outline(plan), result=[progress.steps[t.id] for t in plan], stage=stage)
+    return plan
 
 
 async def approve(run: Run, plan: Sequence[Task], progress: Progress) -> str | None:

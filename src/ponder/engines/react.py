@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from ponder.runtime import Run
 
-PROMPT = "Solve the task step by step. Before each action, say in one sentence what you need next."
+PROMPT = "Solve the task step by step. Before each action, give one short thought."
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,10 @@ async def ask(scope: Scope, key: str, question: Question) -> Reply:
     for frame in scope.frame.lineage:
         frame.state.steps += 1
         frame.state.thoughts += [thought] if thought else []
-    return Reply(thought, message.calls, done, _answer(scope, record, question) if done else None)
+    answer = _answer(scope, record, question) if done else None
+    if done and question.shape is scope.frame.spec.output:
+        scope.frame.validated = [answer]
+    return Reply(thought, message.calls, done, answer)
 
 
 def _answer(scope: Scope, record: Record, question: Question) -> Any:

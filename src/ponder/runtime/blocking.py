@@ -12,6 +12,7 @@ from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from ponder.core.errors import UsageError
+from ponder.runtime.scope import cancel
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -56,10 +57,17 @@ def _background(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
 
     @atexit.register
     def close() -> None:
-        if os.getpid() == pid:  # closing the loop's generators closes its connection pools
-            asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop).result(5)
+        if os.getpid() == pid:
+            with suppress(TimeoutError):
+                asyncio.run_coroutine_threadsafe(_wind_down(), loop).result(5)
 
     return loop, thread
+
+
+async def _wind_down() -> None:
+    """As `asyncio.run` ends: closing the loop's generators closes its connection pools."""
+    await cancel([task for task in asyncio.all_tasks() if task is not asyncio.current_task()])
+    await asyncio.get_running_loop().shutdown_asyncgens()
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:

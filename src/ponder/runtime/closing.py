@@ -14,6 +14,7 @@ from ponder.core.prompts import fill
 from ponder.runtime.asking import ask
 from ponder.runtime.halts import Failed
 from ponder.runtime.model_calls import Question
+from ponder.runtime.records import write_value
 from ponder.runtime.scope import Scope
 
 SPENT = {"seconds", "tokens", "cost"}  # these buy no further model call
@@ -35,7 +36,11 @@ async def best_effort(scope: Scope, reason: str) -> Any:
             async with asyncio.timeout(None if recorded else budget.seconds_left):
                 return (await ask(scope, key, question)).answer
     latest = state.observations or state.thoughts
-    return as_text(latest[-1]) if latest and not shape else None
+    return _text(latest[-1]) if latest and not shape else None
+
+
+def _text(value: Any) -> str:
+    return write_value(value).get("text") or as_text(value)
 
 
 def _question(scope: Scope) -> Question:
@@ -45,7 +50,7 @@ def _question(scope: Scope) -> Question:
         chat = scope.attempt.make_run(scope).chat()
         question = Question(chat, Turn((), frame.spec.prompts), None, frame.spec.models)
         if found := [*frame.state.observations, *filter(None, [frame.state.answer])]:
-            notes = "\n".join(as_text(item)[:NOTE_LENGTH] for item in found[-10:])
+            notes = "\n".join(_text(item)[:NOTE_LENGTH] for item in found[-10:])
             question.chat.add(fill(frame.spec.prompts.found, notes=notes))
     question.chat.add(frame.spec.prompts.wrap_up)
     shape = frame.spec.output

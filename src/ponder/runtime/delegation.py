@@ -40,8 +40,15 @@ class Report:
     """Set if it stopped early, with `output` its best answer so far, or if it failed."""
     error: str | None = None
     exception: Exception | None = field(default=None, repr=False, compare=False)
-    exchanges: Sequence[Message] = field(default=(), repr=False, compare=False)
-    """Every call that was made for it, each with its result: what is done already."""
+    _scope: Scope | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def exchanges(self) -> list[Message]:
+        """Every call that was made for it, each with its result: what is done already."""
+        done = results(self._scope) if self._scope else ()
+        return [
+            m for each in done for m in (Message("assistant", calls=(each.call,)), each.message)
+        ]
 
     @property
     def status(self) -> str:
@@ -85,13 +92,8 @@ async def delegate(
         scope.attempt.values[key + ":return"] = read_output(spec, ending)  # for listeners
         record = journal.add("return", key + ":return", **ending)
     output = scope.attempt.values[record["key"]] = read_output(spec, record)
-    exchanges = [
-        message
-        for done in results(inner)
-        for message in (Message("assistant", calls=(done.call,)), done.message)
-    ]
     trouble = record.get("stop_reason"), record.get("error")
-    report = Report(spec.name, output, *trouble, exchanges=exchanges)
+    report = Report(spec.name, output, *trouble, _scope=inner)
     for above in scope.frame.lineage:
         above.state.observations += [] if output is None else [output]
         above.state.errors += [report.error] if report.error else []
@@ -154,7 +156,7 @@ async def perform(scope: Scope) -> Report:
 
 async def _answer(frame: Frame, run: Run) -> Any:
     spec, value = frame.spec, await frame.spec.engine(run)
-    if spec.output:
+    if spec.output and not any(value is answer for answer in frame.validated):
         try:
             value = spec.output.validate(value)
         except ToolError:  # an engine need not know about `output=`

@@ -23,6 +23,8 @@ class FlowStep:
     back_to: str | None = None
     """An earlier stage that it can lead to again."""
     workers: Sequence[Worker | Engine] = ()
+    acts: bool = False
+    """The agent's tools are called here."""
 
 
 class Flow(dict[str, Any]):
@@ -52,7 +54,7 @@ class Flow(dict[str, Any]):
 def flow_of(engine: Engine) -> Sequence[FlowStep]:
     """An engine that describes no stages is one step, under its own name."""
     describe = getattr(engine, "flow", None)
-    return list(describe()) if describe else [FlowStep(engine_name(engine))]
+    return list(describe()) if describe else [FlowStep(engine_name(engine), acts=True)]
 
 
 def explain(spec: Spec) -> Flow:
@@ -76,16 +78,19 @@ def _steps(
         back_to = ids[step.back_to] if step.back_to else None
         place = {"needs": needs, "back_to": back_to, "within": within}
         own.append({"id": id, "stage": step.stage, "agent": agent, **place})
-        for worker in step.workers if prefix.count("/") < 2 * MAX_DEPTH else ():
-            nested += _worker_steps(worker, agent, id)
-    for worker in sub_agents if prefix.count("/") < 2 * MAX_DEPTH else ():
-        nested += _worker_steps(worker, agent, own[0]["id"])
+        if prefix.count("/") < 2 * MAX_DEPTH:
+            for worker in step.workers:
+                nested += _worker_steps(worker, agent, sub_agents, id)
+            for worker in sub_agents if step.acts else ():
+                nested += _worker_steps(worker, agent, (), id)
     return own + nested
 
 
-def _worker_steps(worker: Worker | Engine, agent: str, within: str) -> list[Json]:
+def _worker_steps(
+    worker: Worker | Engine, agent: str, sub_agents: Sequence[Worker], within: str
+) -> list[Json]:
     if not isinstance(worker, Worker):
-        return _steps(worker, agent, (), within, f"{within}/{engine_name(worker)}/")
+        return _steps(worker, agent, sub_agents, within, f"{within}/{engine_name(worker)}/")
     spec = worker.spec
     return _steps(spec.engine, spec.name, _sub_agents(spec.tools), within, f"{within}/{spec.name}/")
 

@@ -45,6 +45,7 @@ async def start(
         if last := await threads.latest(store, thread):
             await threads.make_way(store, last, hold.lease, on_pending)
         journal, follows = Journal(run_id, [], hold.lease), last and history.link(last)
+        follows = None if job.spec.own_memory else follows
         journal.add("start", "start", **settings.write(job), **opening, follows=follows)
         return await attempts.attempt(job, journal, hold, audience)
 

@@ -16,7 +16,10 @@ from ponder.runtime.scope import Attempt, cancel
 from ponder.runtime.views import Tracer
 
 Listener: TypeAlias = Callable[[Event | Outcome[Any]], object]
-"""Sync or async. It gets each new event, never a replayed one, and then the outcome."""
+"""Sync or async. It gets each new event, never a replayed one, and then the outcome.
+
+A listener makes model calls stream, unless it has the attribute `deltas = False`.
+"""
 
 _log = logging.getLogger("ponder")
 
@@ -49,7 +52,9 @@ class Audience:
 
         for record in attempt.journal.records[since:]:
             on_add(record)
-        attempt.journal.on_add, attempt.on_delta = on_add, on_delta
+        attempt.journal.on_add = on_add
+        if any(getattr(listener, "deltas", True) for listener in self._listeners):
+            attempt.on_delta = on_delta
 
     def tell(self, event: Event | Outcome[Any]) -> None:
         for listener in self._listeners:

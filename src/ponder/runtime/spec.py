@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 from ponder.core.codec import dumps
 from ponder.core.controls import Limits, Policy, State
 from ponder.core.errors import UsageError
+from ponder.core.foreign import refuse_foreign
 from ponder.core.messages import Json
 from ponder.core.model import Model
 from ponder.core.prompts import Prompts
@@ -73,7 +74,8 @@ def models_of(source: ModelSource | None) -> Sequence[Model]:
         return (resolve(source),)
     if isinstance(source, Fallback):
         return source.models
-    if not hasattr(source, "complete"):
+    refuse_foreign(source)
+    if not isinstance(source, Model):
         raise UsageError(f'{source!r} is not a model, or the name of one such as "local".')
     return (source,)
 

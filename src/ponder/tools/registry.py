@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from ponder.core.errors import UsageError
+from ponder.core.foreign import refuse_foreign
 from ponder.tools.tool import Tool, tool
 
 
@@ -32,6 +33,7 @@ ToolSource: TypeAlias = "Callable[..., Any] | Toolkit | Iterable[ToolSource]"
 
 def flatten(source: ToolSource) -> Iterator[Tool | Toolkit]:
     """The tools and toolkits in whatever was given as `tools=`."""
+    refuse_foreign(source)
     if isinstance(source, Tool | Toolkit):
         yield source
     elif isinstance(source, ToolRegistry):

@@ -34,6 +34,8 @@ class OpenTelemetry:
         content: Also record prompts, replies, arguments, results and error messages.
     """
 
+    deltas = False  # tracing must not change how a model is called
+
     def __init__(self, provider: trace.TracerProvider | None = None, *, content: bool = False):
         self._tracer = trace.get_tracer("ponder", version("ponder-agents"), provider)
         self._content = content

@@ -1,0 +1,10 @@
+"""Plan and execute: one plan, its calls side by side, then the answer."""
+
+from shop import MODEL, price, stock
+
+from ponder import Agent
+
+agent = Agent(MODEL, tools=[stock, price], engine="plan")
+
+if __name__ == "__main__":
+    agent.run_sync("What do a kettle and a blender each cost?", verbose=True)

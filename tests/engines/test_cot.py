@@ -1,0 +1,97 @@
+import asyncio
+
+import pytest
+
+from ponder import Agent
+from ponder.engines import ChainOfThought, Stage
+from ponder.testing import ScriptedModel
+
+
+def chain(answer, steps=3):
+    return {"steps": [f"step {n}" for n in range(steps)], "answer": answer}
+
+
+async def run(script, agent=None, **options):
+    model = ScriptedModel(script)
+    outcome = await Agent(model, engine=ChainOfThought(**options), **agent or {}).run("6 x 7?")
+    return outcome, model
+
+
+def vote(outcome):
+    return next(step.result for step in outcome.steps if step.type == "reflection")
+
+
+@pytest.mark.parametrize("steps", [1, 3, 5])
+async def test_each_step_is_a_thought_and_then_comes_the_answer(steps):
+    outcome, model = await run([chain("42", steps)], steps=steps)
+    assert [step.type for step in outcome.steps] == ["thought"] * steps + ["response"]
+    assert (outcome.output, model.requests[0].temperature) == ("42", None)
+
+
+async def test_too_few_steps_are_sent_back():
+    outcome, _ = await run([chain("41", 1), chain("42")])
+    assert outcome.output == "42"
+
+
+async def test_the_prompt_name_and_model_can_be_replaced():
+    _, model = await run([chain("42")], prompt="Count {slowly} in $steps")
+    assert "Count {slowly} in 3" in model.requests[0].messages[0].content
+    stage = Stage(name="ponder", model=ScriptedModel([chain("42")] * 2))
+    outcome, _ = await run([], reasoner=stage, samples=2, vote_stage="ballot")
+    assert {step.stage for step in outcome.steps} == {"ponder", "ballot", None}
+
+
+async def test_the_answer_is_typed():
+    outcome, _ = await run([chain("42")], {"output": int})
+    assert outcome.output == 42
+
+
+async def test_the_majority_wins_however_it_writes_the_number():
+    script = [chain(answer) for answer in ("7", "1,000", "9", "$1000.00", "1000.")]
+    outcome, model = await run(script, samples=5, max_parallel=1, temperature=0.9)
+    assert outcome.output == "1,000"
+    assert vote(outcome) == {"agreement": 0.6, "votes": {"1,000": 3, "7": 1, "9": 1}}
+    assert {request.temperature for request in model.requests} == {0.9}
+
+
+async def test_chains_run_at_once_and_stop_when_the_lead_cannot_be_caught():
+    everyone, cancelled = asyncio.Barrier(5), []
+
+    async def reply(request):
+        if await everyone.wait() < 3:
+            return chain("42")
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.append(True)
+
+    outcome, _ = await run(reply, samples=5)
+    assert (outcome.output, outcome.usage.turns, len(cancelled)) == ("42", 3, 2)
+    assert vote(outcome)["agreement"] == 1
+
+
+async def test_chains_that_wait_their_turn_are_never_asked_for():
+    _, model = await run([chain("42")] * 9, samples=9, max_parallel=1)
+    assert len(model.requests) in (5, 6)  # the next may have begun as the vote was counted
+
+
+async def test_answers_can_be_grouped_by_a_key():
+    script = [chain("no"), chain("yes, sure"), chain("yes, of course")]
+    outcome, _ = await run(script, samples=3, max_parallel=1, vote_key=lambda text: text[:2])
+    assert outcome.output == "yes, sure"
+
+
+async def test_an_unreadable_chain_loses_only_its_own_vote():
+    script = ["???", chain("42"), chain("42")]
+    outcome, _ = await run(script, {"retries": 0}, samples=3, max_parallel=1)
+    assert (outcome.output, outcome.diagnostics[0].code) == ("42", "sample_lost")
+    outcome, _ = await run(["???"] * 3, {"retries": 0}, samples=3)
+    assert outcome.status == "error"
+
+
+async def test_tools_that_it_will_not_use_are_reported():
+    def clock() -> str:
+        return "noon"
+
+    outcome, _ = await run([chain("42")], {"tools": [clock]})
+    assert [found.code for found in outcome.diagnostics] == ["tools_unused"]

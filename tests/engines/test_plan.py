@@ -1,0 +1,329 @@
+import asyncio
+from decimal import Decimal
+
+import pytest
+
+from ponder import Agent, Approve, Call, Limits, Reject, Respond, UsageError, tool
+from ponder.engines import PlanAndExecute, Stage
+from ponder.engines.plan import Progress, adopt, execute, make_plan
+from ponder.testing import ScriptedModel
+
+
+def step(id, tool=None, needs=(), about=None, **arguments):
+    written = {"id": id, "description": about or f"step {id}", "needs": list(needs)}
+    return written | ({"tool": tool, "arguments": arguments} if tool else {})
+
+
+def plan(*steps):
+    return {"steps": list(steps)}
+
+
+class Shop:
+    """Tools that log their calls. `work` ends when its gate is opened, if it has one."""
+
+    def __init__(self):
+        self.log, self.gates, self.running, self.most = [], {}, 0, 0
+
+    @property
+    def tools(self):
+        return [tool(self.work, repeatable=True), self.fail, self.order, self.echo]
+
+    async def work(self, name: str, opens: str = "") -> str:
+        """Do some work."""
+        self.log.append(name)
+        self.running += 1
+        self.most = max(self.most, self.running)
+        if opens:
+            self.gates[opens].set()
+        await (self.gates[name].wait() if name in self.gates else asyncio.sleep(0.01))
+        self.running -= 1
+        return name.upper()
+
+    async def fail(self) -> str:
+        self.log.append("fail")
+        raise RuntimeError("no luck")
+
+    async def order(self) -> dict:
+        return {"total": Decimal("12.10"), "lines": [{"sku": "A1"}]}
+
+    async def echo(self, value) -> object:
+        self.log.append(value)
+        return value
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+async def run(shop, script, **options):
+    model = ScriptedModel(script)
+    outcome = await Agent(model, tools=shop.tools, engine=PlanAndExecute(**options)).run("Do it")
+    model.assert_finished()
+    return outcome, model
+
+
+def statuses(outcome):
+    return {each.id: each.status for each in outcome.plan}
+
+
+def said(request):
+    return "\n".join(message.content for message in request.messages)
+
+
+async def test_a_step_starts_when_its_own_inputs_are_ready(shop):
+    shop.gates["b"] = asyncio.Event()  # b can end only after c has begun
+    steps = plan(
+        step("a", "work", name="a"),
+        step("b", "work", name="b"),
+        step("c", "work", ["a"], name="c", opens="b"),
+        step("d", "work", ["b", "c"], name="d"),
+    )
+    outcome, model = await run(shop, [steps, "All done"])
+    assert (outcome.output, shop.log, outcome.usage.turns) == ("All done", list("abcd"), 2)
+    a, b, c, d = outcome.plan
+    assert (d.status, d.result, d.needs, d.description) == ("done", "D", ("b", "c"), "step d")
+    assert a.time <= c.time <= d.time
+    assert b.seconds >= a.seconds > 0
+    assert {s.type for s in outcome.steps} == {"plan", "tool_call", "tool_result", "response"}
+    assert "[done] D" in said(model.requests[-1])
+
+
+@pytest.mark.parametrize(
+    ("options", "most"), [({}, 4), ({"max_parallel": 2}, 2), ({"parallel": False}, 1)]
+)
+async def test_how_many_steps_run_at_once(shop, options, most):
+    await run(shop, [plan(*(step(n, "work", name=n) for n in "abcd")), "ok"], **options)
+    assert (shop.most, shop.log) == (most, list("abcd"))
+
+
+async def test_the_planner_preset_runs_in_order_and_passes_results_on(shop):
+    model = ScriptedModel([plan(step("1", "work", name="x"), step("2")), "second", "ok"])
+    outcome = await Agent(model, tools=shop.tools, engine="planner").run("Do it")
+    assert (outcome.engine, outcome.plan[1].result) == ("planner", "second")
+    assert "[done] X" in said(model.requests[1])
+
+
+async def test_references_keep_their_type_and_are_not_mixed_up(shop):
+    steps = plan(
+        step("1", "order"),
+        step("10", "work", name="ten"),
+        step("x", "echo", value="{{1.total}}"),
+        step("y", "echo", ["x"], value="{{10}} for {{1.lines.0.sku}}, $10 fee, $1"),
+    )
+    outcome, _ = await run(shop, [steps, "ok"])
+    assert outcome.results("echo") == [Decimal("12.10"), "TEN for A1, $10 fee, $1"]
+
+
+async def test_a_result_that_looks_like_a_reference_stays_text(shop):
+    @tool
+    def sly() -> str:
+        return "{{a}}"
+
+    model = ScriptedModel([plan(step("a", "sly"), step("b", "echo", value="<{{a}}>")), "ok"])
+    outcome = await Agent(model, tools=[sly, shop.echo], engine="plan").run("Do it")
+    assert outcome.results("echo") == ["<{{a}}>"]
+
+
+async def test_a_reference_to_a_missing_part_fails_that_step(shop):
+    steps = plan(step("1", "order"), step("2", "echo", value="{{1.tax}}"))
+    outcome, _ = await run(shop, [steps, "partly"], replan_on_failure=False)
+    assert "no part 'tax'" in outcome.plan[1].error
+
+
+@pytest.mark.parametrize(
+    ("steps", "complaint"),
+    [
+        ([step("a", needs="b"), step("b", needs="a")], "wait for each other"),
+        ([step("a", needs="z")], "needs z"),
+        ([step("a", "echo", value="{{z}}")], "needs z"),
+        ([step("a"), step("a")], "Two steps have the id a"),
+        ([step("a", "wrok")], "no tool 'wrok'"),
+        ([step("a", "work", nmae="x")], "Invalid arguments"),
+        ([step(str(n)) for n in range(4)], "at most 3"),
+    ],
+)
+async def test_an_unsound_plan_is_sent_back_before_anything_runs(shop, steps, complaint):
+    bad = plan(step("first", "work", name="early"), *steps)
+    outcome, model = await run(shop, [bad, plan(step("1", "work", name="x")), "ok"], max_steps=3)
+    assert (outcome.status, shop.log) == ("ok", ["x"])
+    assert complaint in model.requests[1].messages[-1].content
+
+
+async def test_a_planner_that_never_writes_a_sound_plan_stops(shop):
+    outcome, _ = await run(shop, [*[plan(step("a", needs="a"))] * 3, "I can't"])
+    assert (outcome.status, outcome.stop_reason) == ("stopped", "invalid_plan")
+    assert outcome.diagnostics[0].code == "invalid_plan"
+
+
+async def test_dependencies_can_be_forbidden(shop):
+    script = [plan(step("a"), step("b", needs="a")), plan(step("a", "order")), "ok"]
+    _, model = await run(shop, script, allow_dependencies=False)
+    assert "needs" not in str(model.requests[0].schema)
+    assert "may not depend" in model.requests[1].messages[-1].content
+
+
+@pytest.mark.parametrize("shown", [True, False])
+async def test_tool_descriptions_are_switchable(shop, shown):
+    _, model = await run(shop, [plan(), "ok"], describe_tools=shown)
+    assert ("Do some work" in said(model.requests[0])) == shown
+    assert "work" in said(model.requests[0])
+
+
+FAILING = plan(step("a", "fail"), step("b", "work", name="b"), step("c", "echo", "a", value=1))
+
+
+async def test_a_failure_skips_its_dependants_and_keeps_the_rest(shop):
+    outcome, _ = await run(shop, [FAILING, "Only b"], replan_on_failure=False)
+    assert statuses(outcome) == {"a": "failed", "b": "done", "c": "skipped"}
+    assert (outcome.status, outcome.stop_reason, outcome.output) == (
+        "stopped",
+        "step_failed",
+        "Only b",
+    )
+
+
+@pytest.mark.parametrize("id", ["b", "other"])
+async def test_a_new_plan_never_repeats_a_finished_step(shop, id):
+    again = plan(
+        step(id, "work", about="reworded", name="b"), step("a", "echo", value=f"{{{{{id}}}}}")
+    )
+    outcome, model = await run(shop, [FAILING, again, "ok"])
+    assert (outcome.status, shop.log) == ("ok", ["fail", "b", "B"])
+    assert "no luck" in model.requests[1].messages[-1].content
+    assert (statuses(outcome)["a"], statuses(outcome)["a-2"]) == ("failed", "done")
+
+
+async def test_a_new_plan_can_refer_to_a_finished_step_or_reuse_its_id(shop):
+    script = [FAILING, plan(step("n", "echo", value="{{b}}"), step("f", "fail", ["n"]))]
+    script += [plan(step("b", "work", name="z"), step("m", "echo", value="{{b}}")), "ok"]
+    outcome, _ = await run(shop, script)
+    assert outcome.results("echo") == ["B", "Z"]
+
+
+async def test_the_same_plan_again_stops_with_the_partial_results(shop):
+    outcome, _ = await run(shop, [FAILING, FAILING, "Only b"])
+    assert (outcome.stop_reason, outcome.output, shop.log) == ("same_plan", "Only b", ["fail", "b"])
+    assert statuses(outcome) == {"a": "failed", "b": "done", "c": "skipped"}
+
+
+@pytest.mark.parametrize("replans", [0, 2])
+async def test_replans_are_bounded(shop, replans):
+    plans = [plan(step("f", "fail"), step(f"w{n}", "work", "f", name=str(n))) for n in range(3)]
+    outcome, _ = await run(shop, [*plans[: replans + 1], "Sorry"], max_replans=replans)
+    assert (outcome.stop_reason, len(shop.log)) == ("max_replans", replans + 1)
+
+
+@pytest.mark.parametrize(("threshold", "log"), [(0.3, ["a"]), (0.7, ["a", "b"])])
+async def test_low_confidence_asks_for_a_new_plan(shop, threshold, log):
+    script = [plan(step("a", "work", name="a")), {"confidence": 0.5, "missing": "b is missing"}]
+    if threshold > 0.5:
+        script += [plan(step("b", "work", name="b")), {"confidence": 0.9}]
+    outcome, _ = await run(shop, [*script, "ok"], replan_threshold=threshold)
+    assert (outcome.status, shop.log) == ("ok", log)
+
+
+async def test_a_step_that_times_out_fails(shop):
+    shop.gates["slow"] = asyncio.Event()
+    script = [plan(step("a", "work", name="slow")), "late"]
+    outcome, _ = await run(shop, script, step_timeout=0.05, replan_on_failure=False)
+    assert (outcome.plan[0].status, "Timeout" in outcome.plan[0].error) == ("failed", True)
+
+
+async def test_a_timed_out_side_effect_is_not_planned_again(shop):
+    shop.gates["slow"] = asyncio.Event()
+    model = ScriptedModel([plan(step("a", "work", name="slow")), "ok"])
+    agent = Agent(model, tools=[shop.work], engine=PlanAndExecute(step_timeout=0.2))
+    paused = await agent.run("Do it")
+    assert [pause.kind for pause in paused.pauses] == ["unknown_outcome"]
+    outcome = await agent.resume(paused.run_id, {paused.pauses[0].id: Respond("it went through")})
+    assert (outcome.plan[0].result, shop.log) == ("it went through", ["slow"])
+
+
+async def test_a_sub_task_goes_to_any_engine_and_sees_its_inputs(shop):
+    async def shout(run):
+        return run.task.upper()
+
+    steps = plan(step("a", "work", name="x"), step("b", needs="a", about="greet {{a}}"))
+    outcome, _ = await run(shop, [steps, "ok"], executor=shout)
+    assert "GREET X" in outcome.plan[1].result
+    assert "DO IT" in outcome.plan[1].result
+
+
+async def test_the_next_plan_knows_what_a_failed_sub_task_did(shop):
+    async def halfway(run):
+        await run.act([Call("work", {"name": "paid"})])
+        raise RuntimeError("lost the receipt")
+
+    _, model = await run(shop, [plan(step("a")), plan(), "ok"], executor=halfway)
+    assert "work: PAID" in model.requests[1].messages[-1].content
+
+
+@pytest.mark.parametrize(
+    ("answer", "ending", "log"),
+    [
+        (Approve(), "ok", ["a"]),
+        (Reject(), "stopped", []),
+        (Reject("use b"), "paused", []),
+        (Respond("use b"), "paused", []),
+    ],
+)
+async def test_a_plan_can_wait_for_approval(shop, answer, ending, log):
+    def script(request):
+        if not request.schema:
+            return "ok"
+        name = "b" if "use b" in said(request) else "a"
+        return plan(step(name, "work", name=name))
+
+    engine = PlanAndExecute(approve_plan=True)
+    agent = Agent(ScriptedModel(script), tools=shop.tools, engine=engine)
+    paused = await agent.run("Do it")
+    assert (paused.pauses[0].kind, shop.log) == ("review", [])
+    assert 'work({"name": "a"})' in paused.pauses[0].prompt
+    outcome = await agent.resume(paused.run_id, {paused.pauses[0].id: answer})
+    assert (outcome.status, shop.log) == (ending, log)
+    assert all('"b"' in pause.prompt for pause in outcome.pauses)
+
+
+async def test_each_stage_has_its_own_name_prompt_and_model(shop):
+    models = {
+        "planner": ScriptedModel([plan(step("a"))]),
+        "execution": ScriptedModel(["did a"]),
+        "reviewer": ScriptedModel([{"confidence": 0}, {"confidence": 1}]),
+        "replanner": ScriptedModel([plan()]),
+        "synthesiser": ScriptedModel(["ok"]),
+    }
+    stages = {k: Stage(name=f"my {k}", prompt=f"As the {k}", model=m) for k, m in models.items()}
+    outcome = await Agent(engine=PlanAndExecute(replan_threshold=0.5, **stages)).run("Do it")
+    assert outcome.output == "ok"
+    assert {call.stage for call in outcome.model_calls} == {f"my {name}" for name in models}
+    for name, model in models.items():
+        assert f"As the {name}" in said(model.requests[0])
+
+
+async def test_a_limit_still_answers_from_the_steps_that_finished(shop):
+    model = ScriptedModel([plan(step("a", "work", name="found")), "It is FOUND"])
+    agent = Agent(model, tools=shop.tools, engine="plan", limits=Limits(turns=1))
+    outcome = await agent.run("Do it")
+    assert (outcome.stop_reason, outcome.output) == ("turns", "It is FOUND")
+    assert "FOUND" in said(model.requests[1])
+
+
+async def test_the_stages_work_in_another_engine(shop):
+    async def plan_once(run):
+        progress = Progress()
+        written = await make_plan(run, run.chat("Plan."), progress)
+        await execute(run, adopt(run, written, progress), progress)
+        return progress.summary()
+
+    model = ScriptedModel([plan(step("a", "work", name="x"))])
+    outcome = await Agent(model, tools=shop.tools, engine=plan_once).run("Do it")
+    assert outcome.output == "a. step a [done] X"
+
+
+@pytest.mark.parametrize(
+    "options", [{"max_steps": 0}, {"max_parallel": 0}, {"replan_threshold": 2}, {"step_timeout": 0}]
+)
+def test_an_option_out_of_range_is_refused(options):
+    with pytest.raises(UsageError, match=next(iter(options))):
+        PlanAndExecute(**options)

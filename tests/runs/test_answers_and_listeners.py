@@ -1,0 +1,54 @@
+from typing import Annotated
+
+import pytest
+from pydantic import AfterValidator, BaseModel
+
+from ponder import Agent, Call, Limits, TextDelta, UsageError
+from ponder.testing import ScriptedModel
+
+
+async def test_an_answer_passes_through_its_validators_once():
+    cents = Annotated[int, AfterValidator(lambda euros: euros * 100)]
+    assert (await Agent(ScriptedModel([3]), output=cents).run("Price?")).output == 300
+
+
+def test_an_async_stop_condition_is_refused():
+    async def never(state):
+        return False
+
+    with pytest.raises(UsageError, match="stop_when"):
+        Agent(stop_when=never)
+
+
+async def test_a_spent_budget_answers_with_the_last_result_as_the_model_read_it():
+    class Table(BaseModel):
+        rows: int
+
+        def for_model(self):
+            return f"{self.rows} rows"
+
+    def query() -> Table:
+        return Table(rows=3)
+
+    agent = Agent(ScriptedModel([Call("query")]), tools=[query], limits=Limits(tokens=1))
+    assert (await agent.run("Count")).output == "3 rows"
+
+
+@pytest.mark.parametrize("deltas", [True, False])
+async def test_a_listener_can_do_without_deltas(deltas):
+    def listener(event):
+        seen.add(type(event))
+
+    seen, listener.deltas = set(), deltas
+    await Agent(ScriptedModel(["Hello"]), on_event=listener).run("Hi")
+    assert (TextDelta in seen) == deltas
+
+
+def test_another_frameworks_part_is_refused_with_the_name_of_its_adapter():
+    from langchain_core.language_models import FakeListChatModel
+    from langchain_core.tools import Tool
+
+    with pytest.raises(UsageError, match="LangChainModel"):
+        Agent(FakeListChatModel(responses=["a"]))
+    with pytest.raises(UsageError, match="langchain_tool"):
+        Agent(tools=[Tool("echo", str, "Echo.")])
