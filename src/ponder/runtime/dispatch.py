@@ -11,7 +11,6 @@ from typing import Any
 from ponder.core.codec import as_text, decode, encode, plain
 from ponder.core.errors import ToolError, UsageError, describe
 from ponder.core.messages import Call, Json
-from ponder.core.pauses import Reject, Respond
 from ponder.core.prompts import fill
 from ponder.runtime import people, records
 from ponder.runtime.chat import ToolResult
@@ -114,7 +113,7 @@ class _Dispatch:
         except ToolError as error:
             return self._refuse(error)
         if self._is_new() and self._needs_approval(tool, valid):
-            people.wait(scope, self.key + ":approval", "approval")
+            people.ask_approval(scope, self.key)  # it pauses, since there can be no answer yet
         began = time.monotonic()
         if tool.scoped:
             fields = await self._enter(tool, valid)
@@ -124,19 +123,10 @@ class _Dispatch:
 
     def _ask_people(self) -> Json | None:
         """The result, if an answer keeps the tool from running."""
-        if self.key + ":approval" in self.journal:
-            match people.wait(self.scope, self.key + ":approval", "approval"):
-                case Reject(reason):
-                    return {"error": fill(self.prompts.declined, reason=reason or "")}
-                case Respond(value):
-                    return write_value(value)
-        if started := self.journal.doubt(self.key):
-            match people.ask_about(self.scope, started):
-                case Reject(reason):
-                    return {"error": f"{self.prompts.unknown} {reason or ''}".strip()}
-                case Respond(value):
-                    return write_value(value)
-        return None
+        asked, started = self.key + ":approval" in self.journal, self.journal.doubt(self.key)
+        if asked and (fields := people.ask_approval(self.scope, self.key)):
+            return fields
+        return people.ask_about(self.scope, started) if started else None
 
     def _admit(self) -> tuple[Tool, Json]:
         """The tool and its valid arguments, or a `ToolError` for the model."""

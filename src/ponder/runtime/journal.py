@@ -101,7 +101,7 @@ class Journal:
 
     def seconds(self, since: float = 0.0) -> float:
         """Time spent running after `since`. The gaps between attempts don't count."""
-        total, previous = 0.0, since
+        total, previous = 0.001, since  # times are rounded, and a spent limit must stay spent
         for record in self.records:
             if record["kind"] not in ("start", "resume", "cancel") and record["at"] > previous:
                 total += record["at"] - previous

@@ -10,10 +10,18 @@ from typing import Any
 from ponder.core.codec import as_text, decode
 from ponder.core.errors import UsageError
 from ponder.core.messages import Json
-from ponder.core.pauses import ANSWERS, Answer, Pause, PauseKind, Reject
+from ponder.core.pauses import ANSWERS, Answer, Pause, PauseKind, Reject, Respond
+from ponder.core.prompts import fill
 from ponder.runtime.halts import Paused
 from ponder.runtime.journal import Journal
-from ponder.runtime.records import Record, effect_of, read_answer, stable_id, write_answer
+from ponder.runtime.records import (
+    Record,
+    effect_of,
+    read_answer,
+    stable_id,
+    write_answer,
+    write_value,
+)
 from ponder.runtime.scope import Scope
 
 _ABOUT_CALLS = ("approval", "unknown_outcome")
@@ -39,9 +47,24 @@ def wait(
     return read_answer(journal.add("answer", key + ":answer", **pause["default"]))
 
 
-def ask_about(scope: Scope, started: Record) -> Answer:
-    """What to do about a call that began and gave no result."""
-    return wait(scope, started["key"] + ":unknown", "unknown_outcome")
+def ask_approval(scope: Scope, call: str) -> Json | None:
+    """None if the call may run, and else the fields of its result."""
+    match wait(scope, call + ":approval", "approval"):
+        case Reject(reason):
+            return {"error": fill(scope.frame.spec.prompts.declined, reason=reason or "")}
+        case Respond(value):
+            return write_value(value)
+    return None
+
+
+def ask_about(scope: Scope, started: Record) -> Json | None:
+    """The same, for a call that began and gave no result."""
+    match wait(scope, started["key"] + ":unknown", "unknown_outcome"):
+        case Reject(reason):
+            return {"error": f"{scope.frame.spec.prompts.unknown} {reason or ''}".strip()}
+        case Respond(value):
+            return write_value(value)
+    return None
 
 
 def abandon(scope: Scope, reason: str) -> None:
@@ -49,7 +72,10 @@ def abandon(scope: Scope, reason: str) -> None:
     journal = scope.journal
     for started in journal.doubts(scope.path):
         with suppress(Paused):
-            ask_about(scope, started)
+            # Time can run out before the replay reaches a call that has its answer by now.
+            if fields := ask_about(scope, started):
+                key = effect_of(started["key"]) + ":result"
+                journal.add("result", key, **{"text": fields.get("error")} | fields)
     if any(pause["pause"] == "unknown_outcome" for pause in journal.open_pauses(scope.path)):
         raise Paused
     decline_all(journal, scope.path, reason)
