@@ -1,4 +1,5 @@
 import asyncio
+from uuid import uuid4
 
 import pytest
 from support.postgres import postgres_server
@@ -22,7 +23,13 @@ def where(request):
 def new_database(kind, request):
     if kind == "sqlite":
         return str(request.getfixturevalue("tmp_path") / "runs.db")
-    return request.getfixturevalue("server").new_database()
+    import psycopg
+
+    # A schema is much quicker to make, and to clear away, than a database.
+    url, name = request.getfixturevalue("server").url, f"test_{uuid4().hex}"
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"CREATE SCHEMA {name}")
+    return f"{url}?options=-csearch_path%3D{name}"
 
 
 @pytest.fixture

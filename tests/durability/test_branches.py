@@ -12,19 +12,25 @@ def act(name, order=7):
     return lambda run: run.act([Call(name, {"order": order})])
 
 
+async def turns(count):
+    """A wait that is measured in turns of the event loop, so that no machine is too slow."""
+    for _ in range(count):
+        await asyncio.sleep(0)
+
+
 async def soon(run):
-    await asyncio.sleep(0.005)
+    await turns(20)
     return "soon"
 
 
-def slow_shop(*seconds):
-    """Its side effects take this long, one after another, and then no time."""
-    left = list(seconds)
+def slow_shop(*, stuck=False):
+    """Its side effects outlast `soon`. If it is `stuck`, the first never ends."""
 
     async def during(name):
-        await asyncio.sleep(left.pop(0) if left and name != "lookup" else 0)
+        await (asyncio.Event().wait() if stuck and len(shop.effects) == 1 else turns(200))
 
-    return Shop(during=during)
+    shop = Shop(during=during)
+    return shop
 
 
 def racing(loser, then=None):
@@ -77,7 +83,7 @@ async def test_the_order_of_completion_is_replayed(store):
 
 @pytest.mark.parametrize("then", [None, stop, fail])
 async def test_leaving_lets_a_side_effect_finish_and_starts_no_other(then, store):
-    shop = slow_shop(0.05)
+    shop = slow_shop()
     outcome = await Agent(engine=racing(log_twice, then), tools=shop.tools, store=store).run("Go")
     assert (outcome.results("log"), shop.effects) == (["LOGGED-1"], ["log 1"])
     assert (outcome.pauses, outcome.diagnostics) == ([], [])
@@ -103,7 +109,7 @@ async def test_when_the_engine_itself_pauses_its_branches_finish_or_pause_too(st
         await log_twice(run)
         await act("refund")(run)
 
-    shop, engine = slow_shop(0.05), racing(loser, lambda run: run.ask_human("Go on?"))
+    shop, engine = slow_shop(), racing(loser, lambda run: run.ask_human("Go on?"))
     paused = await Agent(engine=engine, tools=shop.tools, store=store).run("Go")
     assert [pause.kind for pause in paused.pauses] == ["question", "approval"]
     assert shop.effects == ["log 1", "log 2"]
@@ -113,7 +119,7 @@ async def test_a_crash_while_leaving_does_not_hide_the_side_effect_in_flight(sto
     process = Mortal(store, 100)
 
     async def die(_):
-        await asyncio.sleep(0.05)
+        await turns(200)
         process.dead = True
 
     async def after_a_lookup(run):
@@ -154,12 +160,24 @@ async def test_a_timeout_is_replayed_and_declines_what_the_branch_waits_for(shop
 
 
 async def test_a_timeout_in_a_side_effect_waits_for_a_person(store):
-    shop = slow_shop(60)
+    shop = slow_shop(stuck=True)
     agent = Agent(engine=timing_out(act("log")), tools=shop.tools, store=store)
     paused = await agent.run("Go")
     assert [pause.kind for pause in paused.pauses] == ["unknown_outcome"]
     paused = await agent.resume(paused.run_id, shop.answers(paused))
     assert (paused.results("log"), shop.effects) == (["LOGGED-7"], ["log 7"])
+
+
+async def test_an_answer_is_kept_even_if_time_runs_out_before_it_is_reached(store):
+    async def sluggish(run):
+        await asyncio.sleep(60 if shop.effects else 0)
+        await act("log")(run)
+
+    shop = slow_shop(stuck=True)
+    agent = Agent(engine=timing_out(sluggish), tools=shop.tools, store=store)
+    paused = await agent.run("Go")
+    paused = await agent.resume(paused.run_id, shop.answers(paused))
+    assert (paused.results("log"), paused.pauses[0].kind) == (["LOGGED-7"], "question")
 
 
 def over(clerk, store):
@@ -178,7 +196,7 @@ async def test_a_sub_agent_that_ends_early_leaves_no_pause_behind(then, reason, 
 
 @pytest.mark.parametrize(("answer", "times"), [(Retry(), 2), (Respond("LOGGED-1"), 1)])
 async def test_a_sub_agent_out_of_time_settles_its_side_effect_then_stops(answer, times, store):
-    shop = slow_shop(60, 0.01)
+    shop = slow_shop(stuck=True)
     clerk = Agent(engine=log_twice, tools=shop.tools, name="clerk", limits=Limits(seconds=0.2))
     agent = over(clerk, store)
     (pause,) = (await agent.run("Go")).pauses
@@ -189,7 +207,7 @@ async def test_a_sub_agent_out_of_time_settles_its_side_effect_then_stops(answer
 
 
 async def test_a_run_out_of_time_says_which_side_effect_it_interrupted(store):
-    shop = slow_shop(60)
+    shop = slow_shop(stuck=True)
     agent = Agent(engine=log_twice, tools=shop.tools, store=store, limits=Limits(seconds=0.2))
     stopped = await agent.run("Go")
     assert [d.message for d in stopped.diagnostics] == ['log({"order": 1}) was interrupted.']
@@ -216,7 +234,7 @@ async def left_behind(run):
 
 @pytest.mark.parametrize("engine", [two_at_once, own_timeout, left_behind])
 async def test_timing_that_cannot_be_replayed_is_refused(engine):
-    shop = slow_shop(60)
+    shop = slow_shop(stuck=True)
     with pytest.raises(UsageError, match=r"Use run\.gather"):
         await Agent(engine=engine, tools=shop.tools).run("Go")
     assert shop.effects == ["log 1"]
