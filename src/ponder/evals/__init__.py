@@ -1,0 +1,1 @@
+"""Measuring agents on cases with known answers."""
