@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from ponder.calling import calls, literals
-from ponder.calling.prompted import example_call, transcript
+from ponder.calling.prompted import example_call, example_thoughts, transcript
 from ponder.calling.turn import Reading, Turn
 from ponder.core.codec import as_text, encode, plain
 from ponder.core.messages import Call, Json, Message
@@ -89,9 +89,9 @@ def _reading(turn: Turn, data: Any) -> Reading | None:
 
 
 def _examples(turn: Turn) -> tuple[str, str]:
-    thought = "..." if turn.thought else ""
-    call = spell(thought, [example_call(turn)], parallel=turn.parallel)
-    return call, spell(thought, answer="...")
+    before_call, before_answer = example_thoughts(turn)
+    call = spell(before_call, [example_call(turn)], parallel=turn.parallel)
+    return call, spell(before_answer, answer="...")
 
 
 def _schema(turn: Turn) -> Json:

@@ -33,6 +33,14 @@ def example_call(turn: Turn) -> Call:
     return Call(first.name, dict.fromkeys(first.parameters.get("required", ()), "..."))
 
 
+def example_thoughts(turn: Turn) -> tuple[str, str]:
+    return (
+        (turn.prompts.thought_before_call, turn.prompts.thought_before_answer)
+        if turn.thought
+        else ("", "")
+    )
+
+
 def flatten(messages: Sequence[Message], rewrite: Callable[[Message], str]) -> list[Message]:
     plain = (_plain(message, rewrite) for message in messages)
     # Some chat templates insist that the roles alternate.

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ponder.calling import calls, literals
-from ponder.calling.prompted import example_call, transcript
+from ponder.calling.prompted import example_call, example_thoughts, transcript
 from ponder.calling.turn import Reading, Turn
 from ponder.core.codec import as_text
 from ponder.core.messages import Call, Message
@@ -142,5 +142,5 @@ def _action(body: str) -> Call | None:
 
 
 def _examples(turn: Turn) -> tuple[str, str]:
-    thought = "..." if turn.thought else ""
-    return spell(thought, [example_call(turn)]), spell(thought, answer="...")
+    before_call, before_answer = example_thoughts(turn)
+    return spell(before_call, [example_call(turn)]), spell(before_answer, answer="...")

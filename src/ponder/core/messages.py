@@ -62,4 +62,5 @@ class ToolSpec:
     name: str
     description: str
     parameters: Json
+    shortcut_for: str | None = None
     cache: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)

@@ -20,11 +20,14 @@ class Prompts:
     # How to call tools
     tools: str = "Tools:\n$tools"
     json_call: str = "Reply with one JSON object. To use a tool:\n$example"
-    json_answer: str = "Once you have the result, answer the user in plain words:\n$example"
+    json_answer: str = "Once you have the result, answer the user:\n$example"
     json_thought: str = 'To think without acting:\n{"thought": "..."}'
     text_call: str = "To use a tool, write these lines and stop:\n$example"
     text_answer: str = "Once you have the answer, write:\n$example"
     text_thought: str = "To think without acting, write the Thought line alone."
+    # For the examples. A small model that describes its method then follows it, however wrong.
+    thought_before_call: str = "I need the ..."
+    thought_before_answer: str = "I have what I need."
     finish: str = "Give the final answer. Call this alone, once the task is done."
     result: str = "Result of $tool:\n$result"
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from ponder.runtime import Run
 
-PROMPT = "Solve the task step by step. Before each action, give one short thought."
+PROMPT = "Use the tools to solve the task. Each thought is a few words: what you need next."
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from ponder.runtime import Run
 
-PROMPT = "Solve the task, one action at a time."
+PROMPT = "Solve the task, one action at a time. Each thought is a few words: what you need next."
 
 
 @dataclass(frozen=True)

@@ -94,18 +94,21 @@ class _Call:
         on_delta = self._on_delta if self.scope.attempt.on_delta else None
         chat, context = self.question.chat, profile.context
         room, page = chat.shrunk or (context and context * 3 // 4, page_size(context))
-        turn = self._fit(room, page)
+        turn = self._fit(profile, room, page)
         try:
             return turn, await exchange(model, profile, turn, on_delta)
         except ContextOverflow:
             self._withdraw("The request was too long.")
             size = sum(map(tokens, turn.messages))
             chat.shrunk = size // 2, max(SMALLEST_PAGE, min(page, size * CHARS_PER_TOKEN) // 4)
-            turn = self._fit(*chat.shrunk)
+            turn = self._fit(profile, *chat.shrunk)
             return turn, await exchange(model, profile, turn, on_delta)
 
-    def _fit(self, room: int | None, page: int) -> Turn:
+    def _fit(self, profile: Profile, room: int | None, page: int) -> Turn:
         chat, turn = self.question.chat, self.question.turn
+        if profile.tool_calls != "native":
+            offered = {tool.name for tool in turn.tools}
+            turn = replace(turn, tools=[t for t in turn.tools if t.shortcut_for not in offered])
         self.scope.page = page
         messages = chat.view(room and room - sum(map(tool_tokens, turn.tools)), page)
         if chat.trimmed:

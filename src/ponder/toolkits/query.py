@@ -14,6 +14,9 @@ from ponder.core.codec import as_text
 
 MAX_BLOB_BYTES = 32
 
+# Left to itself, a small model fetches the rows and then gets the arithmetic wrong.
+ADVICE = "Make the query compute the answer itself, with COUNT, SUM, AVG or ORDER BY."
+
 _LABEL = re.compile(r"(?:sql ?query|sql|query)\s*:", re.IGNORECASE)
 _FENCE_LANGUAGE = re.compile(
     r"(?:[a-z]*sql|sqlite3?|postgres|mariadb|duckdb|text)(?=\s)", re.IGNORECASE

@@ -17,7 +17,10 @@ class Toolkit:
         if prefix and prefix[-1].isalnum():
             prefix += "_"
         self.prefix = prefix
-        self.tools: Sequence[Tool] = [t.replace(name=prefix + t.name) for t in map(tool, tools)]
+        self.tools: Sequence[Tool] = [
+            t.replace(name=prefix + t.name, shortcut_for=t.shortcut_for and prefix + t.shortcut_for)
+            for t in map(tool, tools)
+        ]
 
     async def prepare(self) -> str:
         """Get ready for a run, and return what the model should know from the start.

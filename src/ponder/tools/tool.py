@@ -34,6 +34,7 @@ class ToolOptions(TypedDict, total=False):
     repeatable: bool
     timeout: float | None
     category: str | None
+    shortcut_for: str | None
     scoped: bool
 
 
@@ -56,6 +57,9 @@ class Tool(Generic[P, R]):
     """Whether running a call twice is harmless. Only then is it run again after a crash."""
     timeout: float | None = 300
     category: str | None = None
+    shortcut_for: str | None = None
+    """The name of a tool that can do all that this one can. A model without native tool calls
+    is shown only that one: it is usually small, and each further choice costs it accuracy."""
     scoped: bool = False
     """The function is async and takes a `Run` first. Its effects are journaled one by one, as an
     engine's are, so it can pause; `repeatable` and `timeout` are for those effects to settle."""
@@ -94,7 +98,8 @@ class Tool(Generic[P, R]):
         schema = self.parameters if self.signature else self._shape.schema
         if schema.get("type", "object") != "object":
             raise UsageError(f"Tool {self.name}: its parameters must be a schema of type object.")
-        return ToolSpec(self.name, self.description, {"type": "object", "properties": {}} | schema)
+        schema = {"type": "object", "properties": {}} | schema
+        return ToolSpec(self.name, self.description, schema, self.shortcut_for)
 
     def validate(self, arguments: Json) -> Json:
         """The arguments as the function takes them, or a `ToolError` for the model."""

@@ -29,9 +29,7 @@ def test_the_tools_are_repeatable_and_two_toolkits_do_not_clash(staff):
 
 async def test_the_prompt_is_short(staff):
     assert await staff.prepare() == (
-        "Tables for csv_query (DuckDB SQL):\n"
-        "staff(name, department, salary, start_date)\n"
-        "department: 'Engineering', 'Sales'"
+        "Tables for csv_query (DuckDB SQL):\nstaff(name, department, salary, start_date)"
     )
 
 

@@ -1,14 +1,15 @@
-"""What the model is told before its first call. On a small model every token takes time."""
+"""What the model is told before its first call.
+
+On a small model every token takes time, and a value shown here ends up in its WHERE clauses.
+"""
 
 from __future__ import annotations
 
-from ponder.toolkits.csv.names import listed, quote, shown
+from ponder.toolkits.csv.names import listed, quote
 from ponder.toolkits.csv.results import Column, Table
 
 MAX_TABLES = 12
 MAX_SCHEMA_CHARS = 1_500
-MAX_LABELS = 6
-MAX_LABEL_CHARS = 240
 MAX_CAUTIONS = 3
 
 
@@ -18,7 +19,6 @@ def overview(tables: list[Table], prefix: str) -> str:
     lines += [_signature(table, share) for table in tables[:MAX_TABLES]]
     if len(tables) > MAX_TABLES:
         lines.append(f"and {len(tables) - MAX_TABLES} more; {prefix}csv_info lists them.")
-    lines += _within(MAX_LABEL_CHARS, _labels(tables))
     cautions = [caution for table in tables for caution in table.cautions(_in_doubt(table))]
     return "\n".join(lines + cautions[:MAX_CAUTIONS])
 
@@ -26,17 +26,6 @@ def overview(tables: list[Table], prefix: str) -> str:
 def _signature(table: Table, budget: int) -> str:
     names = [quote(column.name) for column in table.columns]
     return f"{quote(table.name)}({listed(names, len(_within(budget, names)))})"
-
-
-def _labels(tables: list[Table]) -> list[str]:
-    """The values to filter on, which a model would otherwise have to guess."""
-    return [
-        (f"{quote(table.name)}." if len(tables) > 1 else "")
-        + f"{quote(column.name)}: {', '.join(map(shown, column.labels))}"
-        for table in tables
-        for column in table.columns
-        if 1 < len(column.labels) <= MAX_LABELS and max(map(len, column.labels)) <= 25
-    ]
 
 
 def _in_doubt(table: Table) -> list[Column]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeAlias, Unpack
 
@@ -15,11 +16,11 @@ from ponder.toolkits.csv.catalog import Catalog
 from ponder.toolkits.csv.database import Database
 from ponder.toolkits.csv.file import CSVFile, CSVOptions
 from ponder.toolkits.csv.names import quote
-from ponder.toolkits.csv.prompt import overview
+from ponder.toolkits.csv.prompt import MAX_TABLES, overview
 from ponder.toolkits.csv.results import MAX_INFO_COLUMNS, CSVInfo, CSVResult, Table
 from ponder.toolkits.csv.runner import Runner
-from ponder.toolkits.query import unwrap_sql
-from ponder.tools import Toolkit, tool
+from ponder.toolkits.query import ADVICE, unwrap_sql
+from ponder.tools import Tool, Toolkit, tool
 
 SAMPLE_ROWS = 5
 
@@ -56,10 +57,18 @@ class CSVToolkit(Toolkit):
         self._database = Database(timeout, memory_limit)
         self._catalog = Catalog(self._database, given, folder, options)
         self._runner = Runner(self._database, self._catalog)
-        methods: list[Callable[..., Any]] = [self.query, self.info, self.search, self.filter]
-        methods += [self.aggregate, self.load] if folder else [self.aggregate]
-        terms: dict[str, Any] = {"repeatable": True, "category": "csv", "timeout": None}
-        tools = [tool(method, name=f"csv_{method.__name__}", **terms) for method in methods]
+        offer = partial(_tool, repeatable=True, category="csv", timeout=None)
+        tools = [
+            offer(self.query, description=f"Run a SQL SELECT. {ADVICE}"),
+            offer(
+                self.info, shortcut_for=None if folder or len(given) > MAX_TABLES else "csv_query"
+            ),
+            *(
+                offer(each, shortcut_for="csv_query")
+                for each in (self.search, self.filter, self.aggregate)
+            ),
+            *([offer(self.load)] if folder else []),
+        ]
         super().__init__(tools, prefix=prefix)
 
     @property
@@ -71,7 +80,7 @@ class CSVToolkit(Toolkit):
         return overview(self.tables, self.prefix)
 
     def query(self, query: str) -> CSVResult:
-        """Run a SQL SELECT. Use it to count, sum, average, rank or look up."""
+        """Run a SQL SELECT."""
         return self._runner.run(unwrap_sql(query), self.max_rows)
 
     def info(self, table: str | None = None) -> CSVInfo:
@@ -128,6 +137,10 @@ class CSVToolkit(Toolkit):
         sql = f"SELECT {names} FROM {quote(table.name)}"
         sample = self._runner.run(sql, min(SAMPLE_ROWS, self.max_rows))
         return CSVInfo([table], replace(sample, total=table.row_count, notes=[]))
+
+
+def _tool(method: Callable[..., Any], **options: Any) -> Tool:
+    return tool(method, name=f"csv_{method.__name__}", **options)
 
 
 def _files(

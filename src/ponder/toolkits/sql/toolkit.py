@@ -13,7 +13,7 @@ from sqlalchemy import URL, Engine
 from sqlglot import Dialect
 
 from ponder.core.errors import ToolError, UsageError
-from ponder.toolkits.query import QueryResult
+from ponder.toolkits.query import ADVICE, QueryResult
 from ponder.toolkits.sql.allowed import AllowList
 from ponder.toolkits.sql.catalog import (
     FEW_TABLES,
@@ -96,7 +96,7 @@ class SQLToolkit(Toolkit):
         # A database that stops its own statements knows what became of them, so it goes first.
         backstop = timeout and timeout + 300 if self._source.enforced else timeout
         reader = partial(tool, repeatable=True, category="sql", timeout=backstop)
-        query = reader(self.sql_query)
+        query = reader(self.sql_query).replace(description=f"Run one SQL SELECT. {ADVICE}")
         if not read_only:
             query = query.replace(
                 description="Run one SQL statement. A change is committed at once.",

@@ -1,0 +1,31 @@
+import pytest
+
+from ponder import Agent, Call, Policy, Toolkit, tool
+from ponder.testing import ScriptedModel
+
+
+def query(sql: str) -> int:
+    return 1
+
+
+@tool(shortcut_for="query")
+def count_rows() -> int:
+    return 2
+
+
+async def shown(mode, **settings):
+    model = ScriptedModel([Call("hr_count_rows"), "ok"], tool_calls=mode)
+    agent = Agent(model, tools=[Toolkit([query, count_rows], prefix="hr")], **settings)
+    outcome = await agent.run("Count")
+    assert outcome.results("hr_count_rows") == [2]
+    assert outcome.model_calls[0].request == model.requests[0]
+    return "hr_count_rows" in str(model.requests[0])
+
+
+@pytest.mark.parametrize("mode", ["native", "json", "text"])
+async def test_a_shortcut_is_shown_only_in_native_mode_but_always_works(mode):
+    assert await shown(mode) == (mode == "native")
+
+
+async def test_a_shortcut_is_shown_when_the_longer_way_is_closed():
+    assert await shown("json", policy=Policy(deny=["hr_query"]))
