@@ -24,6 +24,7 @@ from ponder.core.store import Store
 from ponder.engines import resolve_engine
 from ponder.packs import Pack, Settings
 from ponder.packs.compose import compose, latest
+from ponder.packs.index import with_files_read
 from ponder.packs.pack import DEFAULTABLE
 from ponder.runtime import Engine, ModelSource, Run, engine_name, forks, lifecycle, listeners
 from ponder.runtime.blocking import blocking
@@ -37,7 +38,13 @@ from ponder.tools import Tool, ToolRegistry, ToolSource, tool
 
 T = TypeVar("T", default=str)
 
-_UNSET = {"engine": "react", "policy": Policy(), "limits": Limits()}
+
+class _Default(str):
+    """Equal to its text, but never the same object as a caller's."""
+
+
+# A pack's default gives way to whatever a caller passed, even if that equals one of these.
+_UNSET: dict[str, Any] = {"engine": _Default("react"), "policy": Policy(), "limits": Limits()}
 
 
 class ResumeOptions(TypedDict, total=False):
@@ -78,15 +85,15 @@ class Agent(Generic[T]):
     model: ModelSource | None = None
     _: KW_ONLY
     tools: ToolSource = ()
-    engine: str | Engine = "react"
+    engine: str | Engine = _UNSET["engine"]
     name: str = "agent"
     description: str = ""
     """For whoever hands this agent work, as are `skills`."""
     skills: Sequence[str] = ()
     goal: str | None = None
     instructions: str | None = None
-    policy: Policy = field(default_factory=Policy)
-    limits: Limits = field(default_factory=Limits)
+    policy: Policy = _UNSET["policy"]
+    limits: Limits = _UNSET["limits"]
     stop_when: Callable[[State], bool] | None = None
     output: type[T] | Json | None = None
     """The answer's type or JSON Schema; text if left out."""
@@ -108,6 +115,8 @@ class Agent(Generic[T]):
             "store": open_store(store) if isinstance(store, str | PathLike) else store,
             "tools": tuple(ToolRegistry(self.tools).members),
             "skills": (self.skills,) if isinstance(self.skills, str) else tuple(self.skills),
+            "packs": tuple(self.packs),
+            "settings": tuple(self.settings),
         }
         for name, value in settled.items():
             object.__setattr__(self, name, value)
@@ -124,7 +133,8 @@ class Agent(Generic[T]):
         on_pending = options.get("on_pending", "refuse")
         if on_pending not in ("refuse", "reject"):
             raise UsageError(f'on_pending is "refuse" or "reject", not {on_pending!r}.')
-        opening = write_task(task, thread, options.get("context"), options.get("documents"))
+        documents = with_files_read(options.get("documents"))
+        opening = write_task(task, thread, options.get("context"), documents)
         opening |= {"strict": options.get("strict") or None, "given": given}
         outcome = await lifecycle.start(
             job, run_id or _new_id(), opening, fresh=not run_id, on_pending=on_pending
@@ -220,7 +230,8 @@ class Agent(Generic[T]):
                 raise ToolError(report.text)
             return report.text if report.stop_reason else report.output
 
-        hand_over.__annotations__["return"] = Any if isinstance(self.output, dict) else self.output
+        output = self.spec.output and self.spec.output.source
+        hand_over.__annotations__["return"] = Any if isinstance(output, dict) else output
         hand_over.worker = self  # type: ignore[attr-defined]  # for `explain`
         about = self.description or self.goal or f"Hand a task to {self.name}."
         return tool(hand_over, name=self.name, description=about, scoped=True)
@@ -230,7 +241,7 @@ class Agent(Generic[T]):
         """This agent as the runtime sees it."""
         own = {name: getattr(self, name) for name in DEFAULTABLE}
         defaults = {k: v for pack in latest(self.packs) for k, v in pack.defaults.items()}
-        own |= {name: value for name, value in defaults.items() if own[name] == _UNSET.get(name)}
+        own |= {name: value for name, value in defaults.items() if own[name] is _UNSET.get(name)}
         chosen, model, output = own.pop("engine"), own.pop("model"), own.pop("output")
         engine = resolve_engine(chosen)
         spec = Spec(
@@ -238,7 +249,7 @@ class Agent(Generic[T]):
             description=self.description,
             skills=self.skills,
             engine=engine,
-            engine_name=chosen if isinstance(chosen, str) else engine_name(engine),
+            engine_name=str(chosen) if isinstance(chosen, str) else engine_name(engine),
             models=models_of(model),
             tools=ToolRegistry(self.tools).members,
             output=shape_of(output),

@@ -43,6 +43,7 @@ async def test_a_script_calls_tools_as_functions_and_they_are_in_the_trace():
         ("look = price\nlook('a')", "1.10"),
         ("price('a', 'many')", "Invalid arguments"),
         ("price('a', 1, 2)", "takes 2 arguments"),
+        ("price('a', sku='b')", "'sku' twice"),
         ("prise('a')", "The tools are: price"),
         ("try:\n    price()\nexcept RuntimeError:\n    print('caught')", "caught"),
         ("import socket", "ModuleNotFoundError"),
@@ -109,3 +110,37 @@ async def test_steps_are_bounded_and_the_stage_can_be_replaced():
     assert (outcome.stop_reason, outcome.output) == ("max_steps", "So far: 1")
     assert outcome.model_calls[0].stage == "hack"
     assert model.requests[0].messages[0].content.startswith("Use - price(")
+
+
+async def test_a_script_that_fails_says_what_it_had_done():
+    def pay(amount: int) -> str:
+        return "receipt 77"
+
+    tools = [pay, tool(price, repeatable=True)]
+    told = await printed("price('a')\npay(5)\n1 / 0", tools, done_prompt="Did $calls")
+    assert told.endswith('Did pay({"amount": 5}): receipt 77')
+
+
+async def test_a_set_has_the_same_order_in_every_process():
+    def letters() -> set[str]:
+        return set("hgfedcba")
+
+    assert await printed("''.join(letters())", [letters]) == "abcdefgh"
+
+
+async def test_bytes_reach_a_tool_unchanged():
+    def size(data: bytes) -> int:
+        return len(data)
+
+    assert await printed("size(b'abc')", [size]) == "3"
+
+
+async def test_no_tool_hides_another_whose_name_is_spelt_alike():
+    tools = [tool(lambda: 1, name="a.b"), tool(lambda: 2, name="a_b")]
+    assert await printed("print(a_b_(), a_b())", tools) == "1 2"
+
+
+async def test_the_script_tools_description_can_be_replaced():
+    model = ScriptedModel(["ok"])
+    await Agent(model, engine=CodeAct(description="Compute.")).run("Go")
+    assert model.requests[0].tools[0].description == "Compute."

@@ -95,3 +95,14 @@ async def test_tools_that_it_will_not_use_are_reported():
 
     outcome, _ = await run([chain("42")], {"tools": [clock]})
     assert [found.code for found in outcome.diagnostics] == ["tools_unused"]
+
+
+async def test_a_single_chain_uses_a_temperature_that_is_given():
+    _, model = await run([chain("42")], temperature=0.2)
+    assert model.requests[0].temperature == 0.2
+
+
+async def test_the_order_of_an_answers_fields_does_not_split_the_vote():
+    script = [chain(answer) for answer in ({"a": 9}, {"a": 1, "b": 2}, {"b": 2, "a": 1})]
+    outcome, _ = await run(script, {"output": dict[str, int]}, samples=3, max_parallel=1)
+    assert outcome.output == {"a": 1, "b": 2}

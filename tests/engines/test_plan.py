@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from ponder import Agent, Approve, Call, Limits, Reject, Respond, UsageError, tool
+from ponder import Agent, Approve, Call, Limits, Reject, Respond, UnknownOutcome, UsageError, tool
 from ponder.engines import PlanAndExecute, Stage
 from ponder.engines.plan import Progress, adopt, execute, make_plan
 from ponder.testing import ScriptedModel
@@ -125,6 +125,16 @@ async def test_a_result_that_looks_like_a_reference_stays_text(shop):
     assert outcome.results("echo") == ["<{{a}}>"]
 
 
+async def test_a_tool_that_changes_its_argument_changes_no_other_steps(shop):
+    def drain(lines) -> None:
+        lines.clear()
+
+    emptying = step("2", "drain", lines="{{1.lines}}")
+    steps = plan(step("1", "order"), emptying, step("3", "echo", "2", value="{{1.lines}}"))
+    agent = Agent(ScriptedModel([steps, "ok"]), tools=[drain, *shop.tools], engine="plan")
+    assert (await agent.run("Do it")).results("echo") == [[{"sku": "A1"}]]
+
+
 async def test_a_reference_to_a_missing_part_fails_that_step(shop):
     steps = plan(step("1", "order"), step("2", "echo", value="{{1.tax}}"))
     outcome, _ = await run(shop, [steps, "partly"], replan_on_failure=False)
@@ -140,6 +150,7 @@ async def test_a_reference_to_a_missing_part_fails_that_step(shop):
         ([step("a"), step("a")], "Two steps have the id a"),
         ([step("a", "wrok")], "no tool 'wrok'"),
         ([step("a", "work", nmae="x")], "Invalid arguments"),
+        ([step("a", "work", nmae="{{first}}")], "needs the argument name"),
         ([step(str(n)) for n in range(4)], "at most 3"),
     ],
 )
@@ -250,13 +261,118 @@ async def test_a_sub_task_goes_to_any_engine_and_sees_its_inputs(shop):
     assert "DO IT" in outcome.plan[1].result
 
 
-async def test_the_next_plan_knows_what_a_failed_sub_task_did(shop):
+class Till:
+    def __init__(self):
+        self.paid = []
+
+    def pay(self, amount: int, tags: dict | None = None, currency: str = "EUR") -> str:
+        self.paid.append(amount)
+        return "receipt 77"
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        {"amount": "5", "tags": {"a": 1, "b": 2}},
+        {"amount": 5.0, "tags": {"a": 1, "b": 2}},
+        {"amount": 5, "tags": {"b": 2, "a": 1}},
+        {"amount": 5, "tags": {"a": 1, "b": 2}, "currency": "EUR"},
+    ],
+)
+async def test_a_finished_call_is_not_repeated_in_another_spelling(shop, again):
+    till, first = Till(), plan(step("p", "pay", amount=5, tags={"a": 1, "b": 2}), step("f", "fail"))
+    model = ScriptedModel([first, plan(step("p", "pay", **again), step("o", "order")), "ok"])
+    outcome = await Agent(model, tools=[till.pay, *shop.tools], engine="plan").run("Do it")
+    assert (outcome.status, till.paid) == ("ok", [5])
+
+
+@pytest.mark.parametrize("ending", ["raises", "times out"])
+async def test_what_a_failed_sub_task_did_is_known_and_not_done_again(ending):
+    till, briefs = Till(), []
+
     async def halfway(run):
-        await run.act([Call("work", {"name": "paid"})])
+        if "Send the receipt" in run.task:
+            return briefs.append(run.task) or "sent"
+        await run.act([Call("pay", {"amount": 5})])
+        if ending == "times out":
+            await asyncio.Event().wait()
         raise RuntimeError("lost the receipt")
 
-    _, model = await run(shop, [plan(step("a")), plan(), "ok"], executor=halfway)
-    assert "work: PAID" in model.requests[1].messages[-1].content
+    again = plan(step("p", "pay", amount=5), step("s", about="Send the receipt"))
+    model = ScriptedModel([plan(step("a")), again, "ok"])
+    engine = PlanAndExecute(executor=halfway, step_timeout=0.5, done_prompt="Did $calls")
+    agent = Agent(model, tools=[till.pay], engine=engine)
+    outcome = await agent.run("Do it", run_id="r")
+    assert (till.paid, outcome.plan[1].result) == ([5], "receipt 77")
+    for text in (model.requests[1].messages[-1].content, briefs[0]):
+        assert 'Did pay({"amount": 5}): receipt 77' in text
+    assert (await agent.replay("r")).plan == outcome.plan
+
+
+async def test_a_call_whose_outcome_nobody_knows_is_not_made_again(shop):
+    sent = []
+
+    async def send() -> None:
+        sent.append("mail")
+        raise UnknownOutcome("The line went dead.")
+
+    script = [plan(step("a", "send")), plan(step("b", "send"), step("o", "order")), plan(), "Sorry"]
+    agent = Agent(ScriptedModel(script), tools=[send, shop.order], engine="plan")
+    paused = await agent.run("Do it")
+    outcome = await agent.resume(paused.run_id, {paused.pauses[0].id: Reject()})
+    assert (outcome.status, sent) == ("stopped", ["mail"])
+
+
+@pytest.mark.parametrize("last", [plan(), plan(step("b", "work", name="b"))])
+async def test_a_planner_that_gives_up_on_a_failure_is_no_success(shop, last):
+    outcome, _ = await run(shop, [FAILING, last, "Only b"])
+    assert (outcome.status, outcome.stop_reason) == ("stopped", "step_failed")
+
+
+async def test_a_plan_that_only_mends_the_order_is_a_new_plan(shop):
+    def steps(*needs):
+        return plan(step("a", "work", name="a"), step("f", "fail", needs))
+
+    await run(shop, [steps(), steps("a"), "Sorry"], max_replans=1)
+    assert shop.log.count("fail") == 2
+
+
+async def test_a_person_can_ask_for_the_same_steps_in_another_order(shop):
+    a, b = step("a", "work", name="a"), step("b", "work", name="b")
+    engine = PlanAndExecute(approve_plan=True, parallel=False)
+    agent = Agent(ScriptedModel([plan(a, b), plan(b, a), "ok"]), tools=shop.tools, engine=engine)
+    outcome = await agent.run("Do it")
+    for answer in (Respond("b first"), Approve()):
+        outcome = await agent.resume(outcome.run_id, {outcome.pauses[0].id: answer})
+    assert (outcome.status, shop.log) == ("ok", ["b", "a"])
+    assert all(each.stage for each in outcome.steps if each.type == "plan")
+
+
+async def test_a_rejected_plan_gets_no_made_up_answer_of_a_type(shop):
+    model = ScriptedModel([plan(step("a", "order")), 42])
+    agent = Agent(model, tools=shop.tools, engine=PlanAndExecute(approve_plan=True), output=int)
+    paused = await agent.run("Do it")
+    outcome = await agent.resume(paused.run_id, {paused.pauses[0].id: Reject()})
+    assert (outcome.stop_reason, outcome.output) == ("plan_rejected", None)
+
+
+async def test_a_sub_task_in_order_hears_of_an_earlier_failure(shop):
+    script = [plan(step("1", "fail"), step("2")), "second", "Partly"]
+    _, model = await run(shop, script, parallel=False, replan_on_failure=False)
+    assert "no luck" in said(model.requests[1])
+
+
+@pytest.mark.parametrize("odd", [{"tool": ["x"]}, {"needs": 5}, {"tool": "x", "arguments": "y"}])
+async def test_a_field_that_was_not_offered_is_checked_all_the_same(odd):
+    model = ScriptedModel([plan(step("a") | odd), plan(), "ok"])
+    outcome = await Agent(model, engine=PlanAndExecute(allow_dependencies=False)).run("Do it")
+    assert outcome.output == "ok"
+
+
+async def test_a_misspelt_executor_is_refused_before_anything_runs(shop):
+    with pytest.raises(UsageError, match="raect"):
+        await run(shop, [plan(step("a", "work", name="a"), step("b", needs="a"))], executor="raect")
+    assert shop.log == []
 
 
 @pytest.mark.parametrize(
@@ -310,19 +426,29 @@ async def test_a_limit_still_answers_from_the_steps_that_finished(shop):
 
 
 async def test_the_stages_work_in_another_engine(shop):
+    planner = ScriptedModel([plan(step("a", "work", name="x"))])
+    options = PlanAndExecute(planner=Stage(model=planner))
+
     async def plan_once(run):
         progress = Progress()
-        written = await make_plan(run, run.chat("Plan."), progress)
+        written = await make_plan(run, progress, options)
         await execute(run, adopt(run, written, progress), progress)
         return progress.summary()
 
-    model = ScriptedModel([plan(step("a", "work", name="x"))])
-    outcome = await Agent(model, tools=shop.tools, engine=plan_once).run("Do it")
-    assert outcome.output == "a. step a [done] X"
+    outcome = await Agent(tools=shop.tools, engine=plan_once).run("Do it")
+    assert (outcome.output, outcome.model_calls[0].stage) == ("a. step a [done] X", "plan")
+    assert "Do some work" in said(planner.requests[0])
 
 
 @pytest.mark.parametrize(
-    "options", [{"max_steps": 0}, {"max_parallel": 0}, {"replan_threshold": 2}, {"step_timeout": 0}]
+    "options",
+    [
+        {"max_steps": 0},
+        {"max_parallel": 0},
+        {"replan_threshold": 2},
+        {"step_timeout": 0},
+        {"planner": "Be brief."},
+    ],
 )
 def test_an_option_out_of_range_is_refused(options):
     with pytest.raises(UsageError, match=next(iter(options))):

@@ -1,5 +1,7 @@
+from typing import Annotated
+
 import pytest
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from ponder import Agent, Call, UsageError
 from ponder.engines import Reflect, Stage
@@ -132,6 +134,30 @@ async def test_each_stage_has_its_own_name_prompt_and_model():
     assert {call.stage for call in outcome.model_calls} == {f"my {name}" for name in models}
     for name, model in models.items():
         assert f"As the {name}" in said(model.requests[0])
+
+
+@pytest.mark.parametrize("found", [["no title"], [], 1])
+async def test_a_result_of_verify_that_could_mean_either_is_an_error(found):
+    outcome, _ = await run(["one"], verify=lambda draft: found)
+    assert (outcome.status, "verify must return" in outcome.error) == ("error", True)
+
+
+async def test_the_word_of_a_failed_check_can_be_replaced():
+    options = {"verify": is_two, "failed_prompt": "Wrong. $fault"}
+    _, model = await run(["one", score(1), "two"], **options)
+    assert "Wrong. Be better." in said(model.requests[2])
+
+
+async def test_a_generating_agent_keeps_its_own_type():
+    counter = Agent(ScriptedModel([[1, 2]]), name="counter", output=list[int])
+    outcome, _ = await run([], generator=counter, verify=lambda draft: draft == [1, 2])
+    assert outcome.output == [1, 2]
+
+
+async def test_the_draft_that_was_verified_is_the_one_returned():
+    seen, loud = [], Annotated[str, AfterValidator(lambda text: text + "!")]
+    outcome, _ = await run(['"one"'], {"output": loud}, verify=seen.append)
+    assert [outcome.output] == seen
 
 
 async def test_stop_when_sees_the_best_draft():

@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
-from ponder import Agent, Approve, Call, Limits, UsageError, tool
+from ponder import Agent, AgentFinished, Approve, Call, Limits, UsageError, tool
 from ponder.engines import ReAct, Stage, Supervisor, Team
+from ponder.stores import MemoryStore
 from ponder.testing import ScriptedModel
 
 TWO_CONCERNS = "The app crashes and I want a refund"
@@ -203,6 +204,106 @@ async def test_each_stage_has_its_own_name_prompt_and_model():
     assert [call.stage for call in outcome.model_calls] == [f"my {name}" for name in models]
     for name, model in models.items():
         assert f"As the {name}" in said(model.requests[0])
+
+
+async def test_a_run_resumes_without_a_worker_that_it_never_used():
+    @tool(approval=True)
+    def refund() -> str:
+        return "refunded"
+
+    billing, store = worker("billing", [Call("refund"), "done"], tools=[refund]), MemoryStore()
+    first = desk([billing, worker("temp")], [assign(billing="Refund")]).replace(store=store)
+    paused = await first.run("Go")
+    answers = {paused.pauses[0].id: Approve()}
+    with pytest.raises(UsageError, match="No worker is called 'billing'"):
+        await desk([worker("temp")]).replace(store=store).resume(paused.run_id, answers)
+    outcome = await desk([billing], ["ok"]).replace(store=store).resume(paused.run_id, answers)
+    assert (outcome.output, outcome.results("refund")) == ("ok", ["refunded"])
+
+
+async def test_a_worker_who_leaves_between_rounds_gets_no_new_task():
+    def leave(request):
+        agent.engine.team.set_available("b", False)
+        return "done"
+
+    script = [assign(True, a="x"), assign(b="y"), assign(), "ok"]
+    agent = desk([worker("a", leave), worker("b")], script)
+    assert await who(agent) == "a"
+
+
+@pytest.mark.parametrize("again", ["refund  order 7.", ""])
+async def test_a_task_in_another_spelling_is_the_same_task(again):
+    billing = worker("billing")
+    script = [assign(True, billing="Refund order 7"), assign(billing=again), "ok"]
+    await desk([billing], script).run("Refund order 7")
+    assert len(billing.model.requests) == 1
+
+
+async def test_the_next_round_knows_what_an_unfinished_worker_did():
+    def refund(order: int) -> str:
+        return "receipt 77"
+
+    script = [Call("refund", {"order": 7}), "So far", "Mailed"]
+    billing = worker("billing", script, tools=[refund], engine=ReAct(max_steps=1))
+    rounds = [assign(billing="Refund and mail"), assign(billing="Try again"), "ok"]
+    agent = desk([billing], rounds, done_prompt="Did $calls", again_prompt="Next? $reports")
+    outcome = await agent.run("Go")
+    assert agent.model.requests[1].messages[-1].content.startswith("Next?")
+    for request in (agent.model.requests[1], billing.model.requests[2]):
+        assert 'Did refund({"order": 7}): receipt 77' in said(request)
+    assert [found.code for found in outcome.diagnostics] == ["worker_failed"]
+
+
+async def test_a_router_that_cannot_be_read_loses_no_finished_work():
+    script = [assign(True, a="x"), *["{garbage"] * 3, "a did it, at least"]
+    outcome = await desk([worker("a")], script).run("Go")
+    assert (outcome.stop_reason, outcome.output) == ("invalid_routing", "a did it, at least")
+
+
+async def test_with_no_worker_no_answer_of_a_type_is_made_up():
+    outcome = await desk([], [42], routing="skills").replace(output=int).run("Go")
+    assert (outcome.stop_reason, outcome.output) == ("no_worker", None)
+
+
+async def test_its_other_texts_can_be_replaced():
+    options = {"unknown_prompt": "Not $name", "no_worker_notice": "Nobody."}
+    agent = desk([worker("a")], [assign(b="x"), assign()], **options)
+    assert (await agent.run("Go")).output == "Nobody."
+    assert "Not b" in said(agent.model.requests[1])
+
+
+async def test_a_worker_is_free_as_soon_as_its_own_task_ends():
+    finished, release = asyncio.Event(), asyncio.Event()
+
+    async def slow(request):
+        await release.wait()
+        return "finally"
+
+    def listen(event):
+        if isinstance(event, AgentFinished) and event.agent == "quick":
+            finished.set()
+
+    team = Team([worker("slow", slow), worker("quick")])
+    both = desk(team, ["ok"], routing=lambda task, workers: workers)
+    first = asyncio.create_task(both.run("Go", on_event=listen))
+    await finished.wait()
+    chosen = team.next_up(["slow", "quick"], by_load=True)
+    release.set()
+    await first
+    assert chosen == "quick"
+
+
+async def test_routing_without_a_model_is_in_the_trace():
+    agent = desk([worker("a")], ["ok"], routing="round_robin", router=Stage(name="triage"))
+    assert (await agent.run("Go")).steps[0].stage == "triage"
+    with pytest.raises(UsageError, match="router"):
+        desk([], routing="skills", router=Stage(prompt="Choose well."))
+
+
+async def test_a_team_that_hands_work_to_itself_comes_to_an_end():
+    agent = desk([], routing="round_robin")
+    agent.engine.team.register(agent)
+    assert (await asyncio.wait_for(agent.run("Go"), 5)).stop_reason == "max_depth"
 
 
 def test_mistakes_in_a_team_are_refused():

@@ -3,9 +3,10 @@ import json
 import pytest
 from support.scenarios import TASK, Shop, agent_for
 
-from ponder import Agent, Approve, Call, Reject, tool
+from ponder import Agent, Approve, Call, Reject, UsageError, tool
 from ponder.engines import PlanAndExecute, Reflect, Stage, Supervisor, engine_names
-from ponder.packs import RAG, Finalising, HumanGate
+from ponder.packs import RAG, Finalising, HumanGate, Pack
+from ponder.runtime import FlowStep
 from ponder.testing import ScriptedModel
 
 
@@ -76,3 +77,20 @@ def test_an_engine_without_a_flow_is_one_step():
         await run.act([Call("x")])
 
     assert [step["id"] for step in Agent(engine=mine).explain()["steps"]] == ["mine"]
+
+
+async def test_a_team_that_holds_its_leader_is_explained_once():
+    agent = Agent(name="desk", engine=Supervisor(routing="skills"))
+    for number in range(3):
+        agent.engine.team.register(Agent(name=f"w{number}", engine=Supervisor([agent])))
+    assert len(agent.explain()["steps"]) == 3 + 3 * 3
+    outcome = await agent.use(Pack("needy", requires=["clock"])).run("Go", strict=True)
+    assert outcome.stop_reason == "missing_requirement"
+
+
+def test_a_flow_that_names_an_unknown_stage_is_refused():
+    async def mine(run): ...
+
+    mine.flow = lambda: [FlowStep("write", needs=["reed"])]
+    with pytest.raises(UsageError, match="reed"):
+        Agent(engine=mine).explain()

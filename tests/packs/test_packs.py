@@ -1,6 +1,6 @@
 import pytest
 
-from ponder import Agent, Approve, Call, Limits, Reject, Respond, UsageError, tool
+from ponder import Agent, Approve, Call, Limits, Reject, Respond, Toolkit, UsageError, tool
 from ponder.engines import Supervisor
 from ponder.packs import HumanGate, Pack
 from ponder.testing import ScriptedModel
@@ -175,3 +175,47 @@ async def test_the_final_answer_can_be_reviewed(answers, status, output):
         assert outcome.output is None
         outcome = await agent.resume(outcome.run_id, {outcome.pauses[0].id: answer})
     assert (outcome.status, outcome.output) == (status, output)
+
+
+async def test_a_toolkit_stands_for_its_tools_in_a_gate():
+    kit = Toolkit([pay], prefix="shop")
+    agent = Agent(ScriptedModel([Call("shop_pay", {"amount": 1}), "ok"]), tools=[kit])
+    assert (await agent.use(HumanGate([kit])).run("Go")).status == "paused"
+
+
+def test_an_async_predicate_is_refused():
+    async def always(tool, arguments):
+        return True
+
+    for make in (lambda: HumanGate(when=always), lambda: Pack("x", gate=always)):
+        with pytest.raises(UsageError, match="plain function"):
+            make()
+
+
+async def test_an_answer_of_a_type_that_was_turned_down_does_not_come_back():
+    agent = Agent(ScriptedModel(lambda request: 41), output=int).use(HumanGate(review=True))
+    paused = await agent.run("Go")
+    outcome = await agent.resume(paused.run_id, {paused.pauses[0].id: Reject()})
+    assert (outcome.stop_reason, outcome.output) == ("rejected", None)
+
+
+async def test_the_reviewer_sees_the_answer_in_its_final_form():
+    async def vague(run):
+        return "about forty"
+
+    agent = Agent(ScriptedModel([41]), engine=vague, output=int).use(HumanGate(review=True))
+    paused = await agent.run("Go")
+    outcome = await agent.resume(paused.run_id, {paused.pauses[0].id: Approve()})
+    assert (paused.pauses[0].prompt, outcome.output) == ("41", 41)
+
+
+async def test_a_setting_that_equals_the_default_still_outranks_a_packs():
+    pack = Pack("thrift", defaults={"engine": "cot", "limits": Limits(turns=1)})
+    agent = Agent(ScriptedModel([Call("clock"), "a"]), tools=[clock], engine="react").use(pack)
+    outcome = await agent.run("Go", limits=Limits())
+    assert (outcome.status, outcome.engine) == ("ok", "react")
+
+
+def test_a_packs_tools_can_come_from_a_generator():
+    pack = Pack("time", tools=(each for each in [clock]))
+    assert Agent().use(pack).replace(name="copy").explain()["tools"][0]["name"] == "clock"

@@ -150,3 +150,36 @@ def test_bad_input_names_its_cause(tmp_path):
             RAG(source)
     with pytest.raises(UsageError, match="chunk_size"):
         RAG(async_retriever, chunk_size=10)
+    for sizes in ({"chunk_size": 0}, {"overlap": 700}):
+        with pytest.raises(UsageError, match="chunk_size"):
+            RAG(**sizes)
+
+
+@pytest.mark.parametrize("found", ["Ducks swim.", {"text": "Ducks swim."}, Passage("Ducks swim.")])
+async def test_a_retriever_may_give_one_document(found):
+    outcome = await Agent(ScriptedModel(["ok"])).use(RAG(lambda query: found)).run("Ducks")
+    assert [passage.text for passage in outcome.sources.values()] == ["Ducks swim."]
+
+
+async def test_a_retriever_may_give_nothing():
+    model = ScriptedModel(["ok"])
+    await Agent(model).use(RAG(lambda query: None, nothing_prompt="Not a thing.")).run("Ducks")
+    assert "Not a thing." in system(model)
+
+
+@pytest.mark.parametrize("packs", [[], [RAG()]])
+async def test_a_file_among_a_runs_documents_is_read(tmp_path, packs):
+    (path := tmp_path / "notes.txt").write_text("The reset code is 4711.")
+    model = ScriptedModel(["ok"])
+    await Agent(model).use(*packs).run("What is the reset code?", documents=[path])
+    assert "4711" in system(model)
+
+
+def test_a_question_at_either_end_of_a_long_task_is_found():
+    log, index = " ".join(f"line{n}" for n in range(5000)), TextIndex(DOCUMENTS)
+    for task in (f"Refund? {log}", f"{log} Refund?"):
+        assert [passage.source for passage in index(task)] == ["Refunds"]
+
+
+def test_accents_match_however_they_are_stored():
+    assert TextIndex("Send a re\u0301sume\u0301.", chunk_size=50)("r\u00e9sum\u00e9")

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from ponder import Agent, Approve, Call, Message, Policy, UsageError, tool
-from ponder.engines import ReAct
+from ponder.engines import ReAct, Supervisor
 from ponder.packs import Finalising, Memory, Planning, Tooling
 from ponder.testing import ScriptedModel
 
@@ -52,6 +52,8 @@ def test_a_setting_that_the_engine_lacks_is_refused():
         Agent().configure(Planning(max_replans=1))
     with pytest.raises(UsageError, match="not one of"):
         Agent().configure({"max_steps": 1})
+    with pytest.raises(UsageError, match="timeout"):
+        Tooling(timeout=0)
 
 
 async def test_tooling_sets_timeouts_and_what_is_permitted():
@@ -116,3 +118,27 @@ async def test_another_model_can_write_the_answer():
     agent = agent.configure(Finalising(model=writer, prompt="Polish $answer with $results"))
     assert (await agent.run("Go")).output == "Polished."
     assert writer.requests[0].messages[-1].content == 'Polish Rough. with {"total": "0.5"}'
+
+
+async def test_a_workers_memory_does_not_replace_the_threads():
+    worker = Agent(ScriptedModel(lambda request: "done"), name="worker")
+    worker = worker.configure(Memory(load=lambda thread: [Message("user", "Private note")]))
+    model = ScriptedModel(lambda request: "merged")
+    agent = Agent(model, engine=Supervisor([worker], routing="round_robin"))
+    await agent.run("First", thread="t")
+    outcome = await agent.run("Second", thread="t")
+    assert [m.content for m in outcome.messages] == ["First", "merged", "Second", "merged"]
+    requests = [worker.model.requests[-1], model.requests[-1]]
+    assert ["Private note" in str(each.messages) for each in requests] == [True, False]
+    assert [call.request for call in outcome.model_calls] == requests
+
+
+async def test_memory_saves_the_answer_in_its_final_form():
+    async def vague(run):
+        return "about forty"
+
+    kept = []
+    agent = Agent(ScriptedModel([41]), engine=vague, output=int)
+    outcome = await agent.configure(Memory(save=lambda _, said: kept.extend(said))).run("Go")
+    assert (outcome.output, kept[-1].content) == (41, "41")
+    assert {step.stage for step in outcome.steps if step.tool} == {"memory"}

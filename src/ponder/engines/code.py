@@ -17,7 +17,7 @@ from ponder.core.extras import needs
 from ponder.core.messages import Call, Image
 from ponder.core.prompts import fill
 from ponder.core.schema import sketch_fields
-from ponder.engines.stage import Stage, check_range
+from ponder.engines.stage import DONE, Stage, already_done, check_range, complete_stages, paragraphs
 from ponder.runtime import BUILT_IN, FlowStep, Run
 from ponder.tools import Tool, tool
 
@@ -28,7 +28,9 @@ CODE = Stage(
         "outlives its script. There is no file or network access. A script can call:\n$functions"
     ),
 )
+DESCRIPTION = "Run a Python script."
 MAX_PRINTED = 1_000_000  # bytes
+_RESERVED = {*keyword.kwlist, *dir(builtins)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,14 +45,18 @@ class CodeAct:
     max_calls: int = 200
     """Tool calls in one script."""
     coder: Stage = CODE
+    description: str = DESCRIPTION
+    """Of the tool that runs a script."""
+    done_prompt: str = DONE
 
     def __post_init__(self) -> None:
+        complete_stages(self)
         check_range(self, 1, of="max_steps max_memory max_calls")
         check_range(self, 0.001, of="timeout")
 
     async def __call__(self, run: Run) -> object:
-        stage, python = self.coder.over(CODE), [self._python]
-        chat = run.chat(fill(stage.prompt, functions=describe_functions(run.tools)))
+        stage, python = self.coder, [self._python]
+        chat = run.chat(fill(stage.prompt, functions=_signatures(run.tools)))
         for _ in run.steps(self.max_steps):
             reply = await run.ask(chat, tools=python, model=stage.model, stage=stage.name)
             if not reply.calls:
@@ -58,33 +64,42 @@ class CodeAct:
             chat.add(await run.act(reply.calls, tools=python, parallel=False))
 
     def flow(self) -> list[FlowStep]:
-        stage = self.coder.over(CODE).name
+        stage = self.coder.name
         return [FlowStep(stage, back_to=stage, acts=True)]
 
     @cached_property
     def _python(self) -> Tool:
         async def run_python(run: Run, code: str) -> str:
-            """Run a Python script."""
-            return await run_script(run, code, self.timeout, self.max_memory, self.max_calls)
+            return await run_script(run, code, self)
 
-        return tool(run_python, category=BUILT_IN, scoped=True)
+        return tool(run_python, description=self.description, category=BUILT_IN, scoped=True)
 
 
-async def run_script(
-    run: Run, code: str, timeout: float = 10, max_memory: int = 100_000_000, max_calls: int = 200
-) -> str:
+DEFAULTS = CodeAct()
+
+
+async def run_script(run: Run, code: str, options: CodeAct = DEFAULTS) -> str:
     """What a script printed, and its last value. If it fails, raises `ToolError`.
 
     A script that paused runs again from its first line on a resume, with its calls replayed.
     """
+    try:
+        return await _run(run, code, options)
+    except ToolError as error:  # the mended script must not do again what this one did
+        done = already_done(options.done_prompt, run.side_effects)
+        raise ToolError(paragraphs(str(error), done)) from error
+
+
+async def _run(run: Run, code: str, options: CodeAct) -> str:
     with needs("code"):
         import pydantic_monty as monty
 
     now, seed = await run.once(_surroundings)
-    limits: Any = {"max_feed_duration_secs": timeout, "max_memory": max_memory}
-    limits["max_suspensions"] = 10 * max_calls  # name lookups count as well
+    calls_left = options.max_calls
+    limits: Any = {"max_feed_duration_secs": options.timeout, "max_memory": options.max_memory}
+    limits["max_suspensions"] = 10 * calls_left  # name lookups count as well
     policy: Any = {"datetime": now, "random_start": {"seed": seed}, "sleep": "zero"}
-    tools, printed = {_identifier(t.name): t for t in run.tools}, monty.CollectString(MAX_PRINTED)
+    tools, printed = _functions(run.tools), monty.CollectString(MAX_PRINTED)
     try:
         async with (
             monty.AsyncMonty() as pool,
@@ -97,7 +112,7 @@ async def run_script(
                     state = await (state.resume(value=_stub(state)) if found else state.resume())
                 elif state.is_os_function:
                     state = await state.resume_not_handled()
-                elif (max_calls := max_calls - 1) < 0:
+                elif (calls_left := calls_left - 1) < 0:
                     raise ToolError(f"{printed.output}The script made too many tool calls.")
                 else:
                     state = await state.resume(await _serve(run, tools, state))
@@ -108,10 +123,10 @@ async def run_script(
     return (printed.output + value).strip() or "The script printed nothing."
 
 
-def describe_functions(tools: Sequence[Tool]) -> str:
+def _signatures(tools: Sequence[Tool]) -> str:
     lines = [
-        f"- {_identifier(t.name)}({sketch_fields(t.spec.parameters, notes=True)}): {t.description}"
-        for t in tools
+        f"- {name}({sketch_fields(t.spec.parameters, notes=True)}): {t.description}"
+        for name, t in _functions(tools).items()
     ]
     return "\n".join(lines) or "(only Python's own functions)"
 
@@ -119,23 +134,37 @@ def describe_functions(tools: Sequence[Tool]) -> str:
 async def _serve(run: Run, tools: dict[str, Tool], request: Any) -> dict[str, Any]:
     """Make a script's call through the same dispatch as any other."""
     target = tools.get(request.function_name)
-    names = list(target.spec.parameters["properties"]) if target else []
+    names = list(target.spec.parameters.get("properties", ())) if target else []
     if target and len(request.args) > len(names):
         return {"exception": TypeError(f"{request.function_name} takes {len(names)} arguments")}
-    arguments = dict(zip(names, request.args, strict=False)) | request.kwargs
-    call = Call(target.name if target else request.function_name, plain(encode(arguments)))
+    arguments = dict(zip(names, request.args, strict=False))
+    if twice := arguments.keys() & request.kwargs.keys():
+        return {"exception": TypeError(f"{request.function_name} got {min(twice)!r} twice")}
+    arguments |= request.kwargs
+    call = Call(
+        target.name if target else request.function_name, _sendable(decode(encode(arguments)))
+    )
     (result,) = await run.act([call])
     if result.error:
         return {"exception": RuntimeError(result.error)}
     return {"return_value": _portable(decode(encode(result.value)))}
 
 
+def _sendable(value: Any) -> Any:
+    """As JSON, like any model's arguments. Bytes stay bytes: their base64 would be other bytes."""
+    if isinstance(value, dict):
+        return {as_text(key): _sendable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_sendable, value))
+    return value if isinstance(value, bytes) else plain(encode(value))
+
+
 def _portable(value: Any) -> Any:
-    """The sandbox has no UUIDs or images."""
+    """The sandbox has no UUIDs or images, and a set's order would differ in another process."""
     if isinstance(value, dict):
         return {_portable(key): _portable(item) for key, item in value.items()}
     if isinstance(value, list | set):
-        return type(value)(map(_portable, value))
+        return list(map(_portable, value if isinstance(value, list) else sorted(value, key=repr)))
     return as_text(value) if isinstance(value, UUID | Image) else value
 
 
@@ -152,9 +181,15 @@ def _stub(lookup: Any) -> Any:
     return function
 
 
-def _identifier(name: str) -> str:
-    name = re.sub(r"\W|^(?=\d)", "_", name)
-    return name + "_" * (keyword.iskeyword(name) or hasattr(builtins, name))
+def _functions(tools: Sequence[Tool]) -> dict[str, Tool]:
+    """The tools by their names in a script. A name that is taken gets underscores."""
+    own, functions = {each.name for each in tools}, dict[str, Tool]()
+    for each in tools:
+        name = re.sub(r"\W|^(?=\d)", "_", each.name)
+        while name in _RESERVED or name in functions or (name != each.name and name in own):
+            name += "_"
+        functions[name] = each
+    return functions
 
 
 def _unfenced(code: str) -> str:

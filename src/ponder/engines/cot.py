@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from ponder.core.codec import as_text
 from ponder.core.prompts import fill
 from ponder.core.schema import array_of, embed
-from ponder.engines.stage import Stage, check_range, warn_of_tools
+from ponder.engines.stage import Stage, check_range, complete_stages, warn_of_tools
 from ponder.runtime import FlowStep, Run
 
 REASON = Stage(
@@ -23,6 +23,10 @@ VOTE = "vote"
 
 def normalise(answer: Any) -> Hashable:
     """Answers vote together if they differ only in case, spacing, or how a number is written."""
+    if isinstance(answer, dict):
+        return frozenset((key, normalise(value)) for key, value in answer.items())
+    if isinstance(answer, list):
+        return tuple(map(normalise, answer))
     text = " ".join(as_text(answer).casefold().split()).rstrip(".")
     number = re.fullmatch(r"[$€£]?(-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)", text)
     return Decimal(number[1].replace(",", "")) if number else text
@@ -36,8 +40,8 @@ class ChainOfThought:
     samples: int = 1
     max_parallel: int | None = None
     """How many chains run at once. The fewer, the more is saved by an early majority."""
-    temperature: float = 0.7
-    """For a vote. A single chain keeps the model's own setting."""
+    temperature: float | None = None
+    """By default 0.7 for a vote, and the model's own setting for a single chain."""
     vote_key: Callable[[Any], Hashable] = normalise
     prompt: str = ""
     """Short for `reasoner=Stage(prompt=...)`."""
@@ -45,6 +49,8 @@ class ChainOfThought:
     vote_stage: str = VOTE
 
     def __post_init__(self) -> None:
+        complete_stages(self)
+        check_range(self, 0, of="temperature")
         check_range(self, 1, of="steps samples max_parallel")
 
     async def __call__(self, run: Run) -> object:
@@ -53,8 +59,8 @@ class ChainOfThought:
             reason, steps=self.steps, stage=Stage(prompt=self.prompt).over(self.reasoner)
         )
         if self.samples == 1:
-            return await chain(run)
-        sample = partial(chain, temperature=self.temperature)
+            return await chain(run, temperature=self.temperature)
+        sample = partial(chain, temperature=0.7 if self.temperature is None else self.temperature)
         return await vote(
             run,
             sample,
@@ -66,7 +72,7 @@ class ChainOfThought:
 
     def flow(self) -> list[FlowStep]:
         voting = [FlowStep(self.vote_stage)] if self.samples > 1 else []
-        return [FlowStep(self.reasoner.over(REASON).name), *voting]
+        return [FlowStep(self.reasoner.name), *voting]
 
 
 async def reason(

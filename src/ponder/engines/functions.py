@@ -21,9 +21,13 @@ class Functions:
     definitions: Sequence[Mapping[str, Any]] | None = None
     """Your own, in OpenAI's form, to send in place of those generated from the tools."""
 
+    def __post_init__(self) -> None:
+        if self.tool_choice not in ("auto", "required"):
+            raise UsageError(f'tool_choice is "auto" or "required", not {self.tool_choice!r}.')
+
     async def __call__(self, run: Run) -> object:
         chat = run.chat(self.prompt)
-        tools = self.offer(run)
+        tools = self._offer(run)
         for _ in run.steps(self.max_steps):
             reply = await run.ask(
                 chat, tools=tools, tool_choice=self.tool_choice, parallel=self.parallel
@@ -32,7 +36,7 @@ class Functions:
                 return reply.answer
             chat.add(await run.act(reply.calls, parallel=self.parallel))
 
-    def offer(self, run: Run) -> list[ToolSpec]:
+    def _offer(self, run: Run) -> list[ToolSpec]:
         permitted = {tool.name: tool.spec for tool in run.tools}
         if self.definitions is None:
             return list(permitted.values())

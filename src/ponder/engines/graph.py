@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
@@ -11,15 +14,16 @@ from itertools import count
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, WithJsonSchema, create_model
+from pydantic.json_schema import SkipJsonSchema
 
-from ponder.core.codec import as_text, decode, encode
+from ponder.core.codec import as_text, decode, encode, plain
 from ponder.core.errors import ToolError, describe
 from ponder.core.messages import Json
 from ponder.core.outcome import PlanStep
-from ponder.runtime import Branch
+from ponder.engines.stage import clip
+from ponder.runtime import Branch, Chat
 from ponder.tools import Tool
 
-TEXT_LENGTH = 6000  # of one result in a prompt; a reference still gets the whole of it
 _REFERENCE = re.compile(r"\{\{ ?([\w-]+)((?:\.[^.{}]+?)*) ?\}\}")  # {{id}} or {{id.rows.0}}
 
 
@@ -35,16 +39,26 @@ class Task:
 
     def inputs(self) -> tuple[str, ...]:
         """The steps that it needs, whether it lists them or only refers to them."""
-        text = as_text([self.arguments] if self.tool else [self.description])
-        return tuple(
-            dict.fromkeys([*self.needs, *(found[1] for found in _REFERENCE.finditer(text))])
-        )
+        return tuple(dict.fromkeys([*self.needs, *self.references()]))
+
+    def references(self) -> list[str]:
+        texts: list[str] = []
+        self.rewritten(texts.append)
+        return [found[1] for text in texts for found in _REFERENCE.finditer(text)]
 
     def work(self) -> str:
         """What it does, however it is named or described."""
         if self.tool:
-            return f"{self.tool}({as_text(dict(sorted(self.arguments.items())))})"
-        return self.description
+            return f"{self.tool}({_sorted_json(self.arguments)})"
+        return " ".join(self.description.casefold().split()).rstrip(".")
+
+    def identities(self, tools: Mapping[str, Tool]) -> list[str]:
+        """Its work as written, and as its tool reads it: to that, "5" and 5 can be the same."""
+        if self.tool in tools:
+            with suppress(ToolError):
+                valid = tools[self.tool].validate(self.arguments)
+                return [self.work(), replace(self, arguments=valid).work()]
+        return [self.work()]
 
     def rewritten(self, change: Callable[[str], Any]) -> Task:
         if self.tool:
@@ -62,15 +76,24 @@ class Progress:
     """Each result or error as a model reads it."""
     finished: dict[str, str] = field(default_factory=dict)
     """From work that is done, with its references filled in, to the step that did it."""
+    chat: Chat | None = None
+    """The conversation with the planner."""
+    feedback: str = ""
+    """What a person or a review wants from the next plan."""
+    plans: int = 0
+    """How many have been adopted."""
 
-    _latest: dict[str, str] = field(default_factory=dict)
-    """From each piece of work in the last plan, as it was written, to its step."""
+    _latest: list[tuple[Task, str]] = field(default_factory=list)
+    """The last plan's steps as they were written, each with the id that it was given."""
 
-    def tried(self, plan: Sequence[Task]) -> bool:
-        """Whether what a plan has left to do is just what the last one failed to do."""
-        failed = {work for work, id in self._latest.items() if not self.done(id)}
-        left = {task.work() for task in plan} - (self._latest.keys() - failed) - set(self.finished)
-        return bool(failed) and left == failed
+    def dead_end(self, plan: Sequence[Task]) -> str | None:
+        """After a failure, the stop reason if a new plan would only do the same, or nothing."""
+        if all(self.steps[id].status != "failed" for _, id in self._latest):
+            return None
+        done = {task.work() for task, id in self._latest if self.done(id)} | self.finished.keys()
+        undone = {(task.work(), *task.inputs()) for task, id in self._latest if not self.done(id)}
+        left = {(task.work(), *task.inputs()) for task in plan if task.work() not in done}
+        return "same_plan" if left == undone else None if left else "step_failed"
 
     def done(self, id: str) -> bool:
         return id in self.steps and self.steps[id].status == "done"
@@ -98,7 +121,9 @@ class Progress:
             if not self.done(name):
                 self.tasks[name] = replace(moved, id=name, needs=needs)
                 self.steps[name] = PlanStep(name, task.description, needs=needs, tool=task.tool)
-        self._latest = {task.work(): names[task.id] for task in plan}
+                self.texts.pop(name, None)
+        self._latest = [(task, names[task.id]) for task in plan]
+        self.plans, self.feedback = self.plans + 1, ""
         return [self.tasks[names[task.id]] for task in plan if not self.done(names[task.id])]
 
     def resolve(self, task: Task) -> Task:
@@ -111,17 +136,16 @@ class Progress:
 
         return task.rewritten(fill_in)
 
-    def finish(self, branch: Branch[tuple[Any, str]]) -> PlanStep:
+    def finish(self, branch: Branch[tuple[Any, str]], tools: Mapping[str, Tool]) -> PlanStep:
         id, step = branch.name, self.steps[branch.name]
         if branch.value is None:
             text = describe(branch.error or ToolError())
             step = replace(step, status="failed", error=text)
         else:
             result, text = branch.value
-            step = replace(step, status="done", result=result)
-            self.finished[self.resolve(self.tasks[id]).work()] = id
-        more = f" [{len(text) - TEXT_LENGTH} more characters]" if len(text) > TEXT_LENGTH else ""
-        self.texts[id] = text[:TEXT_LENGTH] + more
+            step = replace(step, status="done", result=decode(encode(result)))
+            self.finished |= dict.fromkeys(self.resolve(self.tasks[id]).identities(tools), id)
+        self.texts[id] = clip(text)  # a reference still gets the whole result
         self.steps[id] = replace(step, time=branch.time, seconds=branch.seconds)
         return self.steps[id]
 
@@ -131,13 +155,13 @@ class Progress:
         return "\n".join(line.strip() for line in lines)
 
     def _follow(self, reference: re.Match[str]) -> Any:
-        value = decode(encode(self.steps[reference[1]].result))
+        value = self.steps[reference[1]].result
         for part in reference[2].split(".")[1:]:
             try:
                 value = value[int(part) if isinstance(value, list) else part]
             except (LookupError, TypeError, ValueError):
                 raise ToolError(f"{reference[0]}: that result has no part {part!r}.") from None
-        return value
+        return deepcopy(value)  # a tool may change what it is given, and a replay would not
 
 
 def faults(
@@ -157,11 +181,8 @@ def faults(
                 found.append(f"Step {task.id} needs {need}, which is not a step.")
         if task.tool and task.tool not in tools:
             found.append(f"There is no tool {task.tool!r}. The tools are: {', '.join(tools)}.")
-        elif task.tool and not _REFERENCE.search(as_text(task.arguments)):
-            try:
-                tools[task.tool].validate(task.arguments)
-            except ToolError as error:
-                found.append(f"Step {task.id}: {error}")
+        elif task.tool and (wrong := _wrong_arguments(task, tools[task.tool])):
+            found.append(f"Step {task.id}: {wrong}")
     try:
         TopologicalSorter({task.id: task.inputs() for task in plan}).prepare()
     except CycleError as error:
@@ -169,15 +190,26 @@ def faults(
     return list(dict.fromkeys(found))
 
 
+def outline(plan: Sequence[Task]) -> str:
+    lines = []
+    for task in plan:
+        how = f": {task.work()}" if task.tool else ""
+        after = f" (after {', '.join(task.needs)})" if task.needs else ""
+        lines.append(f"{task.id}. {task.description}{how}{after}")
+    return "\n".join(lines) or "Nothing is left to do."
+
+
 @lru_cache(maxsize=64)
 def written_plan(tools: tuple[str, ...], max_steps: int, dependencies: bool) -> type[BaseModel]:
     """The form in which a model writes a plan. It guides decoding; `faults` does the judging."""
     name = Annotated[str | None, WithJsonSchema({"enum": [*tools, None]})]
     fields: dict[str, Any] = {"id": (str, ...), "description": (str, ...)}
-    if tools:
-        fields |= {"tool": (name, None), "arguments": (dict[str, Any] | None, None)}
-    if dependencies:
-        fields["needs"] = (list[str], [])
+    for key, kind, default, offered in [
+        ("tool", name, None, tools),
+        ("arguments", dict[str, Any] | None, None, tools),
+        ("needs", list[str], [], dependencies),
+    ]:  # what is not offered may still be written
+        fields[key] = (kind if offered else Annotated[kind, SkipJsonSchema()], default)
     step = create_model("Step", __config__={"extra": "allow"}, **fields)
     steps = Annotated[list[step], Field(max_length=max_steps)]  # type: ignore[valid-type]
     return create_model("Plan", steps=(steps, ...))
@@ -186,14 +218,29 @@ def written_plan(tools: tuple[str, ...], max_steps: int, dependencies: bool) -> 
 def read_plan(written: Any) -> list[Task]:
     return [
         Task(
-            step["id"].strip(),
-            step["description"],
-            step.get("tool") or None,
-            step.get("arguments") or {},
-            tuple(str(need).strip(" {}") for need in step.get("needs") or ()),
+            step.id.strip(),
+            step.description,
+            step.tool or None,
+            step.arguments or {},
+            tuple(need.strip(" {}") for need in step.needs),
         )
-        for step in written.model_dump()["steps"]
+        for step in written.steps
     ]
+
+
+def _wrong_arguments(task: Task, tool: Tool) -> str | None:
+    if task.references():  # the values are not known yet, but the names are
+        missing = set(tool.spec.parameters.get("required", ())) - task.arguments.keys()
+        return f"{tool.name} needs the argument {min(missing)}." if missing else None
+    try:
+        tool.validate(task.arguments)
+    except ToolError as error:
+        return str(error)
+    return None
+
+
+def _sorted_json(value: Any) -> str:
+    return json.dumps(plain(encode(value)), ensure_ascii=False, sort_keys=True)
 
 
 def _map_text(value: Any, change: Callable[[str], Any]) -> Any:

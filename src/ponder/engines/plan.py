@@ -13,10 +13,10 @@ from ponder.core.messages import Call
 from ponder.core.pauses import Approve, Respond
 from ponder.core.prompts import fill
 from ponder.core.schema import sketch_fields
-from ponder.engines.graph import Progress, Task, faults, read_plan, written_plan
+from ponder.engines.graph import Progress, Task, faults, outline, read_plan, written_plan
 from ponder.engines.registry import resolve_worker
-from ponder.engines.stage import Stage, check_range
-from ponder.runtime import Branches, Chat, Engine, FlowStep, Run, Worker
+from ponder.engines.stage import DONE, Stage, already_done, check_range, complete_stages, paragraphs
+from ponder.runtime import Branches, Engine, FlowStep, Run, ToolResult, Worker
 
 PLAN = Stage(
     name="plan",
@@ -80,83 +80,67 @@ class PlanAndExecute:
     synthesiser: Stage = SYNTHESISE
     dependencies_prompt: str = DEPENDENCIES
     unsound_prompt: str = UNSOUND
+    done_prompt: str = DONE
 
     def __post_init__(self) -> None:
+        complete_stages(self)
         check_range(self, 1, of="max_steps max_parallel")
         check_range(self, 0, of="max_replans")
         check_range(self, 0.001, of="step_timeout")
         check_range(self, 0, 1, of="replan_threshold")
 
     async def __call__(self, run: Run) -> object:
+        resolve_worker(self.executor)  # a misspelt name must not come to light halfway through
         progress = Progress()
         trouble = await self._pursue(run, progress)
-        answer = await synthesise(run, progress, self.synthesiser)
+        answer = await synthesise(run, progress, self)
         if trouble:
             run.stop(trouble, answer)
         return answer
 
-    def flow(self) -> list[FlowStep]:
-        execution = self.execution.over(EXECUTE).name
-        steps = [
-            FlowStep(self.planner.over(PLAN).name),
-            FlowStep(execution, workers=[resolve_worker(self.executor)], acts=True),
-        ]
-        if self.replan_threshold is not None:
-            steps.append(FlowStep(self.reviewer.over(REVIEW).name))
-        last = [steps[-1].stage]
-        if self.max_replans:
-            steps.append(FlowStep(self.replanner.over(REPLAN).name, back_to=execution))
-        return [*steps, FlowStep(self.synthesiser.over(SYNTHESISE).name, needs=last)]
-
     async def _pursue(self, run: Run, progress: Progress) -> str | None:
         """Plan, execute and replan. Returns the stop reason if the task is left undone."""
-        planner = stage = self.planner.over(PLAN)
-        chat = run.chat(self._prompt(run, planner))
         for _ in range(self.max_replans + 1):
-            written = await make_plan(run, chat, progress, self, stage)
-            if written is None or progress.tried(written):
-                return "invalid_plan" if written is None else "same_plan"
-            plan = adopt(run, written, progress, stage.name)
-            feedback = await approve(run, plan, progress) if self.approve_plan and plan else None
-            if feedback is None:
-                await execute(run, plan, progress, self)
-            if all(progress.done(task.id) for task in plan):
-                feedback = await review(run, progress, self.replan_threshold, self.reviewer)
-                if feedback is None:
+            written = await make_plan(run, progress, self)
+            if written is None:
+                return "invalid_plan"
+            if trouble := progress.dead_end(written):
+                return trouble
+            plan = adopt(run, written, progress, self)
+            if self.approve_plan and plan and not await approve(run, plan, progress, self):
+                continue
+            if await execute(run, plan, progress, self):
+                if await review(run, progress, self):
                     return None
-            elif feedback is None and not self.replan_on_failure:
+            elif not self.replan_on_failure:
                 return "step_failed"
-            stage = self.replanner.over(replace(REPLAN, model=planner.model))
-            chat.add(fill(stage.prompt, progress=progress.summary(), feedback=feedback or ""))
         return "max_replans"
 
-    def _prompt(self, run: Run, planner: Stage) -> str:
-        lines = [
-            f"- {tool.name}({sketch_fields(tool.spec.parameters, notes=True)}): {tool.description}"
-            if self.describe_tools
-            else f"- {tool.name}"
-            for tool in run.tools
-        ]
-        return fill(
-            planner.prompt,
-            max_steps=self.max_steps,
-            tools="\n".join(lines) or "(none)",
-            dependencies=self.dependencies_prompt if self.allow_dependencies else "",
+    def flow(self) -> list[FlowStep]:
+        execution = FlowStep(
+            self.execution.name, workers=[resolve_worker(self.executor)], acts=True
         )
+        steps = [FlowStep(self.planner.name), execution]
+        if self.replan_threshold is not None:
+            steps.append(FlowStep(self.reviewer.name))
+        last = [steps[-1].stage]
+        if self.max_replans:
+            steps.append(FlowStep(self.replanner.name, back_to=execution.stage))
+        return [*steps, FlowStep(self.synthesiser.name, needs=last)]
 
 
 DEFAULTS = PlanAndExecute()
 
 
 async def make_plan(
-    run: Run,
-    chat: Chat,
-    progress: Progress,
-    options: PlanAndExecute = DEFAULTS,
-    stage: Stage = PLAN,
+    run: Run, progress: Progress, options: PlanAndExecute = DEFAULTS
 ) -> list[Task] | None:
-    """A plan that can run, or None if the model writes no such plan."""
-    tools = {tool.name: tool for tool in run.tools}
+    """The first plan, or the next. None if the model writes no plan that can run."""
+    stage, tools = _author(progress, options), {tool.name: tool for tool in run.tools}
+    chat = progress.chat = progress.chat or run.chat(_planner_prompt(run, options))
+    if progress.plans:
+        so_far = _so_far(run, progress, options)
+        chat.add(fill(stage.prompt, progress=so_far, feedback=progress.feedback))
     form = written_plan(tuple(tools), options.max_steps, options.allow_dependencies)
     for _ in range(PLAN_TRIES):
         try:
@@ -171,68 +155,60 @@ async def make_plan(
     return None
 
 
-def adopt(run: Run, written: Sequence[Task], progress: Progress, stage: str = "plan") -> list[Task]:
+def adopt(
+    run: Run, written: Sequence[Task], progress: Progress, options: PlanAndExecute = DEFAULTS
+) -> list[Task]:
     """Put a plan in the trace, and return its steps that are still to do."""
-    plan = progress.adopt(written)
-    run.emit("plan", outline(plan), result=[progress.steps[t.id] for t in plan], stage=stage)
+    stage, plan = _author(progress, options), progress.adopt(written)
+    run.emit("plan", outline(plan), result=[progress.steps[t.id] for t in plan], stage=stage.name)
     return plan
 
 
-async def approve(run: Run, plan: Sequence[Task], progress: Progress) -> str | None:
-    """None if a person approves, and else what they want changed. A bare "no" stops the run."""
+async def approve(
+    run: Run, plan: Sequence[Task], progress: Progress, options: PlanAndExecute = DEFAULTS
+) -> bool:
+    """Whether a person approves. A "no" that gives nothing to plan from stops the run."""
     answer = await run.ask_human(f"Approve this plan?\n{outline(plan)}", kind="review")
     if isinstance(answer, Approve):
-        return None
-    _skip(run, progress, plan)
+        return True
+    _skip(run, plan, progress, options)
     feedback = answer.value if isinstance(answer, Respond) else getattr(answer, "reason", None)
     if not feedback:
-        run.stop("plan_rejected", REJECTED)
-    return as_text(feedback)
+        run.stop("plan_rejected", notice=REJECTED)
+    progress.feedback = as_text(feedback)
+    return False
 
 
 async def execute(
     run: Run, plan: Sequence[Task], progress: Progress, options: PlanAndExecute = DEFAULTS
-) -> None:
-    """Start each step the moment its own inputs are ready. What a failure blocks is skipped."""
-    stage, waiting = options.execution.over(EXECUTE), list(plan)
-    earlier = dict(progress.finished)
-    in_order = options.allow_dependencies and not options.parallel
-
-    async def do(task: Task, results: str, branch: Run) -> tuple[Any, str]:
-        task = progress.resolve(task)
-        if same := earlier.get(task.work()):  # an earlier plan did this under another id
-            return progress.steps[same].result, progress.texts[same]
-        if task.tool:
-            return await _call(branch, Call(task.tool, task.arguments))
-        brief = fill(stage.prompt, task=run.task, results=results, step=task.description)
-        return await _hand_over(branch, options.executor, brief, stage)
+) -> bool:
+    """Start each step the moment its own inputs are ready. True if all of them succeed."""
+    waiting, crew, stage = list(plan), _Crew(run, progress, options), options.execution.name
+    steps: Branches[tuple[Any, str]] = run.as_completed(
+        limit=options.max_parallel, timeout=options.step_timeout, stage=stage
+    )
 
     def start_ready() -> None:
         ready = [task for task in waiting if all(map(progress.done, task.needs))]
         for task in ready if options.parallel else ready[:1]:
             waiting.remove(task)
-            inputs = list(filter(progress.done, progress.steps)) if in_order else task.needs
-            steps.start(task.id, partial(do, task, progress.summary(inputs)))
+            steps.start(task.id, partial(crew.do, task, crew.inputs(task)))
 
-    steps: Branches[tuple[Any, str]] = run.as_completed(
-        limit=options.max_parallel, timeout=options.step_timeout, stage=stage.name
-    )
     async with steps:
         start_ready()
         async for branch in steps:
-            step = progress.finish(branch)
-            run.emit("plan", f"{step.id}: {step.status}", result=[step], stage=stage.name)
+            step = progress.finish(branch, crew.tools)
+            run.emit("plan", f"{step.id}: {step.status}", result=[step], stage=stage)
             start_ready()
-    _skip(run, progress, waiting, stage.name)
+    _skip(run, waiting, progress, options)
+    return all(progress.done(task.id) for task in plan)
 
 
-async def review(
-    run: Run, progress: Progress, threshold: float | None, stage: Stage = REVIEW
-) -> str | None:
-    """None if the results will do, and else what is missing."""
-    if threshold is None:
-        return None
-    stage, chat = stage.over(REVIEW), run.chat()
+async def review(run: Run, progress: Progress, options: PlanAndExecute = DEFAULTS) -> bool:
+    """Whether the results will do. With no `replan_threshold`, they do."""
+    if options.replan_threshold is None:
+        return True
+    stage, chat = options.reviewer, run.chat()
     chat.add(fill(stage.prompt, progress=progress.summary()))
     try:
         found = await stage.ask(run, chat, _Review)
@@ -240,41 +216,88 @@ async def review(
         found = _Review(missing=error.text, confidence=0)
     said = f"Confidence {found.confidence:.2f}. {found.missing}".strip()
     run.emit("reflection", said, result=found, stage=stage.name)
-    return None if found.confidence >= threshold else str(found.missing)
+    progress.feedback = found.missing
+    return bool(found.confidence >= options.replan_threshold)
 
 
-async def synthesise(run: Run, progress: Progress, stage: Stage = SYNTHESISE) -> Any:
-    stage, chat = stage.over(SYNTHESISE), run.chat()
-    chat.add(fill(stage.prompt, progress=progress.summary() or "(none)"))
+async def synthesise(run: Run, progress: Progress, options: PlanAndExecute = DEFAULTS) -> Any:
+    stage, chat = options.synthesiser, run.chat()
+    chat.add(fill(stage.prompt, progress=_so_far(run, progress, options) or "(none)"))
     return await stage.ask(run, chat)
 
 
-def outline(plan: Sequence[Task]) -> str:
-    lines = []
-    for task in plan:
-        how = f": {task.work()}" if task.tool else ""
-        after = f" (after {', '.join(task.needs)})" if task.needs else ""
-        lines.append(f"{task.id}. {task.description}{how}{after}")
-    return "\n".join(lines) or "Nothing is left to do."
+class _Crew:
+    """Does one plan's steps, but nothing that was done under an earlier plan."""
+
+    def __init__(self, run: Run, progress: Progress, options: PlanAndExecute) -> None:
+        self.progress, self.options, self.task = progress, options, run.task
+        self.tools = {tool.name: tool for tool in run.tools}
+        self.finished, earlier = dict(progress.finished), run.side_effects
+        self.warning = already_done(options.done_prompt, earlier)
+        self.made = {
+            identity: each
+            for each in earlier
+            for identity in Task("", "", each.call.name, each.call.arguments).identities(self.tools)
+        }
+
+    def inputs(self, task: Task) -> str:
+        """What a sub-task is shown. Steps that run in order build on all those before them."""
+        in_order = self.options.allow_dependencies and not self.options.parallel
+        return self.progress.summary(list(self.progress.texts) if in_order else task.needs)
+
+    async def do(self, task: Task, inputs: str, run: Run) -> tuple[Any, str]:
+        task = self.progress.resolve(task)
+        for identity in task.identities(self.tools):
+            if id := self.finished.get(identity):
+                return self.progress.steps[id].result, self.progress.texts[id]
+            if identity in self.made:
+                return _unpack(self.made[identity])
+        if task.tool:
+            return _unpack(*await run.act([Call(task.tool, task.arguments)]))
+        stage, executor = self.options.execution, resolve_worker(self.options.executor)
+        results = paragraphs(inputs, self.warning)
+        brief = fill(stage.prompt, task=self.task, results=results, step=task.description)
+        report = await run.delegate(
+            executor, brief, history=True, model=stage.model, stage=stage.name
+        )
+        if report.status != "ok":
+            raise ToolError(report.text)
+        return report.output, report.text
 
 
-async def _call(run: Run, call: Call) -> tuple[Any, str]:
-    (result,) = await run.act([call])
+def _unpack(result: ToolResult) -> tuple[Any, str]:
     if result.error:
         raise ToolError(result.error)
     return result.value, result.text
 
 
-async def _hand_over(run: Run, executor: Any, brief: str, stage: Stage) -> tuple[Any, str]:
-    worker = resolve_worker(executor)
-    report = await run.delegate(worker, brief, history=True, model=stage.model, stage=stage.name)
-    if report.status != "ok":  # the next plan must know what this step did before it failed
-        done = [f"{m.tool}: {m.content}" for m in report.exchanges if m.tool and not m.is_error]
-        raise ToolError("\n".join([report.text, *done]))
-    return report.output, report.text
+def _author(progress: Progress, options: PlanAndExecute) -> Stage:
+    return options.replanner.over(options.planner) if progress.plans else options.planner
 
 
-def _skip(run: Run, progress: Progress, tasks: Sequence[Task], stage: str | None = None) -> None:
+def _so_far(run: Run, progress: Progress, options: PlanAndExecute) -> str:
+    """A sub-task that failed has no result to show what it did before that."""
+    halfway = any(step.status == "failed" and not step.tool for step in progress.steps.values())
+    done = already_done(options.done_prompt, run.side_effects) if halfway else ""
+    return paragraphs(progress.summary(), done)
+
+
+def _skip(run: Run, tasks: Sequence[Task], progress: Progress, options: PlanAndExecute) -> None:
     for task in tasks:
         step = progress.steps[task.id] = replace(progress.steps[task.id], status="skipped")
-        run.emit("plan", f"{step.id}: skipped", result=[step], stage=stage)
+        run.emit("plan", f"{step.id}: skipped", result=[step], stage=options.execution.name)
+
+
+def _planner_prompt(run: Run, options: PlanAndExecute) -> str:
+    lines = [
+        f"- {tool.name}({sketch_fields(tool.spec.parameters, notes=True)}): {tool.description}"
+        if options.describe_tools
+        else f"- {tool.name}"
+        for tool in run.tools
+    ]
+    return fill(
+        options.planner.prompt,
+        max_steps=options.max_steps,
+        tools="\n".join(lines) or "(none)",
+        dependencies=options.dependencies_prompt if options.allow_dependencies else "",
+    )

@@ -8,11 +8,11 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, Field
 
 from ponder.core.codec import as_text
-from ponder.core.errors import UnreadableReply, describe
+from ponder.core.errors import UnreadableReply, UsageError, describe
 from ponder.core.messages import Message
 from ponder.core.prompts import fill
 from ponder.engines.registry import resolve_worker
-from ponder.engines.stage import Stage, check_range
+from ponder.engines.stage import Stage, check_range, clip, complete_stages
 from ponder.runtime import Engine, FlowStep, Report, Run, Worker
 from ponder.tools.tool import call_off_loop
 
@@ -34,6 +34,7 @@ REVISE = Stage(
     ),
 )
 CRITERIA = ("correct", "complete", "clear")
+FAILED = "It failed a check. $fault"
 EVIDENCE_LENGTH = 2000
 
 
@@ -63,8 +64,10 @@ class Reflect:
     drafter: Stage = DRAFT
     critic: Stage = CRITIQUE
     reviser: Stage = REVISE
+    failed_prompt: str = FAILED
 
     def __post_init__(self) -> None:
+        complete_stages(self)
         check_range(self, 0, 1, of="quality_threshold")
         check_range(self, 0, of="max_revisions")
 
@@ -73,7 +76,8 @@ class Reflect:
         draft, best = await generate(run, self.generator, self.drafter), -1.0
         for revisions in range(self.max_revisions + 1):
             done += draft.exchanges
-            verdict = await self.judge(run, draft, done)
+            verdict = await self._judge(run, draft, done)
+            run.emit("reflection", verdict.feedback, result=verdict, stage=self.critic.name)
             if verdict.passed:
                 return draft.output
             if verdict.score > best and draft.output is not None:
@@ -83,30 +87,23 @@ class Reflect:
                 draft = await revise(run, self.generator, draft, verdict, done, self.reviser)
         run.stop("unapproved")
 
-    async def judge(self, run: Run, draft: Report, done: Sequence[Message]) -> Verdict:
+    async def _judge(self, run: Run, draft: Report, done: Sequence[Message]) -> Verdict:
         if draft.status != "ok":
-            verdict = Verdict(False, 0, draft.text)
-        else:
-            fault = await check(run, self.verify, draft.output) if self.verify else None
-            if self.verify and fault is None:
-                verdict = Verdict(True, 1, "It passed the check.")
-            else:
-                score, feedback = await critique(
-                    run, draft.output, self.criteria, done, self.critic
-                )
-                passed = not fault and score is not None and score >= self.quality_threshold
-                verdict = Verdict(passed, score or 0, f"{fault or ''} {feedback}".strip())
-        run.emit(
-            "reflection", verdict.feedback, result=verdict, stage=self.critic.over(CRITIQUE).name
-        )
-        return verdict
+            return Verdict(False, 0, draft.text)
+        fault = await check(run, self.verify, draft.output) if self.verify else None
+        if self.verify and fault is None:
+            return Verdict(True, 1, "It passed the check.")
+        score, feedback = await critique(run, draft.output, self.criteria, done, self.critic)
+        if fault is not None:
+            return Verdict(False, score or 0, f"{fill(self.failed_prompt, fault=fault)} {feedback}")
+        return Verdict(score is not None and score >= self.quality_threshold, score or 0, feedback)
 
     def flow(self) -> list[FlowStep]:
-        generator, critic = [resolve_worker(self.generator)], self.critic.over(CRITIQUE).name
+        generator = [resolve_worker(self.generator)]
         return [
-            FlowStep(self.drafter.over(DRAFT).name, workers=generator),
-            FlowStep(critic),
-            FlowStep(self.reviser.over(REVISE).name, back_to=critic, workers=generator),
+            FlowStep(self.drafter.name, workers=generator),
+            FlowStep(self.critic.name),
+            FlowStep(self.reviser.name, back_to=self.critic.name, workers=generator),
         ]
 
 
@@ -139,7 +136,7 @@ async def critique(
 ) -> tuple[float | None, str]:
     """A score and feedback. The score is None if the critique could not be read."""
     stage = stage.over(CRITIQUE)
-    results = (f"{m.tool}: {m.content[:EVIDENCE_LENGTH]}\n" for m in done if m.role == "tool")
+    results = (f"{m.tool}: {clip(m.content, EVIDENCE_LENGTH)}\n" for m in done if m.role == "tool")
     request = fill(
         stage.prompt,
         task=run.task,
@@ -156,16 +153,19 @@ async def critique(
 
 
 async def check(run: Run, verify: Callable[[Any], object], draft: object) -> str | None:
-    """What `verify` finds wrong with a draft, if anything."""
+    """What `verify` finds wrong with a draft: None if nothing, and "" if it gives no reason."""
 
     async def fault() -> str | None:
         try:
             found = await call_off_loop(partial(verify, draft))
         except Exception as error:
-            found = describe(error)
-        if isinstance(found, str):
-            return f"It failed a check: {found}" if found else None
-        return None if found is None or found else "It failed a check."
+            return describe(error)
+        if found is None or isinstance(found, bool | str):
+            return "" if found is False else None if found is True else found or None
+        # A list of errors or an exit code of 1 is true, and must not be taken for a pass.
+        raise UsageError(
+            f"verify must return True, False, None or a reason, not a {type(found).__name__}."
+        )
 
     recorded: str | None = await run.once(fault)
     return recorded
@@ -177,7 +177,7 @@ async def _write(
     return await run.delegate(
         resolve_worker(generator),
         task,
-        output=run.output,
+        output=None if run.output is str else run.output,  # None leaves an agent its own type
         history=True,
         instructions=instructions,
         model=stage.model,

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
 from typing import Any
 
+from ponder.core.codec import as_text
 from ponder.core.errors import UsageError
-from ponder.runtime import Chat, ModelSource, Run
+from ponder.core.prompts import fill
+from ponder.runtime import Chat, ModelSource, Run, ToolResult
+
+DONE = "These calls were already made. Do not make them again:\n$calls"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +33,35 @@ class Stage:
         """The model's answer, of the type `output`; by default, of the agent's."""
         reply = await run.ask(chat, output=output, model=self.model, stage=self.name, **options)
         return reply.answer
+
+
+def complete_stages(engine: Any, *, but: str = "") -> None:
+    """Fill in what each of an engine's stages leaves out, from that field's default."""
+    for field in fields(engine):
+        if isinstance(field.default, Stage) and field.name != but:
+            if not isinstance(given := getattr(engine, field.name), Stage):
+                where = f"{type(engine).__name__}({field.name}=...)"
+                raise UsageError(
+                    f"{where} takes a Stage, such as Stage(prompt=...), not {given!r}."
+                )
+            object.__setattr__(engine, field.name, given.over(field.default))
+
+
+def already_done(prompt: str, results: Iterable[ToolResult]) -> str:
+    """Side effects, for a model that might otherwise repeat them. Empty if there are none."""
+    calls = "\n".join(
+        f"{each.call.name}({clip(as_text(each.call.arguments), 300)}): {clip(each.text, 300)}"
+        for each in results
+    )
+    return calls and fill(prompt, calls=calls)
+
+
+def clip(text: str, length: int = 6000) -> str:
+    return f"{text[:length]} [{len(text) - length} more characters]" if text[length:] else text
+
+
+def paragraphs(*parts: str | None) -> str:
+    return "\n\n".join(filter(None, parts))
 
 
 def check_range(engine: object, low: float, high: float = float("inf"), *, of: str) -> None:

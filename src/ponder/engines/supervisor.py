@@ -1,17 +1,26 @@
 """Supervisor: route a request to workers, run them side by side, and merge their answers."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache, partial
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, WithJsonSchema, create_model
 
-from ponder.core.errors import UsageError
+from ponder.core.errors import UnreadableReply, UsageError
 from ponder.core.prompts import fill
-from ponder.engines.stage import Stage, check_range, warn_of_tools
-from ponder.engines.team import Team
+from ponder.engines.stage import (
+    DONE,
+    Stage,
+    already_done,
+    check_range,
+    clip,
+    complete_stages,
+    paragraphs,
+    warn_of_tools,
+)
+from ponder.engines.team import Team, by_skill, match_name
 from ponder.runtime import Chat, FlowStep, Report, Run, Worker
 from ponder.tools.tool import call_off_loop
 
@@ -44,6 +53,11 @@ class Assignment(NamedTuple):
     task: str | None = None
     """None for the whole request."""
 
+    def plain(self, request: str) -> "Assignment":
+        """What is left to tell two assignments apart when case and spacing don't count."""
+        words = " ".join((self.task or request).casefold().split())
+        return Assignment(self.worker, words.rstrip("."))
+
 
 @dataclass(frozen=True)
 class Supervisor:
@@ -62,14 +76,18 @@ class Supervisor:
     router: Stage = ROUTE
     work: Stage = WORK
     aggregator: Stage | Callable[[list[Report]], object] = MERGE
-    again: str = AGAIN
-    unknown: str = UNKNOWN
-    no_worker: str = NO_WORKER
+    again_prompt: str = AGAIN
+    unknown_prompt: str = UNKNOWN
+    done_prompt: str = DONE
+    no_worker_notice: str = NO_WORKER
 
     def __post_init__(self) -> None:
+        complete_stages(self, but="aggregator" if callable(self.aggregator) else "")
         check_range(self, 1, of="max_rounds max_assignments")
         if not callable(self.routing) and self.routing not in _ROUTINGS:
             raise UsageError(f"routing is a function or one of {_ROUTINGS}, not {self.routing!r}.")
+        if self.routing != "llm" and (self.router.model or self.router.prompt != ROUTE.prompt):
+            raise UsageError('Only routing="llm" has a router to give a prompt or a model to.')
         if not isinstance(self.workers, Team):
             object.__setattr__(self, "workers", Team(self.workers))
 
@@ -81,58 +99,76 @@ class Supervisor:
 
     async def __call__(self, run: Run) -> object:
         warn_of_tools(run, self.name, "Give them to its workers.")
-        reports: dict[Assignment, Report] = {}
-        if self.routing == "llm":
-            settled = await self._rounds(run, reports)
-        else:
-            names = await run.once(partial(choose, self.team, self.routing, run.task))
-            reports, settled = (
-                await dispatch(run, self.team, map(Assignment, names), self.work),
-                True,
-            )
+        reports, trouble = await (self._by_model if self.routing == "llm" else self._by_rule)(run)
         if not reports:
-            run.stop("no_worker", self.no_worker)
-        answer = await self._answer(run, list(reports.values()))
-        if settled and any(report.status == "ok" for report in reports.values()):
-            return answer
-        run.stop("worker_failed" if settled else "max_rounds", answer)
+            run.stop(trouble or "no_worker", notice=self.no_worker_notice)
+        answer = await self._merge(run, reports)
+        if all(report.status != "ok" for report in reports):
+            trouble = "worker_failed"
+        if trouble:
+            run.stop(trouble, answer)
+        return answer
 
-    def flow(self) -> list[FlowStep]:
-        router = self.router.over(ROUTE).name
-        again = router if self.routing == "llm" and self.max_rounds > 1 else None
-        merge = self.aggregator.over(MERGE) if isinstance(self.aggregator, Stage) else MERGE
-        work = FlowStep(self.work.over(WORK).name, back_to=again, workers=list(self.team))
-        return [FlowStep(router), work, FlowStep(merge.name)]
+    async def _by_rule(self, run: Run) -> tuple[list[Report], str | None]:
+        names = await run.once(partial(choose, self.team, self.routing, run.task))
+        for name in names:
+            run.emit("thought", f"For {name}: {run.task}", stage=self.router.name)
+        return await dispatch(run, self.team, map(Assignment, names), self.work), None
 
-    async def _rounds(self, run: Run, reports: dict[Assignment, Report]) -> bool:
-        """Fill `reports`. False if the router still wanted more when the rounds ran out."""
-        names, router = await run.once(self.team.available), self.router.over(ROUTE)
-        chat = run.chat(fill(router.prompt, workers=describe_workers(self.team, names)))
-        for _ in range(self.max_rounds if names else 0):
-            wanted, more = await route(run, chat, names, self.max_assignments, router)
-            known = [Assignment(self.team.match(name) or name, task) for name, task in wanted]
-            strangers = [each.worker for each in known if each.worker not in names]
-            valid = [each for each in dict.fromkeys(known) if each.worker in names]
-            new = [
-                each for each in valid if each not in reports
-            ]  # a repeat gets its earlier result
-            reports |= await dispatch(run, self.team, new, self.work)
-            if not (strangers or (valid and more) or any(reports[a].status != "ok" for a in new)):
-                return True
-            lines = [_line(reports[each]) for each in valid]
-            lines += [fill(self.unknown, name=name, workers=", ".join(names)) for name in strangers]
-            chat.add(fill(self.again, reports="\n".join(lines)))
-        return False
+    async def _by_model(self, run: Run) -> tuple[list[Report], str | None]:
+        """The reports, and the stop reason if the routing did not come to an end."""
+        reports: dict[Assignment, Report] = {}
+        chat = None
+        for _ in range(self.max_rounds):
+            if not (names := await run.once(self.team.available)):
+                break
+            chat = chat or routing_chat(run, self.team, names, self.router)
+            try:
+                wanted, more = await route(run, chat, names, self.max_assignments, self.router)
+            except UnreadableReply as error:
+                run.diagnose("invalid_routing", str(error), "Give the router a stronger model.")
+                return list(reports.values()), "invalid_routing"
+            valid = {each.plain(run.task): each for each in wanted if each.worker in names}
+            new = {key: each for key, each in valid.items() if key not in reports}
+            warning = already_done(self.done_prompt, run.side_effects)
+            fresh = await dispatch(run, self.team, new.values(), self.work, warning)
+            reports.update(zip(new, fresh, strict=True))
+            strangers = [each.worker for each in wanted if each.worker not in names]
+            if not (strangers or (valid and more) or any(each.status != "ok" for each in fresh)):
+                return list(reports.values()), None
+            chat.add(self._again(run, [reports[key] for key in valid], strangers, names))
+        return list(reports.values()), ("max_rounds" if names else "no_worker") if reports else None
 
-    async def _answer(self, run: Run, reports: list[Report]) -> object:
+    def _again(
+        self, run: Run, reports: list[Report], strangers: list[str], names: list[str]
+    ) -> str:
+        lines = [*map(_line, reports)]
+        lines += [
+            fill(self.unknown_prompt, name=name, workers=", ".join(names)) for name in strangers
+        ]
+        halfway = any(report.status != "ok" for report in reports)
+        done = already_done(self.done_prompt, run.side_effects) if halfway else ""
+        return fill(self.again_prompt, reports=paragraphs("\n".join(lines), done))
+
+    async def _merge(self, run: Run, reports: list[Report]) -> object:
         if self.pass_through and len(reports) == 1 and reports[0].output is not None:
             return reports[0].output
         if isinstance(self.aggregator, Stage):
             return await aggregate(run, reports, self.aggregator)
         return await run.once(partial(self.aggregator, reports))
 
+    def flow(self) -> list[FlowStep]:
+        again = self.router.name if self.routing == "llm" and self.max_rounds > 1 else None
+        merge = self.aggregator if isinstance(self.aggregator, Stage) else MERGE
+        work = FlowStep(self.work.name, back_to=again, workers=list(self.team))
+        return [FlowStep(self.router.name), work, FlowStep(merge.name)]
+
 
 _ROUTINGS = ("llm", "skills", "round_robin", "load_balanced")
+
+
+def routing_chat(run: Run, team: Team, names: Sequence[str], stage: Stage = ROUTE) -> Chat:
+    return run.chat(fill(stage.over(ROUTE).prompt, workers=_roster(team, names)))
 
 
 async def route(
@@ -141,7 +177,10 @@ async def route(
     """The model's assignments, and whether it wants another round after them."""
     stage = stage.over(ROUTE)
     routing = await stage.ask(run, chat, _routing(tuple(names), limit))
-    wanted = [Assignment(each.worker, each.task.strip() or None) for each in routing.assignments]
+    wanted = [
+        Assignment(match_name(each.worker, names) or each.worker, each.task.strip() or None)
+        for each in routing.assignments
+    ]
     for each in wanted:
         run.emit("thought", f"For {each.worker}: {each.task or run.task}", stage=stage.name)
     return wanted, routing.follow_up
@@ -160,39 +199,35 @@ async def choose(team: Team, routing: str | Rule, task: str) -> list[str]:
     return [team.next_up(names, by_load=routing == "load_balanced")] if names else []
 
 
-def by_skill(task: str, skills: Mapping[str, Sequence[str]]) -> list[str]:
-    """The fewest workers, chosen greedily, who cover each skill whose words are in the task."""
-    words = _stems(task)
-    offers = {
-        name: {stems for stems in map(_stems, own) if stems and stems <= words}
-        for name, own in skills.items()
-    }
-    chosen = []
-    while any(offers.values()):
-        chosen.append(max(offers, key=lambda name: len(offers[name])))
-        offers = {name: offer - offers[chosen[-1]] for name, offer in offers.items()}
-    return chosen
-
-
 async def dispatch(
-    run: Run, team: Team, assignments: Iterable[Assignment], stage: Stage = WORK
-) -> dict[Assignment, Report]:
-    """Run assignments side by side. The stage's prompt is added to each worker's instructions."""
-    stage, todo = stage.over(WORK), list(assignments)
+    run: Run, team: Team, assignments: Iterable[Assignment], stage: Stage = WORK, note: str = ""
+) -> list[Report]:
+    """Run assignments side by side. Each worker is also told the stage's prompt, and the note."""
+    stage = stage.over(WORK)
 
-    async def work(each: Assignment, branch: Run) -> Report:
-        return await branch.delegate(
-            team[each.worker],
-            each.task,
-            history=True,
-            instructions=stage.prompt,
-            model=stage.model,
-            stage=stage.name,
-        )
+    async def work(each: Assignment, load: ExitStack, branch: Run) -> Report:
+        with load:
+            return await branch.delegate(
+                team[each.worker],
+                each.task,
+                history=True,
+                instructions=paragraphs(stage.prompt, note),
+                model=stage.model,
+                stage=stage.name,
+            )
 
-    with team.busy(each.worker for each in todo):
-        reports = await run.gather(*(partial(work, each) for each in todo))
-    return dict(zip(todo, reports, strict=True))
+    # A worker is busy from now, before another run can choose, until its own task ends.
+    with ExitStack() as loads:
+        branches = []
+        for each in assignments:
+            load = loads.enter_context(ExitStack())
+            load.enter_context(team.busy(each.worker))
+            branches.append(partial(work, each, load))
+        reports = await run.gather(*branches)
+    for report in reports:
+        if report.status != "ok":
+            run.diagnose("worker_failed", clip(report.text, 300), "Check that worker's trace.")
+    return reports
 
 
 async def aggregate(run: Run, reports: Sequence[Report], stage: Stage = MERGE) -> Any:
@@ -201,9 +236,10 @@ async def aggregate(run: Run, reports: Sequence[Report], stage: Stage = MERGE) -
     return await stage.ask(run, chat)
 
 
-def describe_workers(team: Team, names: Sequence[str]) -> str:
+def _roster(team: Team, names: Sequence[str]) -> str:
     lines = []
-    for spec in (team[name].spec for name in names):
+    # A resumed run's names are recorded ones, and it may never have needed one that has left.
+    for spec in (team[name].spec for name in names if name in team):
         skills = f" (skills: {', '.join(spec.skills)})" if spec.skills else ""
         lines.append(f"- {spec.name}: {spec.description or spec.goal or ''}{skills}")
     return "\n".join(lines)
@@ -211,11 +247,6 @@ def describe_workers(team: Team, names: Sequence[str]) -> str:
 
 def _line(report: Report) -> str:
     return f"{report.agent}: {report.text}" if report.status == "ok" else report.text
-
-
-def _stems(text: str) -> frozenset[str]:
-    words = re.findall(r"[^\W_]+", text.casefold())
-    return frozenset(re.sub(r"(?<=\w{3})(ing|ed|es|e|(?<!s)s)$", "", word) for word in words)
 
 
 @lru_cache(maxsize=64)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ponder.core.errors import UsageError
@@ -27,7 +28,7 @@ class Team:
     def register(self, worker: Worker) -> None:
         if not isinstance(worker, Worker):
             raise UsageError(f"A worker is an Agent, and {worker!r} is not.")
-        if self.match(worker.spec.name):
+        if worker.spec.name in self:
             raise UsageError(f"Two workers are called {worker.spec.name!r}. Give each a name=.")
         self._workers = self._workers | {worker.spec.name: worker}
 
@@ -38,11 +39,6 @@ class Team:
     def available(self) -> list[str]:
         return [name for name in self._workers if name not in self._away]
 
-    def match(self, name: str) -> str | None:
-        """The worker's own name, for one that differs only in case or spacing."""
-        wanted = name.strip().casefold()
-        return next((known for known in self._workers if known.strip().casefold() == wanted), None)
-
     def next_up(self, names: Sequence[str], *, by_load: bool) -> str:
         """Whoever has waited longest for a turn; with `by_load`, among the least busy."""
         with self._lock:
@@ -52,20 +48,47 @@ class Team:
             return name
 
     @contextmanager
-    def busy(self, names: Iterable[str]) -> Iterator[None]:
-        taken = Counter(names)
+    def busy(self, name: str) -> Iterator[None]:
         with self._lock:
-            self._load += taken
+            self._load[name] += 1
         try:
             yield
         finally:
             with self._lock:
-                self._load -= taken
+                self._load[name] -= 1
+
+    def __contains__(self, name: str) -> bool:
+        return match_name(name, self._workers) is not None
 
     def __getitem__(self, name: str) -> Worker:
-        if (known := self.match(name)) is None:
+        if (known := match_name(name, self._workers)) is None:
             raise UsageError(f"No worker is called {name!r}. There are: {', '.join(self._workers)}")
         return self._workers[known]
 
     def __iter__(self) -> Iterator[Worker]:
         return iter(self._workers.values())
+
+
+def match_name(name: str, names: Iterable[str]) -> str | None:
+    """The one of `names` that differs from `name` only in case or spacing."""
+    wanted = name.strip().casefold()
+    return next((known for known in names if known.strip().casefold() == wanted), None)
+
+
+def by_skill(task: str, skills: Mapping[str, Sequence[str]]) -> list[str]:
+    """The fewest workers, chosen greedily, who cover each skill whose words are in the task."""
+    words = _stems(task)
+    offers = {
+        name: {stems for stems in map(_stems, own) if stems and stems <= words}
+        for name, own in skills.items()
+    }
+    chosen = []
+    while any(offers.values()):
+        chosen.append(max(offers, key=lambda name: len(offers[name])))
+        offers = {name: offer - offers[chosen[-1]] for name, offer in offers.items()}
+    return chosen
+
+
+def _stems(text: str) -> frozenset[str]:
+    words = re.findall(r"[^\W_]+", text.casefold())
+    return frozenset(re.sub(r"(?<=\w{3})(ing|ed|es|e|(?<!s)s)$", "", word) for word in words)

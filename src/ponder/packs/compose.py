@@ -26,7 +26,7 @@ def compose(spec: Spec, packs: Sequence[Pack], settings: Sequence[Settings]) -> 
     memory, tooling = parts[Memory], parts[Tooling]
     replaced = dict.fromkeys(pack.name for pack in packs if pack not in kept)
     # Finalising comes before any review, and what memory saves is the answer as it leaves.
-    steps = [parts[Finalising].pack(), *kept, memory.pack()]
+    steps = [*parts[Finalising].packs(), *kept, *memory.packs()]
     policy = {k: v for k in ("allow", "deny") if (v := getattr(tooling, k)) is not None}
     silent = any(pack.reads_documents for pack in kept)
     return replace(

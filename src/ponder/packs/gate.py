@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 from ponder.core.codec import as_text
+from ponder.core.controls import Policy
 from ponder.core.errors import UsageError
 from ponder.core.messages import Json, Message
 from ponder.core.pauses import Approve, Reject, Respond
@@ -31,7 +33,7 @@ class HumanGate(Pack):
 
     def __init__(
         self,
-        tools: str | Iterable[str | Callable[..., Any]] = (),
+        tools: Any = (),
         *,
         categories: str | Iterable[str] = (),
         when: Callable[[Tool, Json], bool] | None = None,
@@ -40,7 +42,10 @@ class HumanGate(Pack):
         prompt: str = REWRITE,
         name: str = "human_gate",
     ) -> None:
-        names, kinds = _names(tools), _names(categories)
+        names = set(Policy(deny=tools).deny)  # tools, toolkits and agents stand for their names
+        kinds = {categories} if isinstance(categories, str) else set(categories)
+        if inspect.iscoroutinefunction(when):
+            raise UsageError("when= must be a plain function, not an async one.")
         if max_rewrites < 0:
             raise UsageError("max_rewrites must be at least 0.")
         everything = not (names or kinds or when or review)
@@ -57,7 +62,7 @@ class HumanGate(Pack):
 
 
 async def _review(stage: str, prompt: str, max_rewrites: int, run: Run, answer: Any) -> object:
-    chat = run.chat()
+    chat, answer = run.chat(), await run.conform(answer)  # what is approved is what is returned
     chat.add(Message("assistant", as_text(answer)))
     for rewrites in range(max_rewrites + 1):
         match await run.ask_human(as_text(answer), kind="review"):
@@ -70,9 +75,4 @@ async def _review(stage: str, prompt: str, max_rewrites: int, run: Run, answer: 
                 answer = (await run.ask(chat, stage=stage)).answer
             case _:
                 break
-    run.stop("rejected", answer=WITHHELD)
-
-
-def _names(given: Any) -> set[str]:
-    items = [given] if isinstance(given, str) or callable(given) else given
-    return {getattr(item, "name", getattr(item, "__name__", item)) for item in items}
+    run.stop("rejected", notice=WITHHELD)

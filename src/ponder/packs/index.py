@@ -6,11 +6,14 @@ import os
 import re
 import sqlite3
 import threading
+import unicodedata
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
+
+from pydantic import BaseModel
 
 from ponder.core.errors import UsageError
 from ponder.core.passages import Passage
@@ -18,7 +21,7 @@ from ponder.core.passages import Passage
 Document: TypeAlias = str | Passage | Mapping[str, Any] | os.PathLike[str]
 """Text; a `Passage`; a dict with `text`, and a `source` or `title`; or a text file's `Path`."""
 
-MAX_QUERY_WORDS = 64
+MAX_QUERY_WORDS = 256
 
 _BREAKS = ("\n\n", "\n", ". ", "。", " ")
 _UNSPACED = re.compile("([\u3040-\u30ff\u3400-\u9fff])")  # scripts with no spaces between words
@@ -29,14 +32,17 @@ class TextIndex:
 
     def __init__(
         self,
-        documents: Iterable[Document],
+        documents: Document | Iterable[Document],
         *,
         k: int = 4,
         chunk_size: int = 800,
-        overlap: int = 100,
+        overlap: int | None = None,
     ) -> None:
+        overlap = chunk_size // 8 if overlap is None else overlap
         if k < 1 or not 0 <= overlap <= chunk_size // 2 or chunk_size < 2:
-            raise UsageError("k must be at least 1, and overlap at most half of chunk_size.")
+            raise UsageError(
+                "k must be at least 1, chunk_size at least 2, and overlap at most half of that."
+            )
         self._k = k
         self._passages = [
             replace(whole, text=text)
@@ -52,7 +58,8 @@ class TextIndex:
 
     def __call__(self, query: str) -> list[Passage]:
         # Each word is quoted, so nothing in a query is read as FTS5 syntax.
-        words = [f'"{word}"' for word in dict.fromkeys(_words(query))][:MAX_QUERY_WORDS]
+        words = [f'"{word}"' for word in dict.fromkeys(_words(query))]
+        del words[MAX_QUERY_WORDS // 2 : -MAX_QUERY_WORDS // 2]  # the question is at either end
         with self._lock:
             found = self._db.execute(
                 "SELECT rowid FROM words WHERE words MATCH ? ORDER BY rank, rowid LIMIT ?",
@@ -61,8 +68,15 @@ class TextIndex:
         return [self._passages[row] for (row,) in found]
 
 
-def passages_of(documents: Iterable[Document]) -> Iterator[Passage]:
-    for number, document in enumerate(documents, 1):
+def with_files_read(documents: Any) -> Any:
+    """A run's documents, each `Path` replaced by its file, whose text is what gets stored."""
+    if documents is None:
+        return None
+    return [next(passages_of(d)) if isinstance(d, os.PathLike) else d for d in _each(documents)]
+
+
+def passages_of(documents: Document | Iterable[Document]) -> Iterator[Passage]:
+    for number, document in enumerate(_each(documents), 1):
         match document:
             case Passage():
                 yield document
@@ -93,7 +107,13 @@ def chunks(text: str, size: int, overlap: int) -> Iterator[str]:
         yield piece
 
 
+def _each(documents: Any) -> Iterable[Any]:
+    one = isinstance(documents, str | bytes | Mapping | BaseModel)
+    return documents if isinstance(documents, Iterable) and not one else [documents]
+
+
 def _words(text: str) -> list[str]:
+    text = unicodedata.normalize("NFKC", text)
     return re.findall(r"[^\W_]+", _UNSPACED.sub(r" \1 ", text.casefold()))
 
 

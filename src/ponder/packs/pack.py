@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ from ponder.core.errors import UsageError
 from ponder.core.messages import Json
 from ponder.runtime import Engine, FlowStep, Run
 from ponder.runtime.flow import flow_of, tool_names
-from ponder.tools import Tool, ToolSource
+from ponder.tools import Tool, ToolRegistry, ToolSource
 
 DEFAULTABLE = ("model", "engine", "goal", "instructions", "policy", "limits", "output", "stop_when")
 OF_THE_RUN = ("deps", "context", "documents", "thread")
@@ -41,8 +42,11 @@ class Pack:
     def __post_init__(self) -> None:
         if unknown := set(self.defaults) - set(DEFAULTABLE):
             raise UsageError(f"A pack has no default {min(unknown)!r}. It can set: {DEFAULTABLE}")
-        if isinstance(self.requires, str):
-            object.__setattr__(self, "requires", (self.requires,))
+        if inspect.iscoroutinefunction(self.gate):
+            raise UsageError("A pack's gate must be a plain function, not an async one.")
+        requires = (self.requires,) if isinstance(self.requires, str) else tuple(self.requires)
+        object.__setattr__(self, "requires", requires)
+        object.__setattr__(self, "tools", tuple(ToolRegistry(self.tools).members))
 
 
 @dataclass(frozen=True)
@@ -77,9 +81,11 @@ class Pipeline:
         after = [FlowStep(pack.name) for pack in self.packs if pack.after]
         return [*before, *flow_of(self.engine), *after]
 
-    def _unmet(self, run: Run) -> Iterator[tuple[Pack, str]]:
+    def _unmet(self, run: Run) -> list[tuple[Pack, str]]:
+        if not any(pack.requires for pack in self.packs):
+            return []
         present = tool_names(self.engine, run.tools) | {pack.name for pack in self.packs}
         present |= {name for name in OF_THE_RUN if getattr(run, name) is not None}
-        return (
+        return [
             (pack, name) for pack in self.packs for name in pack.requires if name not in present
-        )
+        ]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import islice
 from typing import Any, Literal
 
 from ponder.core.errors import UsageError
@@ -42,6 +42,7 @@ class RAG(Pack):
         chunk_size: int | None = None,
         overlap: int | None = None,
         prompt: str = PROMPT,
+        nothing_prompt: str = NOTHING,
         tool_name: str = "search_documents",
         description: str = DESCRIPTION,
         name: str = "rag",
@@ -52,22 +53,22 @@ class RAG(Pack):
             raise UsageError(
                 "A retriever makes its own passages: leave out chunk_size and overlap."
             )
-        size = chunk_size or 800
-        index = partial(
-            TextIndex, k=k, chunk_size=size, overlap=size // 8 if overlap is None else overlap
-        )
-        if isinstance(source, str | Passage | dict | os.PathLike):
-            source = [source]
-        retriever = source if source is None or callable(source) else index(source)
+        size = 800 if chunk_size is None else chunk_size
+        index = partial(TextIndex, k=k, chunk_size=size, overlap=overlap)
+        # With no source it indexes nothing, which still checks the sizes.
+        retriever = source if callable(source) else index(() if source is None else source)
 
         async def find(run: Run, query: str) -> list[Passage]:
-            search = retriever or await call_off_loop(partial(index, run.documents or ()))
-            return list(passages_of(await call_off_loop(partial(search, query))))[:k]
+            search = retriever
+            if source is None:
+                search = await call_off_loop(partial(index, run.documents or ()))
+            found = await call_off_loop(partial(search, query))
+            return list(islice(passages_of(found or ()), k))
 
         async def search(run: Run, query: str) -> str:
             found = [Passage(**each) for each in await run.once(partial(find, run, query))]
             lines = (f"[{run.cite(each)}] ({each.source}) {each.text}" for each in found)
-            return "\n".join(lines) or NOTHING
+            return "\n".join(lines) or nothing_prompt
 
         async def before(run: Run) -> None:
             passages = await search(run, run.task)

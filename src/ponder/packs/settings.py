@@ -17,6 +17,7 @@ from ponder.tools import tool
 from ponder.tools.tool import call_off_loop
 
 SYNTHESIS = "Results:\n$results\n\nDraft: $answer\n\nWrite the final answer."
+RESULT_LENGTH = 6000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +53,10 @@ class Tooling:
     allow: Sequence[str] | None = None
     deny: Sequence[str] | None = None
 
+    def __post_init__(self) -> None:
+        if self.timeout is not None and not self.timeout > 0:
+            raise UsageError(f"Tooling(timeout={self.timeout!r}): it must be above 0.")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Memory:
@@ -62,14 +67,17 @@ class Memory:
     save: Callable[[str | None, list[Message]], Any] | None = None
     """Takes the thread's name, and the task and answer of a run that has ended `ok`."""
 
-    def pack(self) -> Pack:
-        return Pack("memory", before=self.load and self._recall, after=self.save and self._keep)
+    def packs(self) -> list[Pack]:
+        pack = Pack("memory", before=self.load and self._recall, after=self.save and self._keep)
+        return [pack] if self.load or self.save else []
 
     async def _recall(self, run: Run) -> None:
         assert self.load
         await run.recall(partial(self.load, run.thread))
 
     async def _keep(self, run: Run, answer: object) -> object:
+        answer = await run.conform(answer)
+
         async def save_memory() -> None:
             assert self.save
             messages = [*run.messages, Message("assistant", as_text(answer))]
@@ -78,7 +86,7 @@ class Memory:
         # As a tool, it is never run twice; in a branch, it is no part of the conversation.
         saving = [tool(save_memory, category=BUILT_IN)]
         ((result,),) = await run.gather(
-            lambda branch: branch.act([Call("save_memory")], tools=saving)
+            lambda branch: branch.act([Call("save_memory")], tools=saving), stage="memory"
         )
         if result.error:
             why = f"The conversation was not saved: {result.error}"
@@ -102,13 +110,13 @@ class Finalising:
         if self.mode not in (None, "synthesise", "last_result"):
             raise UsageError(f'mode is "synthesise" or "last_result", not {self.mode!r}.')
 
-    def pack(self) -> Pack:
+    def packs(self) -> list[Pack]:
         if self.mode == "last_result":
-            return Pack("finalise", after=_last_result)
-        return Pack("finalise", after=self._synthesise if self.prompt or self.model else None)
+            return [Pack("finalise", after=_last_result)]
+        return [Pack("finalise", after=self._synthesise)] if self.prompt or self.model else []
 
     async def _synthesise(self, run: Run, answer: object) -> object:
-        chat, results = run.chat(), "\n".join(result.text for result in run.results)
+        chat, results = run.chat(), "\n".join(each.text[:RESULT_LENGTH] for each in run.results)
         chat.add(fill(self.prompt or SYNTHESIS, results=results, answer=as_text(answer)))
         return (await run.ask(chat, model=self.model, stage="finalise")).answer
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ponder.core.codec import as_text, decode, encode
-from ponder.core.errors import ToolError, UnreadableReply, UsageError, describe
+from ponder.core.errors import PonderError, ToolError, UnreadableReply, UsageError, describe
 from ponder.core.messages import Call, Message
 from ponder.core.outcome import Diagnostic
 from ponder.core.prompts import fill
@@ -28,6 +28,15 @@ from ponder.tools import Toolkit, ToolRegistry
 
 if TYPE_CHECKING:
     from ponder.runtime.run import Run
+
+MAX_DEPTH = 32  # of agents within agents; a team can hold the agent that leads it
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """In the place of an answer: there is none, and the model must not make one up."""
+
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +78,9 @@ async def delegate(
     scope: Scope, spec: Spec, task: Sequence[Message], history: bool, stage: str | None
 ) -> Report:
     journal = scope.journal
+    if len(scope.frame.lineage) > MAX_DEPTH:
+        why = f"Work was handed on {MAX_DEPTH} times over. Does {spec.name} hand work to itself?"
+        raise Failed("max_depth", PonderError(why))
     key, recorded = scope.advance("delegate")
     if recorded and recorded["agent"] != spec.name:
         raise scope.mismatch(key, f"the agent {recorded['agent']!r}", f"the agent {spec.name!r}")
@@ -92,6 +104,8 @@ async def delegate(
         scope.attempt.values[key + ":return"] = read_output(spec, ending)  # for listeners
         record = journal.add("return", key + ":return", **ending)
     output = scope.attempt.values[record["key"]] = read_output(spec, record)
+    if spec.output and spec.output is scope.frame.spec.output and record["status"] == "ok":
+        scope.frame.validated = [output]
     trouble = record.get("stop_reason"), record.get("error")
     report = Report(spec.name, output, *trouble, _scope=inner)
     for above in scope.frame.lineage:
@@ -112,9 +126,16 @@ def results(scope: Scope) -> Iterator[ToolResult]:
 def results_so_far(scope: Scope) -> Iterator[ToolResult]:
     """On a replay the journal runs ahead of the engine, so count only what has been reached."""
     for result in results(scope):
-        ours = result.call.name in scope.frame.tools and result.error is None
         position = result.message.ref.removeprefix(scope.path + "#")
-        if ours and int(re.split("[:/]", position)[0]) <= scope.position:
+        if int(re.split("[:/]", position)[0]) <= scope.position:
+            yield result
+
+
+def side_effects(scope: Scope) -> Iterator[ToolResult]:
+    for result in results_so_far(scope):
+        began = effect_of(result.message.ref) + ":started1"
+        doubted = began + ":unknown" in scope.journal
+        if began in scope.journal and (result.error is None or doubted):
             yield result
 
 
@@ -151,17 +172,37 @@ async def perform(scope: Scope) -> Report:
         if not clock.expired():
             return Report(name, None, "engine_error", describe(error), error)
         reason = "seconds"
-    return Report(name, await best_effort(scope, reason), reason)
+    return Report(name, await _last_word(scope, reason), reason)
+
+
+async def conform(frame: Frame, run: Run, value: Any) -> Any:
+    """A value as the agent's `output=`, which an engine need not know about."""
+    spec = frame.spec
+    if spec.output and not _is_validated(frame, value):
+        try:
+            value = spec.output.validate(value)
+        except ToolError:
+            task = fill(spec.prompts.convert, task=run.task, answer=as_text(value))
+            value = (await run.ask(run.chat(task=task))).answer
+        frame.validated = [value]
+    return value
+
+
+def _is_validated(frame: Frame, value: Any) -> bool:
+    return any(value is answer for answer in frame.validated)
+
+
+async def _last_word(scope: Scope, reason: str) -> Any:
+    frame, answer = scope.frame, scope.frame.state.answer
+    if isinstance(answer, Notice):
+        return None if frame.spec.output else answer.text
+    if answer is not None and _is_validated(frame, answer):
+        return answer
+    return await best_effort(scope, reason)
 
 
 async def _answer(frame: Frame, run: Run) -> Any:
-    spec, value = frame.spec, await frame.spec.engine(run)
-    if spec.output and not any(value is answer for answer in frame.validated):
-        try:
-            value = spec.output.validate(value)
-        except ToolError:  # an engine need not know about `output=`
-            task = fill(spec.prompts.convert, task=run.task, answer=as_text(value))
-            value = (await run.ask(run.chat(task=task))).answer
+    value = await conform(frame, run, await frame.spec.engine(run))
     encode(value)  # what can't be stored is the engine's error
     frame.state.answer = value
     check_stop_when(frame)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ponder.core.errors import UsageError
 from ponder.core.messages import Json
 from ponder.runtime.spec import Engine, Spec, Worker, engine_name
 from ponder.tools import ToolRegistry, ToolSource
-
-MAX_DEPTH = 8  # a team can hold the agent that leads it
 
 
 @dataclass(frozen=True)
@@ -34,18 +33,12 @@ class Flow(dict[str, Any]):
         nodes = {step["id"]: f"n{index}" for index, step in enumerate(self["steps"])}
         lines = ["flowchart TD"]
         for step in self["steps"]:
-            label = (
-                step["stage"]
-                if step["agent"] == self["agent"]
-                else f"{step['agent']}: {step['stage']}"
-            )
+            who = "" if step["agent"] == self["agent"] else f"{step['agent']}: "
             node = nodes[step["id"]]
-            lines.append(f'    {node}["{_escape(label)}"]')
+            lines.append(f'    {node}["{_escape(who + step["stage"])}"]')
             lines += [f"    {nodes[need]} --> {node}" for need in step["needs"]]
-            if step["within"]:
-                lines += [f"    {nodes[step['within']]} -. hands work to .-> {node}"] * (
-                    not step["needs"]
-                )
+            if step["within"] and not step["needs"]:
+                lines.append(f"    {nodes[step['within']]} -. hands work to .-> {node}")
             if step["back_to"]:
                 lines.append(f"    {node} -. again .-> {nodes[step['back_to']]}")
         return "\n".join(lines)
@@ -62,49 +55,58 @@ def explain(spec: Spec) -> Flow:
         {"name": tool.name, "approval": bool(tool.approval), "repeatable": tool.repeatable}
         for tool in ToolRegistry(spec.tools)
     ]
-    steps = _steps(spec.engine, spec.name, _sub_agents(spec.tools), None)
+    steps = list(_steps(spec, spec.engine, above=[(spec, spec.engine)]))
     return Flow(agent=spec.name, engine=spec.engine_name, tools=tools, steps=steps)
 
 
-def _steps(
-    engine: Engine, agent: str, sub_agents: Sequence[Worker], within: str | None, prefix: str = ""
-) -> list[Json]:
-    own, nested = list[Json](), list[Json]()
-    ids: dict[str, str] = {}
-    for step in flow_of(engine):
-        before = [each["id"] for each in own[-1:]]
-        needs = before if step.needs is None else [ids[stage] for stage in step.needs]
-        id = ids[step.stage] = prefix + step.stage + (f"-{len(own)}" if step.stage in ids else "")
-        back_to = ids[step.back_to] if step.back_to else None
-        place = {"needs": needs, "back_to": back_to, "within": within}
-        own.append({"id": id, "stage": step.stage, "agent": agent, **place})
-        if prefix.count("/") < 2 * MAX_DEPTH:
-            for worker in step.workers:
-                nested += _worker_steps(worker, agent, sub_agents, id)
-            for worker in sub_agents if step.acts else ():
-                nested += _worker_steps(worker, agent, (), id)
-    return own + nested
-
-
-def _worker_steps(
-    worker: Worker | Engine, agent: str, sub_agents: Sequence[Worker], within: str
-) -> list[Json]:
-    if not isinstance(worker, Worker):
-        return _steps(worker, agent, sub_agents, within, f"{within}/{engine_name(worker)}/")
-    spec = worker.spec
-    return _steps(spec.engine, spec.name, _sub_agents(spec.tools), within, f"{within}/{spec.name}/")
-
-
-def tool_names(engine: Engine, tools: ToolSource, depth: int = 0) -> set[str]:
+def tool_names(engine: Engine, tools: ToolSource) -> set[str]:
     """The names of these tools, and of those of every agent that work can be handed to."""
-    names = {tool.name for tool in ToolRegistry(tools)}
-    workers = [*_sub_agents(tools), *(w for step in flow_of(engine) for w in step.workers)]
-    for worker in workers if depth < MAX_DEPTH else ():
-        inner = (
-            (worker.spec.engine, worker.spec.tools) if isinstance(worker, Worker) else (worker, ())
-        )
-        names |= tool_names(*inner, depth + 1)
+    names: set[str] = set()
+    seen: dict[int, object] = {}  # it holds each worker, so that no id is used again
+    waiting = [(engine, tools)]
+    for engine, tools in waiting:
+        names |= {tool.name for tool in ToolRegistry(tools)}
+        for worker in [*_sub_agents(tools), *(w for step in flow_of(engine) for w in step.workers)]:
+            if id(worker) not in seen:
+                seen[id(worker)] = worker
+                waiting.append(
+                    (worker.spec.engine, worker.spec.tools)
+                    if isinstance(worker, Worker)
+                    else (worker, ())
+                )
     return names
+
+
+def _steps(
+    spec: Spec,
+    engine: Engine,
+    above: Sequence[tuple[Spec, Engine]],
+    within: str | None = None,
+    prefix: str = "",
+) -> Iterator[Json]:
+    """An engine's own steps, and then those of its workers."""
+    handed: list[tuple[str, Worker | Engine]] = []
+    ids: dict[str, str] = {}
+    previous: list[str] = []
+    for position, step in enumerate(flow_of(engine)):
+        if unknown := {*(step.needs or ()), step.back_to or step.stage} - {*ids, step.stage}:
+            raise UsageError(
+                f"The stage {step.stage!r} names {min(unknown)!r}, not an earlier one."
+            )
+        needs = previous if step.needs is None else [ids[stage] for stage in step.needs]
+        id = ids[step.stage] = prefix + step.stage + (f"-{position}" if step.stage in ids else "")
+        back_to, previous = ids[step.back_to] if step.back_to else None, [id]
+        place = {"needs": needs, "back_to": back_to, "within": within}
+        yield {"id": id, "stage": step.stage, "agent": spec.name, **place}
+        handed += [(id, w) for w in (*step.workers, *_sub_agents(spec.tools if step.acts else ()))]
+    for id, worker in handed:
+        if isinstance(worker, Worker):
+            owner, inner, name = worker.spec, worker.spec.engine, worker.spec.name
+        else:
+            owner, inner, name = spec, worker, engine_name(worker)
+        # A team can hold the agent that leads it, and so can be met again further down.
+        if not any(owner is each[0] and inner is each[1] for each in above):
+            yield from _steps(owner, inner, [*above, (owner, inner)], id, f"{id}/{name}/")
 
 
 def _sub_agents(tools: ToolSource) -> list[Worker]:

@@ -85,7 +85,14 @@ class Run:
     @property
     def results(self) -> list[ToolResult]:
         """Those of the successful calls to this agent's tools so far, in branches too."""
-        return list(delegation.results_so_far(self._scope))
+        found = delegation.results_so_far(self._scope)
+        return [each for each in found if each.call.name in self._frame.tools and not each.error]
+
+    @property
+    def side_effects(self) -> list[ToolResult]:
+        """The calls so far, sub-agents' too, that must not be made again: those to tools that are
+        not repeatable, which succeeded or whose outcome nobody knows."""
+        return list(delegation.side_effects(self._scope))
 
     def chat(self, prompt: str = "", *, task: Task | None = None) -> Chat:
         """A conversation that opens with the goal, rules, thread history and task.
@@ -123,10 +130,17 @@ class Run:
         """Name the best answer so far. `stop_when` sees it, and a stopped run returns it."""
         self._frame.state.answer = answer
 
-    def stop(self, reason: str, answer: object = None) -> NoReturn:
-        """End this agent's work as `stopped`, with `answer` or else the best one so far."""
-        if answer is not None:
-            self.propose(answer)
+    async def conform(self, answer: object) -> Any:
+        """An answer as the agent's `output=`. If it does not fit, the model recasts it."""
+        return await delegation.conform(self._frame, self, answer)
+
+    def stop(self, reason: str, answer: object = None, *, notice: str | None = None) -> NoReturn:
+        """End this agent's work as `stopped`, with `answer` or else the best one so far.
+
+        With a `notice` there is no answer: the output is that text, or None if it has a type.
+        """
+        if notice is not None or answer is not None:
+            self.propose(answer if notice is None else delegation.Notice(notice))
         with self._scope.verb():
             raise Stopped(reason, self._frame)
 
@@ -220,11 +234,9 @@ class Run:
                 spec, notes = worker.spec, []
             else:
                 own: dict[str, Any] = {"limits": Limits(), "stop_when": None, "output": None}
+                own |= {"tools": list(self._frame.tools.values()), "gates": ()}
                 spec = replace(self._spec, engine=worker, engine_name=engine_name(worker), **own)
-                spec, notes = (
-                    replace(spec, tools=list(self._frame.tools.values())),
-                    self._frame.notes,
-                )
+                notes = self._frame.notes
             spec = replace(
                 spec,
                 models=models_of(model) or spec.models or self._spec.models,
@@ -251,11 +263,14 @@ class Run:
             return group
 
     async def gather(
-        self, *branches: Callable[[Run], Awaitable[T]], limit: int | None = None
+        self,
+        *branches: Callable[[Run], Awaitable[T]],
+        limit: int | None = None,
+        stage: str | None = None,
     ) -> list[T]:
         """The results of concurrent functions, in order. An error is raised once all have ended."""
         named = {str(index): body for index, body in enumerate(branches)}
-        async with self.as_completed(named, limit=limit) as group:
+        async with self.as_completed(named, limit=limit, stage=stage) as group:
             ended = {branch.name: branch async for branch in group}
         for name in named:
             if error := ended[name].error:
@@ -285,9 +300,12 @@ class Run:
         async def loaded() -> list[Json]:
             return [write_message(each) for each in read_messages(await call_off_loop(load) or ())]
 
-        stored = enumerate(await self.once(loaded))
-        self._frame.history = [read_message(data, f"@recalled/{index}") for index, data in stored]
-        self._scope.attempt.history[:] = self._frame.history
+        stored = await self.once(loaded)
+        if self._frame.parent:  # a sub-agent's memory is not the run's history
+            self._frame.history = [read_message(data, "") for data in stored]
+        else:
+            recalled = [read_message(data, f"@recalled/{n}") for n, data in enumerate(stored)]
+            self._frame.history = self._scope.attempt.history[:] = recalled
 
     async def ask_human(
         self,
