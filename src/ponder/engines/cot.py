@@ -99,7 +99,7 @@ async def vote(
     stage: str = VOTE,
 ) -> Any:
     """The most common answer, as soon as no other can catch up. A tie goes to the earlier one."""
-    votes, answers, left = Counter[Hashable](), {}, samples
+    votes, answers, left = Counter[Hashable](), dict[Hashable, Any](), samples
     chains = {f"sample-{number + 1}": sample for number in range(samples)}
     async with run.as_completed(chains, limit=limit) as finished:
         async for chain in finished:

@@ -54,7 +54,7 @@ class Task:
 
     def identities(self, tools: Mapping[str, Tool]) -> list[str]:
         """Its work as written, and as its tool reads it: to that, "5" and 5 can be the same."""
-        if self.tool in tools:
+        if self.tool and self.tool in tools:
             with suppress(ToolError):
                 valid = tools[self.tool].validate(self.arguments)
                 return [self.work(), replace(self, arguments=valid).work()]
@@ -204,12 +204,10 @@ def written_plan(tools: tuple[str, ...], max_steps: int, dependencies: bool) -> 
     """The form in which a model writes a plan. It guides decoding; `faults` does the judging."""
     name = Annotated[str | None, WithJsonSchema({"enum": [*tools, None]})]
     fields: dict[str, Any] = {"id": (str, ...), "description": (str, ...)}
-    for key, kind, default, offered in [
-        ("tool", name, None, tools),
-        ("arguments", dict[str, Any] | None, None, tools),
-        ("needs", list[str], [], dependencies),
-    ]:  # what is not offered may still be written
-        fields[key] = (kind if offered else Annotated[kind, SkipJsonSchema()], default)
+    calling: dict[str, Any] = {"tool": (name, None), "arguments": (dict[str, Any] | None, None)}
+    fields |= calling if tools else _hidden(calling)
+    ordering = {"needs": (list[str], list[str]())}
+    fields |= ordering if dependencies else _hidden(ordering)
     step = create_model("Step", __config__={"extra": "allow"}, **fields)
     steps = Annotated[list[step], Field(max_length=max_steps)]  # type: ignore[valid-type]
     return create_model("Plan", steps=(steps, ...))
@@ -226,6 +224,12 @@ def read_plan(written: Any) -> list[Task]:
         )
         for step in written.steps
     ]
+
+
+def _hidden(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Not offered to the model, but checked if it writes them."""
+    skip: Any = SkipJsonSchema
+    return {key: (skip[kind], default) for key, (kind, default) in fields.items()}
 
 
 def _wrong_arguments(task: Task, tool: Tool) -> str | None:

@@ -84,7 +84,8 @@ def passages_of(documents: Document | Iterable[Document]) -> Iterator[Passage]:
                 yield Passage(document, f"document {number}")
             case {"text": str(text), **rest}:
                 source = rest.pop("source", None) or rest.get("title") or f"document {number}"
-                yield Passage(text, str(source), rest.get("metadata", rest))
+                metadata: Any = rest.get("metadata", rest)
+                yield Passage(text, str(source), metadata)
             case os.PathLike():
                 yield Passage(_read(Path(document)), os.fspath(document))
             case _:
