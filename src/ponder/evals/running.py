@@ -1,0 +1,137 @@
+"""Every agent on every case."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from os import PathLike
+from typing import Any, SupportsFloat
+
+from ponder.agent import Agent
+from ponder.core.errors import UsageError, describe
+from ponder.core.outcome import Outcome
+from ponder.core.store import Store
+from ponder.evals import scorers
+from ponder.evals.cases import Case, read_cases
+from ponder.evals.comparison import Comparison, Trial
+from ponder.evals.identity import fingerprint
+from ponder.evals.judge import Judge
+from ponder.evals.resuming import cut_short, run_once
+from ponder.evals.scorers import Scorer
+from ponder.runtime.blocking import blocking
+from ponder.stores import open_store
+from ponder.tools.tool import call_off_loop
+
+
+async def compare(
+    agents: Mapping[str, Agent[Any]],
+    cases: Iterable[Case] | str | PathLike[str],
+    *,
+    scorer: Scorer = scorers.exact,
+    store: Store | str | PathLike[str] = "memory",
+    concurrency: int = 4,
+    deps: Any = None,
+    tag: str = "",
+    on_trial: Callable[[Trial], object] | None = None,
+) -> Comparison:
+    """Run each agent on each case, and score the answers.
+
+    Args:
+        agents: By the names that reports give them.
+        cases: Or the path of a file of them.
+        store: In place of the agents' own. What it holds already is not run again.
+        concurrency: How many runs go on at once.
+        tag: With another tag, everything is run anew.
+        on_trial: Called as each trial ends.
+    """
+    listed = _numbered(read_cases(cases) if isinstance(cases, str | PathLike) else cases)
+    _check(agents, scorer, concurrency)
+    scorers.check(scorer, listed)
+    kept = open_store(store) if isinstance(store, str | PathLike) else store
+    if isinstance(scorer, Judge) and scorer.store is None:
+        scorer = replace(scorer, store=kept)
+    agents = {name: agent.replace(store=kept) for name, agent in agents.items()}
+    setups = {name: fingerprint(name, agent, deps, tag) for name, agent in agents.items()}
+    inputs = _inputs(listed)
+    trials: dict[tuple[str, int], Trial] = {}
+
+    order = [(name, index) for name in agents for index in range(len(listed))]
+    # One agent at a time suits a prefix cache, but a missing key should show at the start.
+    waiting = iter(sorted(order, key=lambda pair: pair[1] > 0))
+
+    async def work() -> None:
+        for name, index in waiting:
+            run_id, case = f"eval-{setups[name]}-{inputs[index]}", listed[index]
+            before = await kept.info(run_id)
+            outcome = await run_once(agents[name], case, run_id, deps)
+            reused = before is not None and before == await kept.info(run_id)
+            trial = Trial(name, case, outcome, *await _score(scorer, case, outcome), reused=reused)
+            trials[name, index] = trial
+            if on_trial:
+                on_trial(trial)
+
+    try:
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(min(concurrency, len(order))):
+                workers.create_task(work())
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from group.exceptions[0].__cause__
+    return Comparison(_name(scorer), [trials[pair] for pair in order])
+
+
+compare_sync = blocking(compare)
+
+
+async def _score(scorer: Scorer, case: Case, outcome: Outcome[Any]) -> tuple[float | None, str]:
+    """The score, or None if there is none to give; and what a reader should know about it."""
+    ending = ": ".join(filter(None, [outcome.stop_reason, outcome.error]))
+    if outcome.status == "paused":
+        return None, " ".join(pause.prompt for pause in outcome.pauses)
+    if cut_short(outcome):
+        return None, ending
+    if outcome.status == "error":
+        return 0.0, ending
+    try:
+        given = await call_off_loop(partial(scorer, case, outcome))
+        score, reason = given if isinstance(given, tuple) else (given, "")
+        if not isinstance(score, SupportsFloat) or not 0 <= float(score) <= 1:
+            raise UsageError(f"It must give True, False or a number from 0 to 1, not {score!r}.")
+    except Exception as error:
+        return None, f"The scorer failed. {describe(error)}"
+    return float(score), f"Stopped by {ending}. {reason}".strip() if ending else str(reason)
+
+
+def _numbered(cases: Iterable[Case]) -> list[Case]:
+    listed = list(cases)
+    if not listed or not all(isinstance(case, Case) for case in listed):
+        raise UsageError("A comparison needs at least one Case, or the path of a file of cases.")
+    return [replace(case, id=case.id or str(number)) for number, case in enumerate(listed, 1)]
+
+
+def _check(agents: object, scorer: object, concurrency: int) -> None:
+    named = agents.values() if isinstance(agents, Mapping) else ()
+    if not named or not all(isinstance(agent, Agent) for agent in named):
+        raise UsageError('A comparison needs agents by name, as in {"react": agent}.')
+    if not callable(scorer):
+        raise UsageError(f"A scorer is a function of a case and an outcome, not {scorer!r}.")
+    if concurrency < 1:
+        raise UsageError("The concurrency must be at least 1.")
+
+
+def _inputs(cases: list[Case]) -> list[str]:
+    """A key for what each case shows the agent. A case that is repeated is run each time."""
+    seen, keys = Counter[str](), []
+    for case in cases:
+        shown = fingerprint(case.task, case.context, case.documents)
+        seen[shown] += 1
+        keys.append(shown if seen[shown] == 1 else f"{shown}-{seen[shown]}")
+    return keys
+
+
+def _name(scorer: Scorer) -> str:
+    if isinstance(scorer, Judge):
+        return scorer.name
+    return str(getattr(scorer, "__name__", type(scorer).__name__))
