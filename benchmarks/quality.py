@@ -140,6 +140,7 @@ def identity(model):
     weights = Path(model.removeprefix("local:")).expanduser()
     return {
         "source": harness.digest_files(Path(ponder.__file__).parent.rglob("*.py")),
+        "script": harness.digest_files([Path(__file__)]),
         "weights": [weights.stat().st_size, weights.stat().st_mtime] if weights.is_file() else None,
     }
 

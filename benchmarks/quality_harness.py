@@ -91,7 +91,7 @@ def score(options, solver, setup):
     folder, items = load(options)
     ignored = ("data", "limit", "skip", "store", "verbose")
     setup = setup | {name: value for name, value in vars(options).items() if name not in ignored}
-    setup["benchmark"] = digest_files(Path(__file__).parent.glob("quality*.py"))
+    setup["benchmark"] = digest_files([Path(__file__), Path(quality_scoring.__file__)])
     store, solve, results = Store(options.store, setup), solver(folder), []
     for number, item in enumerate(items, 1):
         key = digest(item, digest_files(_files(folder, item)))
