@@ -1,5 +1,7 @@
 import pytest
 
+from ponder.engines import registry
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _own_data_folder(tmp_path_factory):
@@ -9,3 +11,9 @@ def _own_data_folder(tmp_path_factory):
         for name in ("PONDER_STORE", "PONDER_MODEL", "PONDER_API_KEY"):
             patch.delenv(name, raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _own_engine_registry(monkeypatch):
+    """Suites that cover every registered engine must not meet another test's."""
+    monkeypatch.setattr(registry, "_ENGINES", dict(registry._ENGINES))

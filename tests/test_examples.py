@@ -15,13 +15,18 @@ def test_every_engine_has_an_example(monkeypatch):
     assert shown == built_in | {"supervisor", "code"} <= set(engine_names())
 
 
-def test_the_reconciliation_has_both_sides_in_front_of_it(tmp_path):
+def test_the_reconciliation_finds_the_planted_discrepancy(tmp_path):
     example = runpy.run_path(str(EXAMPLES / "reconcile.py"))
-    queries = {"sql_query": "SELECT * FROM orders", "csv_query": "SELECT * FROM report"}
+    calls = {
+        "sql_query": {"query": "SELECT * FROM orders"},
+        "csv_query": {"query": "SELECT * FROM report"},
+        "differences": {"orders": "{{1.rows}}", "report": "{{2.rows}}"},
+    }
     steps = [
-        {"id": name, "description": name, "tool": name, "arguments": {"query": query}}
-        for name, query in queries.items()
+        {"id": str(number), "description": name, "tool": name, "arguments": arguments}
+        for number, (name, arguments) in enumerate(calls.items(), 1)
     ]
-    agent = example["build"](tmp_path, ScriptedModel([{"steps": steps}, "1003"]))
-    orders, report = (dict(step.result["rows"]) for step in agent.run_sync(example["TASK"]).plan)
-    assert [order for order in orders if orders[order] != report[order]] == [1003]
+    agent = example["build"](tmp_path, ScriptedModel([{"steps": steps}, "Order 1003"]))
+    assert agent.run_sync(example["TASK"]).results("differences") == [
+        ["order 1003 is 310 in the orders table but 130 in the report"]
+    ]

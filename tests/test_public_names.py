@@ -19,6 +19,10 @@ PUBLIC = {
         Autonomous ChainOfThought CodeAct Functions PlanAndExecute ReAct Reflect Stage
         StructuredChat Supervisor Team engine_names register_engine resolve_engine
     """,
+    "ponder.evals": """
+        Case Comparison Difference Judge Scorer Standing Trial compare compare_sync exact f1
+        html_report number read_cases rows
+    """,
     "ponder.interop": """
         LangChainModel MCPToolkit OpenTelemetry PydanticAIModel langchain_retriever langchain_tool
         llamaindex_retriever llamaindex_tool mcp_server pydantic_ai_tool

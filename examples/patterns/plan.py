@@ -7,4 +7,4 @@ from ponder import Agent
 agent = Agent(MODEL, tools=[stock, price], engine="plan")
 
 if __name__ == "__main__":
-    agent.run_sync("What do a kettle and a blender each cost?", verbose=True)
+    agent.run_sync("Find the price of a kettle and the price of a blender.", verbose=True)

@@ -35,7 +35,8 @@ def write(turn: Turn) -> Request:
 
 def rewrite(turn: Turn, message: Message) -> str:
     if message.role == "tool":
-        return fill(turn.prompts.result, tool=message.tool, result=message.content)
+        result = fill(turn.prompts.result, tool=message.tool, result=message.content)
+        return result if message.is_error else f"{result}\n{turn.prompts.after_result}".strip()
     if message.calls:
         return spell(message.content, message.calls, parallel=turn.parallel)
     return spell("", answer=message.content)
@@ -81,6 +82,8 @@ def _reading(turn: Turn, data: Any) -> Reading | None:
     found = [calls.from_object(item) for item in (listed if isinstance(listed, list) else [listed])]
     made = [call for call in found if call and call.name.lower() not in calls.NO_ACTION]
     if made and len(made) == len(found):
+        if len(made) == MAX_CALLS:  # it went round and round until the schema stopped it
+            made = [call for index, call in enumerate(made) if call not in made[:index]]
         return calls.acting(thought, made, turn.tools)
     for key in ("answer", "final_answer"):
         if key in data and (data[key] is not None or turn.output):

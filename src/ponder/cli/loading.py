@@ -26,13 +26,14 @@ def load_agent(name: str) -> Agent[Any]:
     return agent
 
 
-def load(name: str, usual: str) -> Any:
+def load(name: str, usual: str, *, call: bool = True) -> Any:
     """What a name stands for; a function or class is called. `usual` follows a bare module."""
     source, attribute = split(name, usual)
     try:
         with terminal.prints_aside():
-            found = reduce(getattr, attribute.split("."), _import(source))
-            made = found() if inspect.isroutine(found) or inspect.isclass(found) else found
+            found: Any = reduce(getattr, attribute.split("."), _import(source))
+            makes = call and (inspect.isroutine(found) or inspect.isclass(found))
+            made = found() if makes else found
             return _wait(made) if inspect.isawaitable(made) else made
     except Exception as error:
         why = terminal.one_line(describe(error))

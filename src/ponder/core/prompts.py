@@ -30,6 +30,7 @@ class Prompts:
     thought_before_answer: str = "I have what I need."
     finish: str = "Give the final answer. Call this alone, once the task is done."
     result: str = "Result of $tool:\n$result"
+    after_result: str = "If that is enough, answer now."  # or a small model calls again
 
     # Corrections
     unreadable: str = "That reply could not be read. Write either\n$call\nor\n$answer"

@@ -9,7 +9,7 @@ from ponder.tools import Tool, tool
 
 PROMPT = (
     "Work on your own until the task is done. At each step, think, use a tool or finish. "
-    "For a task with several parts, keep a to-do list."
+    "Each thought is a few words. For a long task, keep a to-do list."
 )
 GO_ON = "Go on: use a tool, or finish."
 

@@ -24,8 +24,9 @@ from ponder.tools import Tool, tool
 CODE = Stage(
     name="code",
     prompt=(
-        "Solve the task by running short Python scripts. Print what you need to see: no variable "
-        "outlives its script. There is no file or network access. A script can call:\n$functions"
+        "Solve the task by running short Python scripts. Each thought is a few words: what you "
+        "need next. Print what you need to see: no variable outlives its script. There is no "
+        "file or network access. A script can call:\n$functions"
     ),
 )
 DESCRIPTION = "Run a Python script."
@@ -58,7 +59,9 @@ class CodeAct:
         stage, python = self.coder, [self._python]
         chat = run.chat(fill(stage.prompt, functions=_signatures(run.tools)))
         for _ in run.steps(self.max_steps):
-            reply = await run.ask(chat, tools=python, model=stage.model, stage=stage.name)
+            reply = await run.ask(
+                chat, tools=python, thought=True, model=stage.model, stage=stage.name
+            )
             if not reply.calls:
                 return reply.answer
             chat.add(await run.act(reply.calls, tools=python, parallel=False))

@@ -20,7 +20,7 @@ from ponder.core.codec import as_text, decode, encode, plain
 from ponder.core.errors import ToolError, describe
 from ponder.core.messages import Json
 from ponder.core.outcome import PlanStep
-from ponder.engines.stage import clip
+from ponder.engines.stage import Itemised, clip
 from ponder.runtime import Branch, Chat
 from ponder.tools import Tool
 
@@ -206,11 +206,13 @@ def written_plan(tools: tuple[str, ...], max_steps: int, dependencies: bool) -> 
     fields: dict[str, Any] = {"id": (str, ...), "description": (str, ...)}
     calling: dict[str, Any] = {"tool": (name, None), "arguments": (dict[str, Any] | None, None)}
     fields |= calling if tools else _hidden(calling)
-    ordering = {"needs": (list[str], list[str]())}
+    ordering = {
+        "needs": (Annotated[list[str], Field(description="ids of earlier steps")], list[str]())
+    }
     fields |= ordering if dependencies else _hidden(ordering)
     step = create_model("Step", __config__={"extra": "allow"}, **fields)
     steps = Annotated[list[step], Field(max_length=max_steps)]  # type: ignore[valid-type]
-    return create_model("Plan", steps=(steps, ...))
+    return create_model("Plan", __base__=Itemised, steps=(steps, ...))
 
 
 def read_plan(written: Any) -> list[Task]:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from ponder.core.codec import as_text
 from ponder.core.errors import ToolError, UnreadableReply
-from ponder.core.messages import Call
+from ponder.core.messages import Call, Message
 from ponder.core.pauses import Approve, Respond
 from ponder.core.prompts import fill
 from ponder.core.schema import sketch_fields
@@ -21,9 +21,12 @@ from ponder.runtime import Branches, Engine, FlowStep, Run, ToolResult, Worker
 PLAN = Stage(
     name="plan",
     prompt=(
-        "Plan the task in as few steps as it needs, at most $max_steps. A step either calls one "
-        "tool with its arguments, or has no tool and is handed to an assistant. $dependencies"
-        "Add no step for writing the final answer.\nTools:\n$tools"
+        "Plan the task: one step for each thing to find out or do, at most $max_steps in all. "
+        "A step calls one tool with its arguments, or has no tool and goes to an assistant. "
+        "$dependencies\nAdd no step for writing the final answer.\nTools:\n$tools\n"
+        'Example: {"parts": ["First thing", "Second thing"], '
+        '"steps": [{"id": "1", "description": "First thing", ...}, '
+        '{"id": "2", "description": "Second thing", ...}]}'
     ),
 )
 DEPENDENCIES = 'To use the result of step 1, write "{{1}}", or "{{1.field}}" for a part of it. '
@@ -40,7 +43,7 @@ REVIEW = Stage(
 )
 SYNTHESISE = Stage(
     name="synthesise",
-    prompt="Results:\n$progress\n\nFrom these results, answer the task. Say so if a part failed.",
+    prompt="From those results alone, answer: $task",
 )
 UNSOUND = "That plan can't run. $faults Write it again."
 REJECTED = "The plan was rejected, so it was not carried out."
@@ -222,7 +225,9 @@ async def review(run: Run, progress: Progress, options: PlanAndExecute = DEFAULT
 
 async def synthesise(run: Run, progress: Progress, options: PlanAndExecute = DEFAULTS) -> Any:
     stage, chat = options.synthesiser, run.chat()
-    chat.add(fill(stage.prompt, progress=_so_far(run, progress, options) or "(none)"))
+    # Told the results by the user, a small model says that it has no access to such data.
+    chat.add(Message("assistant", _so_far(run, progress, options) or outline(())))
+    chat.add(fill(stage.prompt, task=run.task))
     return await stage.ask(run, chat)
 
 

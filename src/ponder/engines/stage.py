@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any
 
+from pydantic import BaseModel, ConfigDict
+
 from ponder.core.codec import as_text
 from ponder.core.errors import UsageError
 from ponder.core.prompts import fill
@@ -62,6 +64,20 @@ def clip(text: str, length: int = 6000) -> str:
 
 def paragraphs(*parts: str | None) -> str:
     return "\n\n".join(filter(None, parts))
+
+
+def _require_parts(schema: dict[str, Any]) -> None:
+    schema.pop("description", None)
+    schema["required"] = ["parts", *schema.get("required", ())]
+
+
+class Itemised(BaseModel):
+    """The base of a reply that splits a task up. A small model ends a list of objects after the
+    first, unless it has just named the parts. So it is asked to, though nothing reads them."""
+
+    model_config = ConfigDict(json_schema_extra=_require_parts)
+
+    parts: list[str] = []
 
 
 def check_range(engine: object, low: float, high: float = float("inf"), *, of: str) -> None:

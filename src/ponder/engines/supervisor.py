@@ -9,9 +9,11 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from pydantic import BaseModel, Field, WithJsonSchema, create_model
 
 from ponder.core.errors import UnreadableReply, UsageError
+from ponder.core.messages import Message
 from ponder.core.prompts import fill
 from ponder.engines.stage import (
     DONE,
+    Itemised,
     Stage,
     already_done,
     check_range,
@@ -27,19 +29,16 @@ from ponder.tools.tool import call_off_loop
 ROUTE = Stage(
     name="route",
     prompt=(
-        "Split the request into its separate concerns, and assign each to the worker who fits it, "
-        "as a task that stands on its own. If no worker fits, assign nothing. "
-        "Set follow_up only if more work depends on these results.\nWorkers:\n$workers"
+        "Split the request into its separate concerns, and assign each to the worker who fits it. "
+        "Write each task as a full question or instruction. If no worker fits, assign nothing. "
+        "Set follow_up only if more work depends on these results.\nWorkers:\n$workers\n"
+        'Example: {"parts": ["First concern", "Second concern"], '
+        '"assignments": [{"worker": ..., "task": "First concern"}, '
+        '{"worker": ..., "task": "Second concern"}]}'
     ),
 )
 WORK = Stage(name="work")
-MERGE = Stage(
-    name="merge",
-    prompt=(
-        "Your team has worked on the request:\n$reports\n\n"
-        "Write one reply that covers all of it. Say so if a part was not done."
-    ),
-)
+MERGE = Stage(name="merge", prompt="From those findings alone, reply to all of this: $task")
 AGAIN = "$reports\n\nAssign what is left to do, if anything."
 UNKNOWN = "There is no worker called $name. The workers are: $workers"
 NO_WORKER = "No available worker can take this request."
@@ -53,10 +52,8 @@ class Assignment(NamedTuple):
     task: str | None = None
     """None for the whole request."""
 
-    def plain(self, request: str) -> "Assignment":
-        """What is left to tell two assignments apart when case and spacing don't count."""
-        words = " ".join((self.task or request).casefold().split())
-        return Assignment(self.worker, words.rstrip("."))
+
+Reports = dict[Assignment, Report]
 
 
 @dataclass(frozen=True)
@@ -99,54 +96,60 @@ class Supervisor:
 
     async def __call__(self, run: Run) -> object:
         warn_of_tools(run, self.name, "Give them to its workers.")
-        reports, trouble = await (self._by_model if self.routing == "llm" else self._by_rule)(run)
+        reports: Reports = {}
+        trouble = await (self._by_model if self.routing == "llm" else self._by_rule)(run, reports)
         if not reports:
-            run.stop(trouble or "no_worker", notice=self.no_worker_notice)
-        answer = await self._merge(run, reports)
-        if all(report.status != "ok" for report in reports):
+            reason = "invalid_routing" if trouble == "invalid_routing" else "no_worker"
+            run.stop(reason, notice=self.no_worker_notice)
+        answer = await self._merge(run, list(reports.values()))
+        if all(report.status != "ok" for report in reports.values()):
             trouble = "worker_failed"
         if trouble:
             run.stop(trouble, answer)
         return answer
 
-    async def _by_rule(self, run: Run) -> tuple[list[Report], str | None]:
+    async def _by_rule(self, run: Run, reports: Reports) -> str | None:
         names = await run.once(partial(choose, self.team, self.routing, run.task))
         for name in names:
             run.emit("thought", f"For {name}: {run.task}", stage=self.router.name)
-        return await dispatch(run, self.team, map(Assignment, names), self.work), None
+        await self._assign(run, [Assignment(name) for name in names], reports)
+        return None
 
-    async def _by_model(self, run: Run) -> tuple[list[Report], str | None]:
-        """The reports, and the stop reason if the routing did not come to an end."""
-        reports: dict[Assignment, Report] = {}
+    async def _by_model(self, run: Run, reports: Reports) -> str | None:
+        """Route, dispatch, and repeat. Returns the stop reason if that comes to no end."""
         chat = None
         for _ in range(self.max_rounds):
             if not (names := await run.once(self.team.available)):
-                break
+                return "no_worker"
             chat = chat or routing_chat(run, self.team, names, self.router)
             try:
                 wanted, more = await route(run, chat, names, self.max_assignments, self.router)
             except UnreadableReply as error:
                 run.diagnose("invalid_routing", str(error), "Give the router a stronger model.")
-                return list(reports.values()), "invalid_routing"
-            valid = {each.plain(run.task): each for each in wanted if each.worker in names}
-            new = {key: each for key, each in valid.items() if key not in reports}
-            warning = already_done(self.done_prompt, run.side_effects)
-            fresh = await dispatch(run, self.team, new.values(), self.work, warning)
-            reports.update(zip(new, fresh, strict=True))
-            strangers = [each.worker for each in wanted if each.worker not in names]
-            if not (strangers or (valid and more) or any(each.status != "ok" for each in fresh)):
-                return list(reports.values()), None
-            chat.add(self._again(run, [reports[key] for key in valid], strangers, names))
-        return list(reports.values()), ("max_rounds" if names else "no_worker") if reports else None
+                return "invalid_routing"
+            valid = [each for each in wanted if each.worker in names]
+            finished = await self._assign(run, valid, reports)
+            if finished and valid == wanted and not (valid and more):
+                return None
+            chat.add(self._again(run, wanted, names, reports))
+        return "max_rounds"
 
-    def _again(
-        self, run: Run, reports: list[Report], strangers: list[str], names: list[str]
-    ) -> str:
-        lines = [*map(_line, reports)]
-        lines += [
-            fill(self.unknown_prompt, name=name, workers=", ".join(names)) for name in strangers
-        ]
-        halfway = any(report.status != "ok" for report in reports)
+    async def _assign(self, run: Run, wanted: list[Assignment], reports: Reports) -> bool:
+        """Dispatch what has no report yet. True if all of that is finished."""
+        new = {key: each for each in wanted if (key := _key(run, each)) not in reports}
+        warning = already_done(self.done_prompt, run.side_effects)
+        fresh = await dispatch(run, self.team, new.values(), self.work, warning)
+        reports.update(zip(new, fresh, strict=True))
+        return all(report.status == "ok" for report in fresh)
+
+    def _again(self, run: Run, wanted: list[Assignment], names: list[str], reports: Reports) -> str:
+        lines = (
+            _line(reports[_key(run, each)])
+            if each.worker in names
+            else fill(self.unknown_prompt, name=each.worker, workers=", ".join(names))
+            for each in wanted
+        )
+        halfway = any(report.status != "ok" for report in reports.values())
         done = already_done(self.done_prompt, run.side_effects) if halfway else ""
         return fill(self.again_prompt, reports=paragraphs("\n".join(lines), done))
 
@@ -232,7 +235,8 @@ async def dispatch(
 
 async def aggregate(run: Run, reports: Sequence[Report], stage: Stage = MERGE) -> Any:
     stage, chat = stage.over(MERGE), run.chat()
-    chat.add(fill(stage.prompt, reports="\n".join(map(_line, reports))))
+    chat.add(Message("assistant", "\n".join(map(_line, reports))))
+    chat.add(fill(stage.prompt, task=run.task))
     return await stage.ask(run, chat)
 
 
@@ -245,6 +249,12 @@ def _roster(team: Team, names: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
+def _key(run: Run, assignment: Assignment) -> Assignment:
+    """Equal for two assignments that differ only in case, spacing or a full stop."""
+    words = " ".join((assignment.task or run.task).casefold().split())
+    return Assignment(assignment.worker, words.rstrip("."))
+
+
 def _line(report: Report) -> str:
     return f"{report.agent}: {report.text}" if report.status == "ok" else report.text
 
@@ -253,6 +263,8 @@ def _line(report: Report) -> str:
 def _routing(names: tuple[str, ...], limit: int) -> type[BaseModel]:
     # The names guide decoding, but are not validated here: "Writer " can still be matched.
     name = Annotated[str, WithJsonSchema({"type": "string", "enum": list(names)})]
-    task = create_model("Assignment", task=(str, ...), worker=(name, ...))
+    task = create_model("Assignment", worker=(name, ...), task=(str, ...))
     tasks = Annotated[list[task], Field(max_length=limit)]  # type: ignore[valid-type]
-    return create_model("Routing", assignments=(tasks, ...), follow_up=(bool, False))
+    return create_model(
+        "Routing", __base__=Itemised, assignments=(tasks, ...), follow_up=(bool, False)
+    )

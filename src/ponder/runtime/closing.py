@@ -9,7 +9,8 @@ from typing import Any
 
 from ponder.calling import Turn
 from ponder.core.codec import as_text
-from ponder.core.errors import ToolError, UnreadableReply
+from ponder.core.errors import ToolError, UnreadableReply, describe
+from ponder.core.outcome import Diagnostic
 from ponder.core.prompts import fill
 from ponder.runtime.asking import ask
 from ponder.runtime.halts import Failed
@@ -32,9 +33,14 @@ async def best_effort(scope: Scope, reason: str) -> Any:
     budget, recorded = scope.frame.budget, key in scope.journal
     question = _question(scope)
     if recorded or (question.models and not {reason, budget.exhausted()} & SPENT):
-        with suppress(Failed, UnreadableReply, TimeoutError):
+        try:
             async with asyncio.timeout(None if recorded else budget.seconds_left):
                 return (await ask(scope, key, question)).answer
+        except Failed as failure:
+            why = f"The best answer so far could not be written: {describe(failure.error)}"
+            scope.attempt.diagnose(Diagnostic("closing_failed", "warning", why, "Resume the run."))
+        except (UnreadableReply, TimeoutError):
+            pass
     latest = state.observations or state.thoughts
     return _text(latest[-1]) if latest and not shape else None
 

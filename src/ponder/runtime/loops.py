@@ -13,14 +13,14 @@ class LoopWatch:
     def __init__(self) -> None:
         self._steps: deque[object] = deque(maxlen=2 * LONGEST_CYCLE)
         self.repeated = False
-        """The last step succeeded, and was the same as the one before it."""
+        """The last step succeeded, and repeated the one before it or closed a cycle."""
         self.strikes = 0
         """How many steps in a row have ended in a loop. One earns a warning, two a stop."""
 
     def see(self, step: object, *, failed: bool) -> None:
         self._steps.append(step)
         last = list(self._steps)
-        self.repeated = last[-2:] == [step, step] and not failed
         cycles = (last[-2 * n : -n] == last[-n:] for n in range(2, len(last) // 2 + 1))
         looping = last[-3:] == [step] * 3 or (len(last) > 3 and any(cycles))
         self.strikes = self.strikes + 1 if looping else 0
+        self.repeated = (looping or last[-2:] == [step, step]) and not failed

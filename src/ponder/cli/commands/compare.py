@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,7 +19,7 @@ from ponder.cli.assembly import assemble, names_provider
 from ponder.cli.errors import EXIT, in_flags
 from ponder.cli.options import CSV_OPTIONS, AsJson, Setup, option, with_setup
 from ponder.cli.storage import choose_store
-from ponder.core.errors import UsageError, describe
+from ponder.core.errors import UsageError
 from ponder.core.store import Store
 from ponder.evals import Comparison, Judge, Scorer, Trial, compare_sync, html_report, read_cases
 from ponder.evals.scorers import BUILT_IN
@@ -123,13 +122,8 @@ def _scorer(name: str) -> Scorer:
             f"--scorer is {', '.join(BUILT_IN)} or module:function, not {name!r}. "
             "For a model as the judge, use --judge MODEL."
         )
-    source, attribute = loading.split(name, "score")
-    try:
-        with terminal.prints_aside():
-            found: Any = reduce(getattr, attribute.split("."), loading._import(source))
-    except Exception as error:
-        raise UsageError(f"Can't load {name}. {terminal.one_line(describe(error))}") from error
-    return found  # type: ignore[no-any-return]
+    found: Scorer = loading.load(name, "score", call=False)
+    return found
 
 
 def _judge(model: str, scorer: str | None, setup: Setup) -> Judge:
