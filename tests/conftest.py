@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 
 from ponder.engines import registry
+
+# A background job ignores Ctrl-C, and so would the processes that tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")
