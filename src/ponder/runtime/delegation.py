@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ponder.core.codec import as_text, decode, encode
+from ponder.core.controls import Limits
 from ponder.core.errors import PonderError, ToolError, UnreadableReply, UsageError, describe
 from ponder.core.messages import Call, Message
 from ponder.core.outcome import Diagnostic
@@ -23,7 +24,7 @@ from ponder.runtime.halts import Failed, Stopped
 from ponder.runtime.people import abandon
 from ponder.runtime.records import Record, effect_of, result_message
 from ponder.runtime.scope import Frame, Scope, path_of
-from ponder.runtime.spec import Spec
+from ponder.runtime.spec import Engine, ModelSource, Spec, Worker, engine_name, models_of, shape_of
 from ponder.tools import Toolkit, ToolRegistry
 
 if TYPE_CHECKING:
@@ -72,6 +73,29 @@ class Report:
         if self.stop_reason:
             return f"{self.agent} stopped before finishing ({self.stop_reason}). {answer}".strip()
         return answer
+
+
+def spec_for(
+    frame: Frame,
+    worker: Worker | Engine,
+    output: Any,
+    instructions: str | None,
+    model: ModelSource | None,
+) -> Spec:
+    """Who takes the work: an agent as it is, or an engine in the place of this agent's own."""
+    if isinstance(worker, Worker):
+        spec, notes = worker.spec, []
+    else:
+        own: dict[str, Any] = {"limits": Limits(), "stop_when": None, "output": None}
+        own |= {"tools": list(frame.tools.values()), "gates": ()}
+        spec = replace(frame.spec, engine=worker, engine_name=engine_name(worker), **own)
+        notes = frame.notes
+    return replace(
+        spec,
+        models=models_of(model) or spec.models or frame.spec.models,
+        output=spec.output if output is None else shape_of(output),
+        instructions="\n\n".join(filter(None, [spec.instructions, instructions, *notes])),
+    )
 
 
 async def delegate(

@@ -33,7 +33,6 @@ def permitted(frame: Frame, tool: Tool) -> bool:
 async def act(
     scope: Scope, calls: Sequence[Call], tools: Mapping[str, Tool], parallel: bool
 ) -> list[ToolResult]:
-    """In parallel, a call that pauses holds up no other. In order, it holds up those after it."""
     if parallel and len(calls) > 1:
         dispatches = [_Dispatch(scope, call, tools) for call in calls]
         results = await _together([asyncio.create_task(each.result()) for each in dispatches])

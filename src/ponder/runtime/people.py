@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from ponder.core.codec import as_text, decode
 from ponder.core.errors import UsageError
 from ponder.core.messages import Json
-from ponder.core.pauses import ANSWERS, Answer, Pause, PauseKind, Reject, Respond
+from ponder.core.pauses import ANSWERS, Answer, Approve, Pause, PauseKind, Reject, Respond
 from ponder.core.prompts import fill
 from ponder.runtime.halts import Paused
 from ponder.runtime.journal import Journal
@@ -45,6 +46,28 @@ def wait(
     if pause.get("deadline", _LATEST) > time.time():
         raise Paused
     return read_answer(journal.add("answer", key + ":answer", **pause["default"]))
+
+
+def ask(
+    scope: Scope,
+    kind: PauseKind,
+    prompt: str,
+    options: Sequence[str],
+    timeout: float | None,
+    default: Answer | None,
+) -> Answer:
+    """An engine's own question."""
+    details: Json = {"options": list(options) or None}
+    if timeout is not None:
+        fallback = default or Reject("Nobody answered in time.")
+        details |= {"deadline": time.time() + timeout, "default": write_answer(fallback)}
+    elif default:
+        raise UsageError("A default needs a timeout, after which it applies.")
+    return wait(scope, scope.advance("pause")[0], kind, prompt, **details)
+
+
+def sleep(scope: Scope, seconds: float) -> None:
+    ask(scope, "wait", f"Waiting for {seconds:g} seconds.", (), seconds, Approve())
 
 
 def ask_approval(scope: Scope, call: str) -> Json | None:

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal, NoReturn, TypeVar
 
 from ponder.calling import Turn
-from ponder.core.codec import as_text, decode, encode
-from ponder.core.controls import Limits
-from ponder.core.errors import PonderError, UsageError
+from ponder.core.codec import decode
+from ponder.core.errors import PonderError
 from ponder.core.messages import Call, Json, Message, ToolSpec
 from ponder.core.model import ToolChoice
 from ponder.core.outcome import Diagnostic
 from ponder.core.passages import Passage
-from ponder.core.pauses import Answer, Approve, Reject
-from ponder.core.prompts import fill
-from ponder.runtime import asking, delegation, dispatch, people
+from ponder.core.pauses import Answer
+from ponder.runtime import asking, delegation, dispatch, people, recording
 from ponder.runtime.asking import Reply
 from ponder.runtime.branches import Branches
 from ponder.runtime.chat import Chat, ToolResult
 from ponder.runtime.delegation import Report
 from ponder.runtime.halts import Failed, Stopped
 from ponder.runtime.model_calls import Question
-from ponder.runtime.records import digest, read_message, write_answer, write_message
+from ponder.runtime.opening import open_chat
 from ponder.runtime.scope import Scope
-from ponder.runtime.spec import Engine, ModelSource, Worker, engine_name, models_of, shape_of
-from ponder.runtime.tasks import Task, as_messages, read_messages
+from ponder.runtime.spec import Engine, ModelSource, Worker, models_of, shape_of
+from ponder.runtime.tasks import Task, as_messages
 from ponder.tools import Tool
-from ponder.tools.tool import call_off_loop
 
 T = TypeVar("T")
 
@@ -99,23 +94,8 @@ class Run:
 
         With a `task` of its own it is a side conversation, without the history.
         """
-        spec, context = self._spec, self.context
-        rules = "\n".join(f"- {rule}" for rule in spec.policy.rules)
-        documents = "\n\n".join(map(as_text, self.documents or ()))
-        parts = [
-            prompt,
-            spec.goal and fill(spec.prompts.goal, goal=spec.goal),
-            spec.instructions,
-            rules and fill(spec.prompts.rules, rules=rules),
-            *self._frame.notes,
-            None if context is None else fill(spec.prompts.context, context=as_text(context)),
-            documents and fill(spec.prompts.documents, documents=documents),
-        ]
         given = [*self._frame.history, *self.messages] if task is None else as_messages(task)
-        parts += [message.content for message in given if message.role == "system"]
-        system = "\n\n".join(part for part in parts if part)
-        opening = [Message("system", system)] if system else []
-        return Chat([*opening, *(m for m in given if m.role != "system")], spec.prompts)
+        return open_chat(self._frame, prompt, given, self.context, self.documents)
 
     def brief(self, text: str) -> None:
         """Add to the system prompt of every chat that this agent starts from now on."""
@@ -201,7 +181,8 @@ class Run:
     ) -> list[ToolResult]:
         """Run calls, on the agent's tools and any further `tools`. Results are in call order.
 
-        If some calls pause, the others still run, and the scope pauses when they have finished.
+        In parallel, the calls beside one that pauses still run, and the scope pauses when they have
+        finished. With `parallel=False`, a call that pauses holds up those after it.
         """
         with self._scope.verb():
             known = self._frame.tools | {tool.name: tool for tool in tools}
@@ -230,19 +211,7 @@ class Run:
             model: In place of its own, or of this agent's.
         """
         with self._scope.verb():
-            if isinstance(worker, Worker):
-                spec, notes = worker.spec, []
-            else:
-                own: dict[str, Any] = {"limits": Limits(), "stop_when": None, "output": None}
-                own |= {"tools": list(self._frame.tools.values()), "gates": ()}
-                spec = replace(self._spec, engine=worker, engine_name=engine_name(worker), **own)
-                notes = self._frame.notes
-            spec = replace(
-                spec,
-                models=models_of(model) or spec.models or self._spec.models,
-                output=spec.output if output is None else shape_of(output),
-                instructions="\n\n".join(filter(None, [spec.instructions, instructions, *notes])),
-            )
+            spec = delegation.spec_for(self._frame, worker, output, instructions, model)
             messages = self.messages if task is None else as_messages(task)
             return await delegation.delegate(self._scope, spec, messages, history, stage)
 
@@ -284,28 +253,12 @@ class Run:
         run ends as `error`, and a resume calls it again.
         """
         with self._scope.verb():
-            key, record = self._scope.advance("once")
-            if record is None:
-                self._scope.go_live()
-                try:
-                    value = encode(await call_off_loop(function))
-                except Exception as error:
-                    raise Failed("engine_error", error) from error
-                record = self._scope.journal.add("once", key, value=value)
-            return decode(record.get("value"))
+            return await recording.once(self._scope, function)
 
     async def recall(self, load: Callable[[], Any]) -> None:
         """Use the messages that a function returns, sync or async, as the history."""
-
-        async def loaded() -> list[Json]:
-            return [write_message(each) for each in read_messages(await call_off_loop(load) or ())]
-
-        stored = await self.once(loaded)
-        if self._frame.parent:  # a sub-agent's memory is not the run's history
-            self._frame.history = [read_message(data, "") for data in stored]
-        else:
-            recalled = [read_message(data, f"@recalled/{n}") for n, data in enumerate(stored)]
-            self._frame.history = self._scope.attempt.history[:] = recalled
+        with self._scope.verb():
+            await recording.recall(self._scope, load)
 
     async def ask_human(
         self,
@@ -317,23 +270,13 @@ class Run:
         default: Answer | None = None,
     ) -> Answer:
         """Pause until a person answers. After `timeout` seconds, a resume takes `default`."""
-        details: dict[str, Any] = {"options": list(options) or None}
-        if timeout is not None:
-            fallback = default or Reject("Nobody answered in time.")
-            details |= {"deadline": time.time() + timeout, "default": write_answer(fallback)}
-        elif default:
-            raise UsageError("A default needs a timeout, after which it applies.")
         with self._scope.verb():
-            return people.wait(
-                self._scope, self._scope.advance("pause")[0], kind, prompt, **details
-            )
+            return people.ask(self._scope, kind, prompt, options, timeout, default)
 
     async def sleep(self, seconds: float) -> None:
         """A long wait, as a pause: the run holds nothing, and goes on when resumed after it."""
-        until = {"deadline": time.time() + seconds, "default": write_answer(Approve())}
         with self._scope.verb():
-            key = self._scope.advance("pause")[0]
-            people.wait(self._scope, key, "wait", f"Waiting for {seconds:g} seconds.", **until)
+            people.sleep(self._scope, seconds)
 
     def emit(
         self,
@@ -344,25 +287,11 @@ class Run:
         stage: str | None = None,
     ) -> None:
         """Add a reasoning step to the trace. Steps are not checked on replay."""
-        scope = self._scope
-        if scope.halt:
-            raise scope.halt
-        scope.emitted += 1
-        key = f"{scope.path}#step{scope.emitted}"
-        if key not in scope.journal and not scope.replay_only:
-            fields = {"type": type, "content": content, "result": encode(result), "stage": stage}
-            scope.journal.add("step", key, **fields)
-        for frame in self._frame.lineage:
-            frame.state.thoughts += [content] if type == "thought" else []
+        recording.emit(self._scope, type, content, result, stage)
 
     def cite(self, passage: Passage) -> int:
         """Put a passage among the outcome's sources. Its number is its own for the whole run."""
-        journal = self._scope.journal
-        key = "source:" + digest(passage.text, passage.source)
-        if key not in journal:
-            number = 1 + sum(1 for _ in journal.of_kind("source"))
-            journal.add("source", key, number=number, passage=encode(passage))
-        return int(journal[key]["number"])
+        return recording.cite(self._scope.journal, passage)
 
     def diagnose(
         self,
