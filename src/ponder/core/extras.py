@@ -1,7 +1,8 @@
 """Optional dependencies."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 
 from ponder.core.errors import MissingExtra
 
@@ -17,3 +18,16 @@ def needs(extra: str) -> Iterator[None]:
             f'Install it with: pip install "ponder-agents[{extra}]" '
             f'(in a checkout: pip install ".[{extra}]")'
         ) from error
+
+
+def lazy_exports(
+    package: str, modules: Mapping[str, str]
+) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
+    """A package's `__getattr__` and `__dir__`, which import a name's module when it is used."""
+
+    def get(name: str) -> object:
+        if name not in modules:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(import_module(f"{package}.{modules[name]}"), name)
+
+    return get, lambda: list(modules)

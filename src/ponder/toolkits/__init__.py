@@ -1,29 +1,8 @@
 """Ready-made tools. Each is imported when first named, so none loads another's libraries."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ponder.toolkits.arithmetic import calculator
-    from ponder.toolkits.csv import CSVToolkit
-    from ponder.toolkits.dates import DateToolkit
-    from ponder.toolkits.files import FileToolkit
-    from ponder.toolkits.html import html_to_text
-    from ponder.toolkits.human import HumanToolkit, ask_human
-    from ponder.toolkits.json import json_query
-    from ponder.toolkits.query import QueryResult
-    from ponder.toolkits.sql import SQLToolkit
-    from ponder.toolkits.web import WebPage, WebToolkit
-else:
-    # Type checkers must not see this, or they would accept any misspelt name.
-    def __getattr__(name):
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-
-    def __dir__():
-        return __all__
-
+from ponder.core.extras import lazy_exports
 
 _MODULES = {
     "CSVToolkit": "csv",
@@ -39,6 +18,22 @@ _MODULES = {
     "html_to_text": "html",
     "json_query": "json",
 }
+
+if TYPE_CHECKING:
+    from ponder.toolkits.arithmetic import calculator
+    from ponder.toolkits.csv import CSVToolkit
+    from ponder.toolkits.dates import DateToolkit
+    from ponder.toolkits.files import FileToolkit
+    from ponder.toolkits.html import html_to_text
+    from ponder.toolkits.human import HumanToolkit, ask_human
+    from ponder.toolkits.json import json_query
+    from ponder.toolkits.query import QueryResult
+    from ponder.toolkits.sql import SQLToolkit
+    from ponder.toolkits.web import WebPage, WebToolkit
+else:
+    # Type checkers must not see this, or they would accept any misspelt name.
+    __getattr__, __dir__ = lazy_exports(__name__, _MODULES)
+
 
 __all__ = [
     "CSVToolkit",
