@@ -239,8 +239,8 @@ async def test_a_failed_run_is_marked_and_one_that_raises_leaves_nothing_open(sp
     assert spans.ended[0].attributes["error.type"] == "model_error"
     assert spans.take() == ["@desk"]
     with pytest.raises(UsageError, match="no model"):
-        await asyncio.create_task(Agent(name="desk", on_event=spans.listener).run("Go"))
-    await asyncio.sleep(0)
+        await Agent(name="desk", on_event=spans.listener).run("Go")
+    assert spans.ended[0].attributes["error.type"] == "usage_error"
     assert spans.take() == ["@desk"]
 
 

@@ -42,9 +42,11 @@ async def attempt(job: Job, journal: Journal, hold: Hold, audience: Audience) ->
         await _end(journal, CANCELLED)
         raise
     except UsageError as error:
-        if journal.saved > stored:  # otherwise the stored run stays just as it was
-            ending = {"status": "error", "stop_reason": "usage_error", "error": str(error)}
+        ending = {"status": "error", "stop_reason": "usage_error", "error": str(error)}
+        if journal.saved > stored:
             await _end(journal, ending)
+        else:  # only the listeners hear of it: the stored run stays just as it was
+            journal.add("end", journal.next_key("end"), **ending)
         raise
     if driven is None:
         people.decline_all(journal, "", "The run was cancelled.")

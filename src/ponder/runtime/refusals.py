@@ -28,7 +28,7 @@ async def guarded(
     job: Job, run_id: str, thread: str | None, work: Callable[[Audience], Awaitable[Outcome[Any]]]
 ) -> Outcome[Any]:
     """Do `work`, and see that the listeners hear its outcome."""
-    audience, outcome = Audience(job.listeners), None
+    audience, cancelled = Audience(job.listeners), False
     try:
         try:
             outcome = await work(audience)
@@ -36,8 +36,11 @@ async def guarded(
             outcome = await _refusal(job, run_id, thread, error)
         audience.tell(outcome)
         return outcome
+    except BaseException as error:
+        cancelled = not isinstance(error, Exception)
+        raise
     finally:
-        await audience.close(wait=outcome is not None)
+        await audience.close(wait=not cancelled)
 
 
 async def _refusal(job: Job, run_id: str, thread: str | None, error: StoreError) -> Outcome[Any]:

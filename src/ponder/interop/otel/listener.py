@@ -57,7 +57,7 @@ class OpenTelemetry:
                     self._close(event.run_id)
 
     def _begin(self, start: AgentStarted) -> None:
-        def on_done(_: object) -> None:  # a run that raises may send no last event
+        def on_done(_: object) -> None:  # an interrupted run may send no last event
             self._close(start.run_id)
 
         task = asyncio.current_task()
