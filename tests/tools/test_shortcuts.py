@@ -1,6 +1,6 @@
 import pytest
 
-from ponder import Agent, Call, Policy, Toolkit, tool
+from ponder import Agent, Call, Policy, Toolkit, UsageError, tool
 from ponder.testing import ScriptedModel
 
 
@@ -29,3 +29,16 @@ async def test_a_shortcut_is_shown_only_in_native_mode_but_always_works(mode):
 
 async def test_a_shortcut_is_shown_when_the_longer_way_is_closed():
     assert await shown("json", policy=Policy(deny=["hr_query"]))
+
+
+@pytest.mark.parametrize("mode", ["native", "json", "text"])
+async def test_a_correction_lists_only_the_tools_that_were_shown(mode):
+    model = ScriptedModel([Call("guess"), "ok"], tool_calls=mode)
+    await Agent(model, tools=[query, count_rows]).run("Count")
+    correction = model.requests[-1].messages[-1].content
+    assert ("query" in correction, "count_rows" in correction) == (True, mode == "native")
+
+
+def test_a_tool_is_no_shortcut_for_itself():
+    with pytest.raises(UsageError, match="another tool"):
+        tool(query, shortcut_for="query")

@@ -66,9 +66,6 @@ def settle(call: Call, tools: Sequence[ToolSpec]) -> Call:
         return Call(name, {}, call.id, call.error)
     with suppress(ValueError):
         return Call(name, _arguments(literals.shallow(call.arguments), schema), call.id)
-    if tool is None:
-        names = ", ".join(tool.name for tool in tools) or "none"
-        return Call(name, {}, call.id, f"The tool {name!r} does not exist. The tools are: {names}")
     error = f"The arguments must be one JSON object, {{{sketch_fields(schema)}}}"
     with suppress(ValueError):
         error += f", but they were: {as_text(call.arguments)[:200]}"

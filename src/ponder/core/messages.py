@@ -62,5 +62,5 @@ class ToolSpec:
     name: str
     description: str
     parameters: Json
-    shortcut_for: str | None = None
+    shortcut_for: str | None = field(default=None, compare=False)  # never sent
     cache: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)

@@ -44,6 +44,8 @@ class Prompts:
 
     # Tool results
     error: str = "Error: $error"
+    unknown_tool: str = "The tool '$tool' does not exist. The tools are: $tools"
+    denied_tool: str = "The tool '$tool' is not allowed. The tools are: $tools"
     timeout: str = "The tool timed out after $seconds seconds. It may still finish."
     declined: str = "A person declined this call, so it did not run. Do not try it again. $reason"
     edited: str = "A person deliberately changed the arguments to $arguments. Result: $result"

@@ -129,14 +129,19 @@ class _Dispatch:
 
     def _admit(self) -> tuple[Tool, Json]:
         """The tool and its valid arguments, or a `ToolError` for the model."""
-        frame = self.scope.frame
-        if self.call.error:
+        tool = self.tool if self.tool and permitted(self.scope.frame, self.tool) else None
+        # These two say more than that the name is unknown: it may be cut short, or be `finish`.
+        whatever_the_name = (self.prompts.cut_off, self.prompts.finish_early)
+        if self.call.error and (tool or self.call.error in whatever_the_name):
             raise ToolError(self.call.error)
-        if self.tool is None or not permitted(frame, self.tool):
-            names = ", ".join(name for name, tool in self.tools.items() if permitted(frame, tool))
-            why = "is not allowed" if self.tool else "does not exist"
-            raise ToolError(f"The tool {self.call.name!r} {why}. The tools are: {names or 'none'}")
-        return self.tool, self.tool.validate(self._edited() or self.call.arguments)
+        if tool is None:
+            prompt = self.prompts.denied_tool if self.tool else self.prompts.unknown_tool
+            raise ToolError(fill(prompt, tool=self.call.name, tools=self._choices() or "none"))
+        return tool, tool.validate(self._edited() or self.call.arguments)
+
+    def _choices(self) -> str:
+        usable = (name for name, tool in self.tools.items() if permitted(self.scope.frame, tool))
+        return ", ".join(name for name in usable if name not in self.scope.hidden)
 
     def _refuse(self, error: ToolError) -> Json:
         if self.entered:

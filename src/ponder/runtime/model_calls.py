@@ -106,10 +106,10 @@ class _Call:
 
     def _fit(self, profile: Profile, room: int | None, page: int) -> Turn:
         chat, turn = self.question.chat, self.question.turn
-        if profile.tool_calls != "native":
-            offered = {tool.name for tool in turn.tools}
-            turn = replace(turn, tools=[t for t in turn.tools if t.shortcut_for not in offered])
-        self.scope.page = page
+        offered = () if profile.tool_calls == "native" else {tool.name for tool in turn.tools}
+        if hidden := {tool.name for tool in turn.tools if tool.shortcut_for in offered}:
+            turn = replace(turn, tools=[tool for tool in turn.tools if tool.name not in hidden])
+        self.scope.page, self.scope.hidden = page, hidden
         messages = chat.view(room and room - sum(map(tool_tokens, turn.tools)), page)
         if chat.trimmed:
             why = "The conversation outgrew the context, so the model was not sent all of it."

@@ -106,6 +106,8 @@ class Scope:
         self.acted = False
         self.page = 4000
         """How much of a result the model was last shown at once."""
+        self.hidden: set[str] = set()
+        """The shortcuts that the model was last not shown."""
         self.loops = LoopWatch()
         self.branches: list[Branches[Any]] = []
         self.halt: BaseException | None = None

@@ -71,6 +71,8 @@ class Tool(Generic[P, R]):
             raise UsageError("A tool needs a name, a JSON Schema and a callable, in that order.")
         if self.timeout is not None and self.timeout <= 0:
             raise UsageError(f"Tool {self.name}: timeout must be above 0, or None for no limit.")
+        if self.shortcut_for == self.name:
+            raise UsageError(f"Tool {self.name}: shortcut_for must name another tool.")
         _ = self.spec  # a bad schema is reported where the tool is defined
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
