@@ -313,3 +313,9 @@ def test_mistakes_in_a_team_are_refused():
         Supervisor([], routing="random")
     with pytest.raises(UsageError, match="There are: a"):
         Team([worker("a")]).set_available("b", False)
+
+
+async def test_a_worker_with_its_supervisor_s_name_is_among_the_answers():
+    supervisor = Supervisor([Agent(ScriptedModel(["mine"]))], routing="round_robin")
+    outcome = await Agent(ScriptedModel(["merged"]), engine=supervisor).run("Go")
+    assert (outcome.output, outcome.answers) == ("merged", {"agent": "mine"})

@@ -86,8 +86,9 @@ class Outcome(Generic[T]):
 
     @property
     def answers(self) -> dict[str, Any]:
-        """The last answer of each sub-agent, by its name."""
-        responses = (s for s in self.steps if s.type == "response" and s.agent != self.agent)
+        """The last answer of each sub-agent, by its name. An engine that is handed work, such as
+        a plan's executor, goes by the name of its agent."""
+        responses = (s for s in self.steps if s.type == "response" and s.parent)
         return {step.agent: step.result for step in responses}
 
     def results(self, tool: str) -> list[Any]:
