@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -122,8 +121,6 @@ class Agent(Generic[T]):
             object.__setattr__(self, name, value)
         if self.retries < 0 or not self.name:
             raise UsageError("An agent needs a name, and retries of 0 or more.")
-        if inspect.iscoroutinefunction(self.stop_when):
-            raise UsageError("stop_when must be a plain function, not an async one.")
         _ = self.spec  # a mistake is reported where the agent is defined
 
     async def run(self, task: Task, **options: Unpack[RunOptions]) -> Outcome[T]:

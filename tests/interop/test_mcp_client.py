@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from ponder import Agent, Approve, Call, Image, Retry, UnknownOutcome, UsageError, tool
+from ponder import Agent, Approve, Call, Image, Policy, Retry, UnknownOutcome, UsageError, tool
 from ponder.interop import MCPToolkit
 from ponder.testing import ScriptedModel
 
@@ -381,3 +381,11 @@ async def test_any_tool_can_say_that_its_outcome_is_unknown(repeatable):
         assert (await agent.resume(outcome.run_id)).status == "paused"
         outcome = await agent.resume(outcome.run_id, {outcome.pauses[0].id: Retry()})
         assert (outcome.results("pay"), len(tries)) == (["paid"], 2)
+
+
+async def test_a_toolkit_stands_for_its_tools_in_a_policy_once_it_is_connected():
+    depot = MCPToolkit(DEPOT)
+    with pytest.raises(UsageError, match=r"await toolkit.prepare\(\)"):
+        Policy(deny=[depot])
+    async with depot:
+        assert Policy(deny=[depot]).deny == tuple(each.name for each in depot.tools) != ()

@@ -3,7 +3,7 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator, BaseModel
 
-from ponder import Agent, Call, Limits, TextDelta, UsageError
+from ponder import Agent, AgentFinished, AgentStarted, Call, Limits, TextDelta, UsageError
 from ponder.testing import ScriptedModel
 
 
@@ -52,3 +52,43 @@ def test_another_frameworks_part_is_refused_with_the_name_of_its_adapter():
         Agent(FakeListChatModel(responses=["a"]))
     with pytest.raises(UsageError, match="langchain_tool"):
         Agent(tools=[Tool("echo", str, "Echo.")])
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_run_that_raises_before_it_is_stored_still_tells_listeners_its_end(is_async):
+    heard = []
+
+    async def hear(event):
+        heard.append(event)
+
+    agent = Agent(on_event=hear if is_async else heard.append)
+    with pytest.raises(UsageError, match="no model"):
+        await agent.run("Go", run_id="first")
+    assert [type(event) for event in heard] == [AgentStarted, AgentFinished]
+    assert (heard[-1].status, heard[-1].stop_reason) == ("error", "usage_error")
+    assert await agent.store.info("first") is None
+
+
+async def test_a_sub_agent_with_its_caller_s_name_is_among_the_answers():
+    helper = Agent(ScriptedModel(["inner"]))
+    model = ScriptedModel([Call("agent", {"task": "Help"}), "outer"])
+    assert (await Agent(model, tools=[helper.as_tool()]).run("Go")).answers == {"agent": "inner"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("limits", 30),
+        ("policy", ["Be kind."]),
+        ("prompts", {"goal": "$goal"}),
+        ("instructions", ["Be kind.", "Be brief."]),
+        ("stop_when", 3),
+        ("on_event", [print]),
+        ("store", 3),
+    ],
+)
+async def test_a_setting_of_the_wrong_type_is_refused_by_name(name, value):
+    model = ScriptedModel(["Hello"])
+    with pytest.raises(UsageError, match=f"{name}= takes"):
+        await Agent(model, **{name: value}).run("Go")
+    assert model.requests == []

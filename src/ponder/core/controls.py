@@ -64,6 +64,11 @@ def _names(tools: Any) -> Iterator[str]:
     elif isinstance(members, Iterable):
         for member in members:
             yield from _names(member)
+    elif hasattr(tools, "prepare"):
+        raise UsageError(
+            f"A policy takes the names of tools, and {tools!r} has none yet. "
+            "Give the names, or first `await toolkit.prepare()`."
+        )
     else:
         raise UsageError(f"A policy takes the names of tools, and {tools!r} has none.")
 

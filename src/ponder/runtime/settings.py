@@ -14,7 +14,7 @@ from ponder.core.store import Store
 from ponder.runtime.journal import Journal
 from ponder.runtime.listeners import Listener
 from ponder.runtime.records import FORMAT, Record
-from ponder.runtime.spec import Spec
+from ponder.runtime.spec import Spec, expect
 from ponder.tools import Tool
 
 
@@ -24,6 +24,11 @@ class Job:
     store: Store
     deps: Any = None
     listeners: Sequence[Listener] = ()
+
+    def __post_init__(self) -> None:
+        expect("store", self.store, hasattr(self.store, "lease"), "a URL, a path or a Store")
+        for listener in self.listeners:
+            expect("on_event", listener, callable(listener), "one function")
 
 
 def write(job: Job) -> Json:

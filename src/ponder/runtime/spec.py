@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -53,6 +54,20 @@ class Spec:
     """In place of each tool's own."""
     own_memory: bool = False
     """The history is the user's to load, so the thread's is not used."""
+
+    def __post_init__(self) -> None:
+        for name, kind in (("limits", Limits), ("policy", Policy), ("prompts", Prompts)):
+            value = getattr(self, name)
+            expect(name, value, isinstance(value, kind), f"{kind.__name__}(...)")
+        expect("instructions", self.instructions, isinstance(self.instructions or "", str), "text")
+        stop = self.stop_when
+        plain = stop is None or (callable(stop) and not inspect.iscoroutinefunction(stop))
+        expect("stop_when", stop, plain, "a plain function that is not async")
+
+
+def expect(name: str, value: object, fits: bool, wanted: str) -> None:
+    if not fits:
+        raise UsageError(f"{name}= takes {wanted}, not {value!r}.")
 
 
 @runtime_checkable

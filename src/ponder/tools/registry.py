@@ -46,9 +46,10 @@ def flatten(source: ToolSource) -> Iterator[Tool | Toolkit]:
             yield from flatten(member)
     elif callable(source) and not isinstance(source, type):
         yield tool(source)
+    elif hasattr(source, "as_tool"):
+        raise UsageError("An agent is not a tool. Give agent.as_tool() in its place.")
     else:
-        hint = " For an agent, use agent.as_tool()." if hasattr(source, "as_tool") else ""
-        raise UsageError(f"{source!r} is not a function, tool, toolkit or registry.{hint}")
+        raise UsageError(f"{source!r} is not a function, tool, toolkit or registry.")
 
 
 class ToolRegistry:
