@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -172,3 +173,13 @@ def test_a_paused_thread_says_which_run_it_waits_on(ponder):
     assert result.status == 1
     assert f"waiting on run {run}" in result.err
     assert "on_pending" not in result.err
+
+
+def test_options_that_a_newer_release_kept_are_refused_and_left_alone(ponder, paused, ledger):
+    run, pause = paused("refund 5")
+    (file,) = Path("../data").rglob(f"{run}.json")
+    assert json.loads(file.read_text())["format"] == 1
+    file.write_text(newer := json.dumps({"format": 2, "flags": []}))
+    result = ponder("resume", run, "--approve", pause, "--agent", "shop")
+    assert (result.status, ledger(), file.read_text()) == (1, [], newer)
+    assert "Upgrade Ponder" in result.err

@@ -21,9 +21,11 @@ from ponder.cli.assembly import default_model, names_provider
 from ponder.cli.loading import split
 from ponder.cli.options import Setup, flag
 from ponder.cli.storage import choose_store, data_folder, default_store, look_up, require
-from ponder.core.errors import UsageError
+from ponder.core.errors import NewerFormat, UsageError
 from ponder.core.store import Store
 from ponder.stores import SQLiteStore, open_store
+
+FORMAT = 1  # of a run's file: its folder, and its options by their names in `Setup`
 
 _SECRET = re.compile(r"(?is)://[^/]*:.*@|^\s*https?://.*[@?]|\?.*(auth|cred|key|p[aw]|sec|sig|tok)")
 
@@ -90,7 +92,7 @@ def _write(run_id: str, folder: str, options: dict[str, Any]) -> None:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         part = path.with_suffix(f".{os.getpid()}")
-        part.write_text(json.dumps({"folder": folder, "options": options}))
+        part.write_text(json.dumps({"format": FORMAT, "folder": folder, "options": options}))
         part.replace(path)
     except OSError as error:
         terminal.note(f"To resume this run you will have to repeat its options. {error}", "yellow")
@@ -99,6 +101,11 @@ def _write(run_id: str, folder: str, options: dict[str, Any]) -> None:
 def _read(run_id: str) -> tuple[str, dict[str, Any]]:
     try:
         kept = json.loads(_file(run_id).read_text())
+        if kept["format"] > FORMAT:
+            raise NewerFormat(
+                f"The options of run {run_id} are kept in format {kept['format']}, and this "
+                f"release of Ponder reads formats up to {FORMAT}. Upgrade Ponder to open it."
+            )
         Setup(**kept["options"])
         return kept["folder"], kept["options"]
     except (OSError, ValueError, TypeError, KeyError):  # the options can be given again
