@@ -6,8 +6,9 @@ import signal
 import sys
 from pathlib import Path
 
-from ponder import Agent, Call, ToolContext, register_engine, tool
+from ponder import Agent, Call, Limits, ToolContext, register_engine, tool
 from ponder.engines import ReAct
+from ponder.packs import Pack, Planning
 from ponder.testing import ScriptedModel
 from ponder.toolkits.human import ask_human
 
@@ -84,6 +85,8 @@ register_engine("hasty", ReAct(max_steps=1), replace=True)
 agent = Agent(ScriptedModel(reply), tools=[refund, ship, think, owner, ask_human], name="shop")
 stored = agent.replace(store="shop.db")
 editor = agent.replace(engine=editorial)
+frugal = agent.use(Pack("frugal", defaults={"limits": Limits(turns=1)}))
+patient = agent.configure(Planning(max_steps=50))
 modelless = Agent(name="modelless")
 
 

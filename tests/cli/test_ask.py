@@ -203,3 +203,19 @@ def test_a_run_that_is_not_kept_is_not_offered_for_resuming(ponder):
     result = ponder("ask", "refund 5", "--agent", "shop", "--store", "memory")
     assert (result.status, "ponder resume" in result.err) == (3, False)
     assert not list(Path("../data").rglob("*.json"))
+
+
+@pytest.mark.parametrize("options", [[], ["--max-tokens", 100_000], ["--max-steps", 5]])
+def test_limits_that_a_pack_brings_still_hold(ponder, options):
+    result = ponder("ask", "owner", "--agent", "shop:frugal", *options, "--json")
+    assert result.json["stop_reason"] == "turns"
+
+
+def test_max_steps_outranks_what_the_agent_was_configured_with(ponder):
+    result = ponder("ask", "owner", "--agent", "shop:patient", "--max-steps", 1, "--json")
+    assert result.json["stop_reason"] == "max_steps"
+
+
+def test_max_steps_is_refused_for_an_engine_that_has_none(ponder):
+    result = ponder("ask", "Hi", "--agent", "shop", "--engine", "cot", "--max-steps", 1)
+    assert (result.status, "cot has no max_steps. Use --max-turns." in result.err) == (2, True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ponder.agent import Agent
@@ -16,11 +16,11 @@ from ponder.core.controls import Limits
 from ponder.core.errors import ToolError, UsageError
 from ponder.core.extras import needs
 from ponder.core.model import Model
-from ponder.engines import register_engine
 from ponder.models import Fallback, Local, OpenAIChat, resolve
 from ponder.models.providers import PROVIDERS
 from ponder.models.settings import Settings
-from ponder.runtime import ModelSource, engine_name
+from ponder.packs import Planning
+from ponder.runtime import ModelSource
 from ponder.runtime.blocking import blocking
 from ponder.tools import Toolkit, ToolRegistry
 
@@ -31,7 +31,7 @@ def assemble(setup: Setup) -> Agent[Any]:
     agent = agent.replace(
         engine=setup.engine or agent.engine,
         model=_model(setup, agent),
-        limits=_limits(setup, agent.limits),
+        limits=_limits(setup, agent.spec.limits),
         store=choose_store(setup.store, agent),
     )
     if setup.max_steps is not None:
@@ -78,14 +78,12 @@ def _limits(setup: Setup, limits: Limits) -> Limits:
 
 
 def _with_max_steps(agent: Agent[Any], steps: int) -> Agent[Any]:
-    engine: Any = agent.spec.engine
-    if not (is_dataclass(engine) and hasattr(engine, "max_steps")):
-        raise UsageError(f"The engine {agent.spec.engine_name} has no max_steps. Use --max-turns.")
-    engine, name = replace(engine, max_steps=steps), agent.spec.engine_name  # type: ignore[type-var]
-    if engine_name(engine) != name:  # a run resumes only under the name that it started with
-        register_engine(name, engine, replace=True)
-        engine = name
-    return agent.replace(engine=engine)
+    try:
+        return agent.configure(Planning(max_steps=steps))
+    except UsageError as error:
+        raise UsageError(
+            f"The engine {agent.spec.engine_name} has no max_steps. Use --max-turns."
+        ) from error
 
 
 def _csv(setup: Setup) -> list[Toolkit]:
