@@ -27,7 +27,7 @@ class Prompts:
     text_thought: str = "To think without acting, write the Thought line alone."
     # For the examples. A small model that describes its method then follows it, however wrong.
     thought_before_call: str = "I need the ..."
-    thought_before_answer: str = "I have what I need."
+    thought_before_answer: str = "..."  # given words here, it copies them and skips the tools
     finish: str = "Give the final answer. Call this alone, once the task is done."
     result: str = "Result of $tool:\n$result"
     after_result: str = "If that is enough, answer now."  # or a small model calls again
