@@ -30,7 +30,8 @@ class Prompts:
     thought_before_answer: str = "..."  # given words here, it copies them and skips the tools
     finish: str = "Give the final answer. Call this alone, once the task is done."
     result: str = "Result of $tool:\n$result"
-    after_result: str = "If that is enough, answer now."  # or a small model calls again
+    # Without this, a small model makes the same call again.
+    after_result: str = "Answer the user from this if you can."
 
     # Corrections
     unreadable: str = "That reply could not be read. Write either\n$call\nor\n$answer"
