@@ -44,7 +44,7 @@ class Tracer:
         base = self.origin(key, record.get("stage"))
         base |= {"time": record["at"] - seconds, "seconds": seconds}
         match kind:
-            case "start" | "resume":
+            case "start" | "resume" if "queued" not in record:  # which nobody has taken up yet
                 self._began, start = record["at"], self._journal.start
                 task = start["messages"][-1].get("content", "")
                 base["key"] = ""

@@ -1,0 +1,7 @@
+"""The same agents on many machines, through Temporal. The journal stays the record."""
+
+from ponder.runtime.queued import Receipt
+from ponder.workers.client import Client
+from ponder.workers.connection import TemporalError
+
+__all__ = ["Client", "Receipt", "TemporalError"]
