@@ -4,8 +4,10 @@ import argparse
 import hashlib
 import json
 import sys
+import threading
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -49,6 +51,7 @@ def parser(description, sets):
     add("--limit", type=count, metavar="N", help="N items, spread over categories and databases")
     add("--skip", type=count, default=0, metavar="N", help="leave out the items of --limit N")
     add("--max-steps", type=count, metavar="N", help=f"steps for an item; usually {MAX_STEPS}")
+    add("--parallel", type=count, default=1, metavar="N", help="items at once, with --base-url")
     add("--store", type=Path, metavar="FILE", help="keep results and traces here, and resume")
     return options
 
@@ -89,15 +92,21 @@ def digest_files(paths):
 def score(options, solver, setup):
     """Score `solver(folder)(item)` on each item. `setup` is what else its answers depend on."""
     folder, items = load(options)
-    ignored = ("data", "limit", "skip", "store", "verbose")
+    ignored = ("data", "limit", "skip", "store", "verbose", "parallel")
     setup = setup | {name: value for name, value in vars(options).items() if name not in ignored}
     setup["benchmark"] = digest_files([Path(__file__), Path(quality_scoring.__file__)])
     store, solve, results = Store(options.store, setup), solver(folder), []
-    for number, item in enumerate(items, 1):
+
+    def result_of(item):
         key = digest(item, digest_files(_files(folder, item)))
-        result = store.results.get(key) or store.add(key, _judge(options.set, item, solve))
-        results.append(result)
-        print(f"{number:>3}/{len(items)} {_line(result, key in store.results)}", flush=True)
+        stored = store.results.get(key)
+        return stored or store.add(key, _judge(options.set, item, solve)), bool(stored)
+
+    with ThreadPoolExecutor(max(options.parallel, 1)) as pool:
+        each = pool.map if options.parallel > 1 else map  # Ctrl-C can't end a thread's item
+        for number, (result, stored) in enumerate(each(result_of, items), 1):
+            results.append(result)
+            print(f"{number:>3}/{len(items)} {_line(result, stored)}", flush=True)
     summarise(options.set, results)
     return int(any(result["failed"] for result in results))
 
@@ -124,6 +133,7 @@ class Store:
 
     def __init__(self, path, setup):
         self.path, self.setup, self.results = path, setup, {}
+        self._writing = threading.Lock()
         lines = path.read_bytes().splitlines() if path and path.exists() else []
         if lines and not lines[0].startswith(b'{"key": '):
             sys.exit(f"{path} is not a file of results. Give --store another name.")
@@ -149,7 +159,7 @@ class Store:
         return result
 
     def _append(self, text):
-        with self.path.open("a", encoding="utf-8") as file:
+        with self._writing, self.path.open("a", encoding="utf-8") as file:
             file.write(text)
 
 
