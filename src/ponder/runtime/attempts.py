@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from ponder.core.errors import StoreError, UsageError, describe
 from ponder.core.messages import Json
@@ -28,7 +29,17 @@ from ponder.runtime.transcripts import task_of
 CANCELLED = {"status": "stopped", "stop_reason": "cancelled"}
 
 
-async def attempt(job: Job, journal: Journal, hold: Hold, audience: Audience) -> Outcome[Any]:
+Finish: TypeAlias = Callable[[Journal, Json, BaseException | None], None]
+"""Adds an end record with these fields, given what caused it, and any to be stored with it."""
+
+
+def add_end(journal: Journal, ending: Json, cause: BaseException | None = None) -> None:
+    journal.add("end", journal.next_key("end"), **ending)
+
+
+async def attempt(
+    job: Job, journal: Journal, hold: Hold, audience: Audience, finish: Finish = add_end
+) -> Outcome[Any]:
     """Drive the engine. The journal's last start or resume record is not stored yet."""
     stored, opened = journal.saved, journal.openings()[-1]
     past = await history.load(job.store, journal, job.spec.prompts)
@@ -38,20 +49,21 @@ async def attempt(job: Job, journal: Journal, hold: Hold, audience: Audience) ->
     audience.follow(scope.attempt, since=opened)
     try:
         driven = await hold.unless_cancelled(partial(_drive, scope, past))
-    except asyncio.CancelledError:
-        await _end(journal, CANCELLED)
+    except asyncio.CancelledError as error:
+        finish(journal, CANCELLED, error)
+        await _store(journal)
         raise
     except UsageError as error:
         ending = {"status": "error", "stop_reason": "usage_error", "error": str(error)}
-        if journal.saved > stored:
-            await _end(journal, ending)
-        else:  # only the listeners hear of it: the stored run stays just as it was
-            journal.add("end", journal.next_key("end"), **ending)
+        add_end(journal, ending)
+        if journal.saved > stored:  # else only the listeners hear: the stored run stays as it was
+            await _store(journal)
         raise
     if driven is None:
         people.decline_all(journal, "", "The run was cancelled.")
     ending, cause = driven or (CANCELLED, None)
-    unsaved = await _end(journal, ending)
+    finish(journal, ending, cause)
+    unsaved = await _store(journal)
     outcome = views.outcome(journal, job.spec.prompts, scope.attempt.history, scope.attempt.values)
     return _not_stored(outcome, journal, unsaved) if unsaved else replace(outcome, exception=cause)
 
@@ -89,9 +101,8 @@ async def _drive(scope: Scope, past: History) -> tuple[Json, Exception | None]:
     return write_report(report), report.exception
 
 
-async def _end(journal: Journal, ending: Json) -> StoreError | None:
-    """Record how the attempt ended. Returns the error if that can't be stored."""
-    journal.add("end", journal.next_key("end"), **ending)
+async def _store(journal: Journal) -> StoreError | None:
+    """Store how the attempt ended. Returns the error if that can't be done."""
     try:
         if not _only_polled(journal):
             await uninterrupted(journal.flush())
