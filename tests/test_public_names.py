@@ -47,6 +47,7 @@ PUBLIC = {
     "ponder.toolkits.csv": "CSVFile CSVInfo CSVResult CSVToolkit Column Table",
     "ponder.toolkits.sql": "SQLToolkit",
     "ponder.tools": "Tool ToolContext ToolRegistry ToolSource Toolkit cached tool",
+    "ponder.workers": "Client Receipt TemporalError Worker",
 }
 # What the manual offers for use in engines of one's own.
 STAGES = {

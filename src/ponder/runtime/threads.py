@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ponder.core.errors import Busy
 from ponder.core.store import Lease, RunInfo, Store
 from ponder.runtime import attempts
 from ponder.runtime.journal import Journal
@@ -24,6 +25,8 @@ async def make_way(store: Store, last: RunInfo, lease: Lease, on_pending: str) -
     if last.status not in ("paused", "running"):
         return
     journal = await Journal.load(store, last.run_id, lease)
+    if not journal.end and "queued" in journal.records[journal.openings()[-1]]:
+        raise Busy(f"Thread {last.thread!r} is busy: run {last.run_id} waits for a worker.")
     if journal.open_pauses() and on_pending != "reject":
         raise ThreadPaused(
             f"Thread {last.thread!r} is waiting on run {last.run_id}. Resume or cancel that "

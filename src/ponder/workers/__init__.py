@@ -3,5 +3,6 @@
 from ponder.runtime.queued import Receipt
 from ponder.workers.client import Client
 from ponder.workers.connection import TemporalError
+from ponder.workers.worker import Worker
 
-__all__ = ["Client", "Receipt", "TemporalError"]
+__all__ = ["Client", "Receipt", "TemporalError", "Worker"]
