@@ -59,12 +59,18 @@ async def grow(store: Store, journal: Journal) -> None:
     pause = FASTEST
     while True:
         await asyncio.sleep(pause)
-        if lines := await store.read(journal.run_id, len(journal.records)):
-            break
+        if await catch_up(store, journal):
+            return
         if pause == SLOWEST:
             await lifecycle.find(store, journal.run_id)
         pause = min(pause * 2, SLOWEST)
+
+
+async def catch_up(store: Store, journal: Journal) -> bool:
+    """Add the records that the store has gained, and say whether there were any."""
+    lines = await store.read(journal.run_id, len(journal.records))
     for record in map(json.loads, lines):
         if record.get("format", 0) > FORMAT:
             await lifecycle.load(store, journal.run_id)  # which refuses it, in the usual words
         journal.add(record["kind"], record["key"], **record)
+    return bool(lines)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from ponder.core.codec import as_text, decode, encode
@@ -11,10 +12,11 @@ from ponder.core.errors import UsageError
 from ponder.core.events import Step
 from ponder.core.outcome import Outcome
 from ponder.core.pauses import Respond
+from ponder.core.store import Store
 from ponder.runtime import attempts, history, lifecycle, settings, threads, views
 from ponder.runtime.delegation import perform
 from ponder.runtime.halts import Failed, Sealed
-from ponder.runtime.holds import holding
+from ponder.runtime.holds import Hold, holding
 from ponder.runtime.journal import Journal
 from ponder.runtime.listeners import Audience
 from ponder.runtime.records import Record, compact, effect_of, scope_of, write_value
@@ -32,21 +34,34 @@ async def fork(
     thread: str | None,
     given: list[str],
 ) -> Outcome[Any]:
-    if thread is not None and not (isinstance(thread, str) and thread):
-        raise UsageError(f"A thread's name is text that is not empty, not {thread!r}.")
-
     async def work(audience: Audience) -> Outcome[Any]:
-        start, *rest = _shared(await lifecycle.load(job.store, run_id), at, result)
-        start = start | {"thread": thread, "fork": {"of": run_id, "at": round(time.time(), 3)}}
-        async with holding(job.store, new_id, thread) as hold:
-            if await threads.latest(job.store, thread):
-                raise UsageError(f"A fork needs a new thread or none, and {thread!r} is in use.")
-            journal = Journal(new_id, [compact(start), *rest], hold.lease)
-            journal.saved = 0
+        async with forked(job.store, run_id, at, result, new_id, thread) as (journal, hold):
             ready = settings.reopen(job, journal, given)
             return await attempts.attempt(ready, journal, hold, audience)
 
     return await guarded(job, new_id, thread, work)
+
+
+@asynccontextmanager
+async def forked(
+    store: Store,
+    run_id: str,
+    at: Step | int,
+    result: Respond | None,
+    new_id: str,
+    thread: str | None,
+) -> AsyncIterator[tuple[Journal, Hold]]:
+    """The journal of a fork, under its lease. None of it is stored yet."""
+    if thread is not None and not (isinstance(thread, str) and thread):
+        raise UsageError(f"A thread's name is text that is not empty, not {thread!r}.")
+    start, *rest = _shared(await lifecycle.load(store, run_id), at, result)
+    start = start | {"thread": thread, "fork": {"of": run_id, "at": round(time.time(), 3)}}
+    async with holding(store, new_id, thread) as hold:
+        if await threads.latest(store, thread):
+            raise UsageError(f"A fork needs a new thread or none, and {thread!r} is in use.")
+        journal = Journal(new_id, [compact(start), *rest], hold.lease)
+        journal.saved = 0
+        yield journal, hold
 
 
 def _shared(source: Journal, at: Step | int, result: Respond | None) -> list[Record]:
