@@ -1,5 +1,6 @@
-"""Optional dependencies."""
+"""Importing things only when they are used."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
@@ -30,4 +31,4 @@ def lazy_exports(
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         return getattr(import_module(f"{package}.{modules[name]}"), name)
 
-    return get, lambda: list(modules)
+    return get, lambda: sys.modules[package].__all__

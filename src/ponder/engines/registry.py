@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+from ponder import engines
 from ponder.core.errors import UsageError
 from ponder.runtime import Engine, Worker
 
-_ENGINES: dict[str, Engine | type] = {}
+# Behind functions, so that only the patterns in use are imported.
+_ENGINES: dict[str, Callable[[], Engine | type]] = {
+    "react": lambda: engines.ReAct,
+    "functions": lambda: engines.Functions,
+    "structured": lambda: engines.StructuredChat,
+    "autonomous": lambda: engines.Autonomous,
+    "cot": lambda: engines.ChainOfThought,
+    "plan": lambda: engines.PlanAndExecute,
+    "planner": lambda: engines.PlanAndExecute(parallel=False),
+    "reflect": lambda: engines.Reflect,
+    "supervisor": lambda: engines.Supervisor,
+    "code": lambda: engines.CodeAct,
+}
 
 
 def register_engine(name: str, engine: Engine | type, *, replace: bool = False) -> None:
     """Make an engine, or a class of engines with defaults, available as `engine=name`."""
     if not callable(engine):
         raise UsageError(f"An engine is an async function of a Run, and {engine!r} is not.")
-    if _ENGINES.get(name, engine) != engine and not replace:
+    if name in _ENGINES and not replace and _ENGINES[name]() != engine:
         raise UsageError(f"There is an engine called {name!r} already. Pass replace=True.")
-    _ENGINES[name] = engine
+    _ENGINES[name] = lambda: engine
 
 
 def engine_names() -> list[str]:
@@ -25,7 +40,7 @@ def resolve_engine(engine: str | Engine | type) -> Engine:
     if isinstance(engine, str):
         if engine not in _ENGINES:
             raise UsageError(f"No engine is called {engine!r}. There are: {', '.join(_ENGINES)}")
-        engine = _ENGINES[engine]
+        engine = _ENGINES[engine]()
     if not callable(engine):
         raise UsageError(f"An engine is a name or an async function of a Run, not {engine!r}.")
     found: Engine = engine() if isinstance(engine, type) else engine
