@@ -35,6 +35,7 @@ PUBLIC = {
         BUILT_IN Branch Branches Chat Engine FlowStep ModelSource Reply Report Run ToolResult
         Worker engine_name
     """,
+    "ponder.server": "Server",
     "ponder.stores": """
         Lease MemoryStore PostgresStore RunInfo SQLiteStore Store delete export import_run
         open_store prune

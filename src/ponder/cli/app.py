@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ponder.cli import terminal
-from ponder.cli.commands import ask, chat, compare, explain, mcp, resume, runs, show, worker
+from ponder.cli.commands import ask, chat, compare, explain, mcp, resume, runs, serve, show, worker
 from ponder.cli.errors import BAD_INPUT, EXIT, in_flags
 from ponder.core.errors import PonderError, UsageError
 
@@ -28,6 +28,7 @@ app.command()(resume.resume)
 app.command()(show.show)
 app.command()(explain.explain)
 app.command()(compare.compare)
+app.command()(serve.serve)
 app.command()(mcp.mcp)
 app.command()(worker.worker)
 app.add_typer(runs.app, name="runs")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import sys
 from contextlib import AbstractContextManager, redirect_stdout, suppress
 from typing import Any
@@ -55,6 +56,13 @@ def read(prompt: str) -> str:
 def prints_aside() -> AbstractContextManager[object]:
     """What a user's own code prints must not get into an answer or into JSON."""
     return redirect_stdout(sys.stderr)
+
+
+class Log(logging.Handler):
+    """A logged message or traceback may quote a model, a tool or a caller."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(self.format(record))
 
 
 def _print(text: str | Text, style: str, *, stderr: bool) -> None:

@@ -1,0 +1,143 @@
+"""`ponder serve`."""
+
+from __future__ import annotations
+
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote
+
+from ponder.cli import terminal
+from ponder.cli.assembly import assemble
+from ponder.cli.loading import load
+from ponder.cli.options import AgentName, Setup, StoreUrl, flag, option
+from ponder.cli.storage import choose_store
+from ponder.core.errors import UsageError
+from ponder.runtime.blocking import blocking
+from ponder.stores import SQLiteStore
+
+if TYPE_CHECKING:
+    from ponder.server import Server
+
+HOST, PORT = "127.0.0.1", 8765
+PATIENCE = 5  # seconds for requests to finish when the server stops
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+Name = str | None
+
+
+def serve(
+    agent: AgentName = None,
+    store: StoreUrl = None,
+    deps: Annotated[
+        Name, option("The tools' deps, or a function that makes them: module:name.", "NAME")
+    ] = None,
+    host: Annotated[str, option(f"Where to listen; {HOST} if unset.", "ADDRESS")] = HOST,
+    port: Annotated[int, option(f"The port; {PORT} if unset, and 0 picks one.", "N")] = PORT,
+    token: Annotated[
+        Name, option("What callers must send; else $PONDER_TOKEN, or a new one.", "TEXT")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, option("Another name that it is reached by. Repeatable.", "NAME")
+    ] = None,
+    temporal: Annotated[Name, option("Hand runs to this Temporal's workers.", "HOST:PORT")] = None,
+    namespace: Annotated[Name, option("As for ponder worker.", "NAME")] = None,
+    task_queue: Annotated[Name, option("As for ponder worker.", "NAME")] = None,
+) -> None:
+    """Serve an agent over HTTP, with a web page. With no --agent, show a store's runs."""
+    from ponder.server import Server
+
+    _needs("agent", agent, deps=deps, temporal=temporal)
+    _needs("temporal", temporal, namespace=namespace, task_queue=task_queue)
+    if deps and temporal:
+        raise UsageError("With --temporal, give --deps to the workers.")
+    parts = (
+        _viewer(store) if agent is None else {"agent": assemble(Setup(agent=agent, store=store))}
+    )
+    if temporal is not None:
+        from ponder.workers import Client
+
+        queue = {"namespace": namespace, "task_queue": task_queue}
+        parts["workers"] = Client(parts["agent"], temporal, **queue)
+    blocking((parts.get("store") or parts["agent"].store).runs)(limit=1)  # fail now, if at all
+    inherited = os.environ.get("PONDER_TOKEN") or None if token is None else None
+    with _listen(host, port) as listening:
+        server = Server(
+            **parts,
+            token=inherited or token,
+            deps=load(deps, "deps") if deps else None,
+            hosts=[host, *(allow_host or ())],
+        )
+        # Output that is not a terminal may be a log, and whoever set the variable has its value.
+        _announce(listening, None if inherited and not sys.stdout.isatty() else server.token)
+        with terminal.prints_aside():
+            _run(server, listening)
+
+
+def _needs(name: str, value: str | None, **others: str | None) -> None:
+    for other, given in others.items():
+        if given is not None and value is None:
+            raise UsageError(f"{flag(other)} goes with {flag(name)}.")
+
+
+def _viewer(url: str | None) -> dict[str, Any]:
+    store = choose_store(url)
+    if url and isinstance(store, SQLiteStore) and not store.path.exists():
+        raise UsageError(f"There is no store at {store.path}.")
+    return {"store": store}
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    if not host:
+        raise UsageError("--host is empty. To listen on every address, give 0.0.0.0.")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError, TypeError) as error:
+        raise UsageError(f"Can't listen on port {port} of {host}. {error}") from error
+
+
+def _announce(listening: socket.socket, token: str | None) -> None:
+    host, port, *_ = listening.getsockname()
+    address = ipaddress.ip_address(host)
+    if not address.is_loopback:
+        terminal.note("Other machines can reach this, unencrypted. Put TLS in front.", "yellow")
+    if address.is_unspecified:
+        host = HOST if address.version == 4 else "::1"
+    host = host if address.version == 4 else f"[{host}]"
+    terminal.say(f"http://{host}:{port}/" + (f"?token={quote(token, safe='')}" if token else ""))
+
+
+def _run(server: Server, listening: socket.socket) -> None:
+    """On the loop that made the deps. A second signal ends the process, as a crash would."""
+    import uvicorn
+
+    config = uvicorn.Config(
+        server,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=PATIENCE,
+    )
+    web = uvicorn.Server(config)
+
+    def stop(*_: object) -> None:
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        blocking(_end_streams)(server)
+        web.should_exit = True
+
+    for number in _SIGNALS:
+        signal.signal(number, stop)
+    logging.basicConfig(handlers=[terminal.Log()], format="%(asctime)s %(levelname)s %(message)s")
+    blocking(web.serve)([listening])
+
+
+async def _end_streams(server: Server) -> None:
+    server.end_streams()

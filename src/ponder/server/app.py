@@ -1,0 +1,156 @@
+"""`Server`: the ASGI app."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBearer
+from starlette.applications import Starlette
+from starlette.staticfiles import StaticFiles
+from starlette.types import Receive, Scope, Send
+
+from ponder.agent import Agent
+from ponder.core.errors import UsageError
+from ponder.core.store import RunInfo, Store
+from ponder.server import errors, reading, reference, shapes, writing
+from ponder.server.feeds import Feeds
+from ponder.server.guard import Guard, host_name
+from ponder.server.inbox import Inbox
+from ponder.server.runner import LocalRunner, Runner
+from ponder.server.service import Service
+from ponder.server.signals import on_exit_signal
+from ponder.stores import open_store
+
+PAGE = Path(__file__).with_name("page")
+
+
+class Server:
+    """An agent's HTTP API and web page, as an ASGI app. With only a `store`, it is a viewer.
+
+    Args:
+        token: What callers must send. If left out, `token` has a generated one.
+        deps: For the tools of every run.
+        deps_for: Gives one run's deps instead, from its `RunInfo`. Sync or async.
+        workers: A `ponder.workers.Client`, to which runs are handed.
+        hosts: Names that the server answers to, besides loopback and its own address.
+        origins: Other sites whose pages may call it, such as "https://app.example.com".
+    """
+
+    def __init__(
+        self,
+        agent: Agent[Any] | None = None,
+        *,
+        store: Store | str | PathLike[str] | None = None,
+        token: str | None = None,
+        deps: Any = None,
+        deps_for: Callable[[RunInfo], Any] | None = None,
+        workers: Runner | None = None,
+        hosts: Iterable[str] = (),
+        origins: Iterable[str] = (),
+    ) -> None:
+        _check_parts(agent, store, deps=deps, deps_for=deps_for, workers=workers)
+        self.token = _token(token)
+        kept: Any = store if agent is None else agent.store
+        opened = open_store(kept) if isinstance(kept, str | PathLike) else kept
+        self._feeds = Feeds(opened)
+        self._local = None
+        if agent and not workers:
+            self._local = LocalRunner(agent, self._feeds, deps_for or (lambda _: deps))
+        api = _api(self._lifespan)
+        api.state.token, api.state.runner = self.token, self._local or workers
+        api.state.service = Service(opened, self._feeds, Inbox(opened), agent)
+        self._app = Guard(api, _hosts(hosts), _origins(origins))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._local and not self._feeds.closed:  # if mounted by hand, it has had no lifespan
+            self._local.start()
+        await self._app(scope, receive, send)
+
+    def mount(self, app: Starlette, prefix: str) -> None:
+        """Serve this under a prefix of a FastAPI or Starlette app, and start and stop with it."""
+        theirs = app.router.lifespan_context
+
+        @asynccontextmanager
+        async def both(app: Any) -> AsyncIterator[Any]:
+            async with theirs(app) as state, self._lifespan(app):  # their resources come first
+                yield state
+
+        app.router.lifespan_context = both
+        app.mount(prefix, self)
+
+    def end_streams(self) -> None:
+        """Call this when the server is to stop: an ASGI server waits for every open stream."""
+        self._feeds.close()
+
+    @asynccontextmanager
+    async def _lifespan(self, _: Any) -> AsyncIterator[None]:
+        self._feeds.closed = False
+        if self._local:
+            self._local.start()
+        try:
+            with on_exit_signal(self.end_streams):
+                yield
+        finally:
+            self.end_streams()
+            if self._local:
+                await self._local.stop()
+
+
+def _api(lifespan: Any) -> FastAPI:
+    api = FastAPI(
+        title="Ponder",
+        version=reading.VERSION,
+        description="Start an agent's runs, follow them, and answer what they wait for.",
+        lifespan=lifespan,
+        docs_url=None,  # FastAPI's own pages load their scripts from a CDN
+        redoc_url=None,
+        separate_input_output_schemas=False,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers=dict.fromkeys(errors.HANDLED, errors.explain),
+    )
+    declared = [Depends(HTTPBearer(auto_error=False))]  # for OpenAPI; each route checks the token
+    refusals: Any = {"default": {"model": shapes.Error, "description": "Refused"}}
+    for router in (writing.router, reading.router):
+        api.include_router(router, prefix="/api", dependencies=declared, responses=refusals)
+    api.include_router(reference.router)
+    api.mount("/", StaticFiles(directory=PAGE, html=True))
+    return api
+
+
+def _check_parts(agent: object, store: object, **ways: object) -> None:
+    given = [f"{name}=" for name, value in ways.items() if value is not None]
+    if not isinstance(agent, Agent | None) or (agent is None) == (store is None):
+        raise UsageError("Give a Server an Agent, whose store it uses, or else a store= to view.")
+    if given and agent is None:
+        raise UsageError(f"A viewer runs nothing, so it takes no {given[0]}.")
+    if len(given) > 1:
+        raise UsageError(f"Give either {given[0]} or {given[1]}. Workers have their own deps.")
+
+
+def _token(given: str | None) -> str:
+    if given is not None and not (isinstance(given, str) and re.fullmatch("[!-~]+", given)):
+        raise UsageError("A token is one or more ASCII letters, digits or marks, with no spaces.")
+    return given or secrets.token_urlsafe(24)
+
+
+def _hosts(given: Iterable[str]) -> set[str]:
+    names = {name.lower() for name in ([given] if isinstance(given, str) else given)}
+    for name in names:
+        if "*" in name or name not in (host_name(name), host_name(f"[{name}]")):
+            raise UsageError(f"A host is one name or address, with no port, not {name!r}.")
+    return names
+
+
+def _origins(given: Iterable[str]) -> set[str]:
+    origins = {origin.lower() for origin in ([given] if isinstance(given, str) else given)}
+    for origin in origins:
+        if not re.fullmatch(r"https?://[^/*]+", origin):
+            raise UsageError(f"An origin is like 'https://app.example.com', not {origin!r}.")
+    return origins

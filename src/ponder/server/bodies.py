@@ -1,0 +1,89 @@
+"""What callers send."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ponder.core import pauses
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+By = Annotated[Name | None, Field(description="Who is deciding. It is recorded, not checked.")]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+
+class Start(_Body):
+    task: str | list[dict[str, Any]]
+    """Text, or messages in the form of OpenAI's Chat Completions."""
+    thread: Name | None = None
+    """Continue the conversation of this name."""
+    run_id: Annotated[Name, Field(pattern=r"^\w[\w.:@-]*$")] | None = None
+    """If a run has this id already, that run is returned, so the request is safe to repeat."""
+    context: Any = None
+    documents: list[Any] | None = None
+    """`context` and `documents` are shown to the model, and stored with the run."""
+    strict: bool = False
+    """A missing requirement, an invalid call or an invalid answer ends the run as `error`."""
+    on_pending: Literal["refuse", "reject"] = "refuse"
+    """With `reject`, what a paused thread waits for is declined to make way for this run."""
+
+
+class Approve(_Body):
+    answer: Literal["approve"]
+    arguments: dict[str, Any] | None = None
+    """These replace the call's arguments of the same names."""
+    by: By = None
+
+
+class Reject(_Body):
+    answer: Literal["reject"]
+    reason: str | None = None
+    by: By = None
+
+
+class Respond(_Body):
+    answer: Literal["respond"]
+    value: Any
+    """The answer to a question, a new version of what is under review, or a tool's result."""
+    by: By = None
+
+
+class Retry(_Body):
+    answer: Literal["retry"]
+    by: By = None
+
+
+Answer = Annotated[Approve | Reject | Respond | Retry, Field(discriminator="answer")]
+
+
+class Resume(_Body):
+    answers: dict[str, Answer] = {}
+    """By pause id. Either all are taken, or none."""
+
+    def given(self) -> dict[str, pauses.Answer]:
+        return {pause_id: _answer(**dict(body)) for pause_id, body in self.answers.items()}
+
+
+class Cancel(_Body):
+    by: By = None
+
+
+class Fork(_Body):
+    at: int
+    """The id of a `step` event. The fork shares the steps before it, and does the rest anew."""
+    result: Any = None
+    """For a tool's step: go on as if the tool had returned this."""
+    thread: Name | None = None
+    """A new thread for the fork."""
+
+    def edit(self) -> pauses.Respond | None:
+        return pauses.Respond(self.result) if "result" in self.model_fields_set else None
+
+
+def _answer(answer: str, **fields: Any) -> pauses.Answer:
+    made: pauses.Answer = getattr(pauses, answer.title())(**fields)
+    return made

@@ -1,0 +1,48 @@
+"""Whatever goes wrong, the reply is a status and one sentence."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException as Refusal
+
+from ponder.core.codec import dumps
+from ponder.core.errors import Busy, PonderError, StoreError, UnknownRun, UsageError
+
+__all__ = ["HANDLED", "Refusal", "Reply", "explain", "refuse"]
+
+HANDLED = (Refusal, RequestValidationError, PonderError, Exception)
+
+_STATUSES = {UnknownRun: 404, Busy: 409, UsageError: 422, StoreError: 503, PonderError: 500}
+_MOST_PROBLEMS, _LONGEST = 5, 2000
+
+
+class Reply(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        return dumps(content)  # which copes with half a surrogate pair
+
+
+def refuse(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Reply:
+    return Reply({"detail": detail[:_LONGEST]}, status, headers)
+
+
+async def explain(_: Request, error: Exception) -> Reply:
+    match error:
+        case Refusal():
+            return refuse(error.status_code, error.detail, error.headers)
+        case RequestValidationError():
+            return refuse(422, " ".join(map(_problem, error.errors()[:_MOST_PROBLEMS])))
+        case PonderError():
+            status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+            # The advice that follows an unknown run's id is for a programmer.
+            return refuse(status, str(error).partition(" To keep runs")[0])
+    return refuse(500, "The server failed. Its log says why.")
+
+
+def _problem(found: Mapping[str, Any]) -> str:
+    place, *path = found["loc"]
+    return f"{'.'.join(map(str, path)) or place}: {found['msg']}."

@@ -1,0 +1,38 @@
+"""The open pauses of runs. Pages ask often, so a journal is read again only once it changes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ponder.core.errors import StoreError
+from ponder.core.messages import Json
+from ponder.core.store import RunInfo, Store
+from ponder.runtime import people
+from ponder.runtime.journal import Journal
+from ponder.server import views
+
+_KEPT = 2000  # runs
+
+
+class Inbox:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._known: dict[RunInfo, list[Json]] = {}
+
+    async def pauses(self, runs: Iterable[RunInfo]) -> list[Json]:
+        if len(self._known) > _KEPT:
+            self._known.clear()
+        return [pause for run in runs for pause in self._known.get(run) or await self._read(run)]
+
+    async def _read(self, run: RunInfo) -> list[Json]:
+        try:
+            journal = await Journal.load(self._store, run.run_id)
+        except StoreError:  # raised again if it is the store that fails, and not this one journal
+            await self._store.read(run.run_id)
+            return []
+        about = {"task": run.task, "thread": run.thread}
+        self._known[run] = [
+            views.pause(people.read_pause(journal, record)) | about | {"since": record["at"]}
+            for record in journal.open_pauses()
+        ]
+        return self._known[run]

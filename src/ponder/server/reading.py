@@ -1,0 +1,149 @@
+"""The routes that read, which a viewer has too."""
+
+from __future__ import annotations
+
+from importlib.metadata import version
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Path, Query
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from ponder.agent import Agent
+from ponder.core.events import ModelCall
+from ponder.core.messages import Json
+from ponder.core.store import RunInfo, RunStatus, Store
+from ponder.runtime import lifecycle, settings
+from ponder.runtime.settings import Job
+from ponder.server import shapes, views
+from ponder.server.errors import Reply
+from ponder.server.intake import CheckedRoute
+from ponder.server.service import RUN, RunId, Served
+from ponder.server.timeline import Timeline, numbered
+
+VERSION = version("ponder-agents")
+
+Thread = Annotated[str | None, Query(description="Only the runs of this thread.")]
+AgentName = Annotated[str | None, Query(description="Only the runs of the agent of this name.")]
+Limit = Annotated[int, Query(ge=1, le=500, description="The most runs on a page.")]
+Offset = Annotated[int, Query(ge=0, le=2**31, description="How many runs to skip.")]
+After = Annotated[int, Query(ge=0, description="Only the events after the one with this id.")]
+
+router = APIRouter(route_class=CheckedRoute)
+
+
+@router.get("/info", response_model=shapes.Info)
+async def get_info(served: Served) -> Reply:
+    """What this server serves."""
+    agent = served.agent and _about(served.agent, served.store)
+    return Reply({"viewer": agent is None, "version": VERSION, "agent": agent})
+
+
+@router.get("/runs", response_model=shapes.Runs)
+async def list_runs(
+    served: Served,
+    status: Annotated[RunStatus | None, Query(description="Only the runs with this.")] = None,
+    thread: Thread = None,
+    agent: AgentName = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
+) -> Reply:
+    """The store's runs, the newest first."""
+    runs, more = await _page(served.store, limit, offset, status=status, thread=thread, agent=agent)
+    return Reply({"runs": [views.shown(run) for run in runs], "next": more})
+
+
+@router.get("/pauses", response_model=shapes.Pauses)
+async def list_pauses(
+    served: Served,
+    thread: Thread = None,
+    agent: AgentName = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
+) -> Reply:
+    """What the paused runs wait for, the newest run first."""
+    store = served.store
+    runs, more = await _page(store, limit, offset, status="paused", thread=thread, agent=agent)
+    return Reply({"pauses": await served.inbox.pauses(runs), "next": more})
+
+
+@router.get(RUN + "/events", response_model=shapes.Events)
+async def list_events(
+    served: Served,
+    run_id: RunId,
+    after: After = 0,
+    limit: Annotated[
+        int | None, Query(ge=1, description="The most events; all if left out.")
+    ] = None,
+) -> Reply:
+    """A run's stored events, in order."""
+    events: list[Json] = []
+    async for event_id, event in (await Timeline.load(served.store, run_id)).unread():
+        if event_id > after:
+            if len(events) == limit:
+                return Reply({"events": events, "next": events[-1]["id"]})
+            events.append(numbered(event_id, event))
+    return Reply({"events": events, "next": None})
+
+
+@router.get(RUN + "/events/{event_id}/request", response_model=shapes.Request)
+async def get_request(
+    served: Served,
+    run_id: RunId,
+    event_id: Annotated[int, Path(description="The id of a `model_call` event.")],
+) -> Reply:
+    """What the model was sent in one call."""
+    timeline = await Timeline.load(served.store, run_id, with_requests=True)
+    return Reply(views.request((await timeline.find(event_id, ModelCall)).request))
+
+
+class EventStream(StreamingResponse):
+    media_type = "text/event-stream"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:  # or a client that left would count as a follower until it was collected
+            await self.body_iterator.aclose()  # type: ignore[attr-defined]
+
+
+_EVENT_DATA: Json = {
+    "description": "The data of each event",
+    "model": shapes.Event | shapes.Delta | shapes.Run,
+    "content": {EventStream.media_type: {"schema": {"type": "object"}}},
+}
+
+
+@router.get(RUN + "/stream", response_class=EventStream, responses={200: _EVENT_DATA})
+async def stream_events(
+    served: Served,
+    run_id: RunId,
+    after: After = 0,
+    follow: Annotated[bool, Query(description="Stay open until the run is `ok`.")] = False,
+    last_event_id: Annotated[int, Header(ge=0, description="As `after`.")] = 0,
+) -> EventStream:
+    """A run's events so far and then as they happen, as server-sent events, until it pauses or
+    ends. A `run` event says how it stands."""
+    await lifecycle.find(served.store, run_id)
+    frames = served.feeds.stream(run_id, max(after, last_event_id), follow)
+    return EventStream(frames, headers={"X-Accel-Buffering": "no"})
+
+
+@router.get(RUN, response_model=shapes.Run)
+async def get_run(served: Served, run_id: RunId) -> Reply:
+    """A run as it stands."""
+    return Reply(views.run(await lifecycle.load(served.store, run_id)))
+
+
+async def _page(
+    store: Store, limit: int, offset: int, **filters: Any
+) -> tuple[list[RunInfo], int | None]:
+    runs = await store.runs(**filters, limit=limit + 1, offset=offset)
+    return runs[:limit], offset + limit if len(runs) > limit else None
+
+
+def _about(agent: Agent[Any], store: Store) -> Json:
+    written = settings.write(Job(agent.spec, store))
+    return {"name": agent.name, "description": agent.description} | {
+        name: written[name] for name in ("engine", "tools")
+    }

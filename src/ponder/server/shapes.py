@@ -1,0 +1,73 @@
+"""What `views` writes, described for OpenAPI. Nothing is validated against these."""
+
+from __future__ import annotations
+
+import inspect
+from functools import reduce
+from operator import or_
+from typing import Any, Literal, get_type_hints
+
+from typing_extensions import TypedDict
+
+from ponder.core import messages, model, outcome, passages, pauses, store, usage
+from ponder.server import bodies, views
+
+
+def _shape(name: str, about: str, /, **fields: Any) -> Any:
+    shape: Any = TypedDict(name, fields)  # type: ignore[misc]
+    shape.__doc__ = about
+    return shape
+
+
+def _like(kind: type[Any], name: str = "", /, **others: Any) -> Any:
+    """The shape of one of Ponder's dataclasses, with `others` added or replaced."""
+    hints, about = get_type_hints(kind), inspect.getdoc(kind) or ""
+    own = {field: hints[field] for field in views.field_names(kind)}
+    generated = about.startswith(f"{kind.__name__}(")
+    return _shape(name or kind.__name__, "" if generated else about, **own | others)
+
+
+def _many(item: Any) -> Any:
+    return list[item]
+
+
+def _event(kind: type[Any], name: str) -> Any:
+    own = {field: _PARTS[field] for field in views.field_names(kind) if field in _PARTS}
+    return _like(kind, event=Literal[name], **own, **{"id": int} if kind in views.STORED else {})
+
+
+RunInfo = _like(store.RunInfo)
+Pause = _like(pauses.Pause, answers=list[Literal["approve", "reject", "respond", "retry"]])
+Message = _like(messages.Message, images=list[str])
+Tool = _like(messages.ToolSpec, "Tool")
+Request = _like(model.Request, messages=_many(Message), tools=_many(Tool))
+
+_PARTS = {"pause": Pause, "message": Message, "answer": bodies.Answer}
+Event = reduce(or_, [_event(kind, name) for kind, name in views.STORED.items()])
+Delta = reduce(or_, [_event(kind, name) for kind, name in views.LIVE.items()])
+
+Run = _shape(
+    "Run",
+    "A run as it stands. Times are seconds since the epoch.",
+    **get_type_hints(RunInfo),
+    engine=str,
+    output=Any,
+    stop_reason=str | None,
+    error=str | None,
+    seconds=float,
+    usage=usage.Usage,
+    pauses=_many(Pause),
+    plan=list[outcome.PlanStep],
+    diagnostics=list[outcome.Diagnostic],
+    sources=dict[str, passages.Passage],
+    fork_of=str | None,
+)
+Pending = _shape(
+    "Pending", "An open pause.", **get_type_hints(Pause), task=str, thread=str | None, since=float
+)
+Agent = _shape("Agent", "What is served.", name=str, description=str, engine=str, tools=list[str])
+Info = _shape("Info", "A viewer has no agent.", viewer=bool, version=str, agent=Agent | None)
+Runs = _shape("Runs", "`next` is the next `offset`.", runs=_many(RunInfo), next=int | None)
+Pauses = _shape("Pauses", "`next` is the next `offset`.", pauses=_many(Pending), next=int | None)
+Events = _shape("Events", "`next` is the next `after`.", events=_many(Event), next=int | None)
+Error = _shape("Error", "Why a request was refused.", detail=str)
