@@ -1,0 +1,73 @@
+// What a node of the trace is called, and how it stands.
+
+import { argumentList, oneLine, plural } from "../format.js";
+import { asText } from "../json.js";
+import { isQueryResult } from "../parts/values.js";
+
+const ANSWERS = { approve: "Approved", reject: "Rejected", respond: "Answered", retry: "Retried" };
+const STEPS = {
+  thought: ["thought", "Thought"],
+  plan: ["plan", "Plan"],
+  reflection: ["reflection", "Reflection"],
+  response: ["answer", "Answer"],
+};
+
+/** The name of its `icon`, a `title`, and one line of `summary`. */
+export function label(node) {
+  const [icon, title, summary] = describe(node);
+  return { icon, title, summary: oneLine(summary ?? "") };
+}
+
+/** A status, for a node that is unfinished or went wrong. */
+export function standing(node, run) {
+  const unfinished = { running: "running", paused: "paused" }[run.status] ?? "stopped";
+  if (node.kind === "task") {
+    return node.begun && node.event.status === "pending" ? unfinished : asText(node.event.status);
+  }
+  if (isOpen(node)) return unfinished;
+  if (node.finish && node.finish.status !== "ok") return node.finish.status;
+  return node.result?.error || node.event.problem || node.event.error ? "error" : null;
+}
+
+export const isOpen = (node) => node.open || (node.kind === "branch" && node.children.some(isOpen));
+
+function describe(node) {
+  const { event } = node;
+  switch (node.kind) {
+    case "agent":
+      return ["agent", event.agent, event.task];
+    case "branch":
+      return ["branch", node.task ? `Step ${node.name}` : node.name, description(node.task)];
+    case "task":
+      return ["plan", `Step ${event.id}`, description(node)];
+    case "model":
+      return ["model", event.stage ?? "model", node.draft ? tail(node.draft) : reply(node)];
+    case "tool":
+      return ["tool", event.tool, outcome(node)];
+    case "pause": {
+      const { answer, pause } = event;
+      const by = answer.by ? ` by ${answer.by}` : "";
+      const said = answer.reason ?? (answer.answer === "respond" ? asText(answer.value) : null);
+      const edits = answer.arguments && `with ${argumentList(answer.arguments)}`;
+      return ["person", ANSWERS[answer.answer] + by, said ?? edits ?? pause.tool ?? pause.prompt];
+    }
+    default:
+      return [...(STEPS[node.kind] ?? ["thought", node.kind]), event.content];
+  }
+}
+
+const description = (task) => asText(task?.event.description ?? "");
+
+const tail = (draft) => (draft.text_delta || draft.reasoning_delta).slice(-300);
+
+function reply({ event: { message, problem }, step }) {
+  const calls = message.calls.map((call) => call.name).join(", ");
+  return problem ?? step?.content ?? (calls ? `Calls ${calls}` : message.content);
+}
+
+function outcome({ event, result }) {
+  if (result?.error) return result.error;
+  const given = argumentList((result ?? event).arguments);
+  const data = result?.result;
+  return isQueryResult(data) ? `${plural(data.rows.length, "row")} · ${given}` : given;
+}

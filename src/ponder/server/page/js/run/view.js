@@ -1,0 +1,91 @@
+// One run, live. Events go into the trace, and each part draws from it at most once a frame.
+
+import { everyFrame, fill, h, slot } from "../dom.js";
+import { loading, notice } from "../parts/notices.js";
+import { details } from "./details.js";
+import { header } from "./header.js";
+import { standing } from "./labels.js";
+import { latest } from "./latest.js";
+import { planGraphs } from "./plan.js";
+import { follow } from "./stream.js";
+import { timeline } from "./timeline.js";
+import { Trace } from "./trace.js";
+
+const TICK_MILLISECONDS = 250;
+
+export function runView({ info: { viewer }, query, waiting, signal }) {
+  const trace = new Trace();
+  const redraw = everyFrame(draw);
+  let [run, selected] = [];
+
+  const select = (node) => {
+    selected = node;
+    redraw();
+  };
+  const inspector = h("section.card.details", { "aria-label": "Details", tabindex: 0 });
+  const showDetails = slot(inspector);
+  const views = {
+    Timeline: timeline(trace, { select, redraw, inspect: () => inspector.focus() }),
+    Plan: planGraphs(trace, { select }),
+  };
+  let shown = views.Timeline;
+  const tabs = Object.entries(views).map(([name, view]) => {
+    const onclick = () => {
+      shown = view;
+      draw();
+      view.focus();
+    };
+    return { view, tab: h("button", { "data-key": name[0].toLowerCase(), onclick }, name) };
+  });
+  const top = header(trace, { viewer });
+  const now = latest(trace, { viewer, answered: () => shown.focus() });
+  const board = h(
+    "section.card.board",
+    h(".tabs", tabs.map(({ tab }) => tab)),
+    tabs.map(({ view }) => view.element),
+  );
+  const element = h(".run", loading());
+
+  function draw() {
+    if (!run || signal.aborted) return;
+    const first = !board.isConnected;
+    if (first) fill(element, top.element, now.element, board, inspector);
+    if (!selected || withdrawn(selected)) selected = trace.root;
+    for (const { view, tab } of tabs) {
+      tab.hidden = view === views.Plan && !trace.plans.size;
+      tab.ariaPressed = view === shown;
+      view.element.hidden = view !== shown;
+    }
+    for (const part of [top, now, shown]) part.draw(run, selected);
+    drawDetails();
+    if (first) shown.focus();
+  }
+
+  function drawDetails() {
+    const whole = selected === trace.root && run;
+    const version = selected.draft ? "draft" : selected.version;
+    const key = [selected, version, standing(selected, run), whole];
+    showDetails(key, () => details(selected, run, { viewer }));
+  }
+
+  function take(name, data) {
+    if (name === "run") {
+      run = data;
+      waiting.refresh();
+    } else trace.add(data);
+    redraw();
+  }
+
+  function fail(error) {
+    run = null;
+    const title = error.status === 404 ? "No such run" : "This run can't be shown";
+    fill(element, notice("warning", title, error.message));
+  }
+
+  const tick = setInterval(() => run && run.status !== "ok" && redraw(), TICK_MILLISECONDS);
+  signal.addEventListener("abort", () => clearInterval(tick));
+  follow(query.get("id") ?? "", take, signal).catch(fail);
+  return element;
+}
+
+const withdrawn = (node) => node.draft && !node.parent.children.includes(node);
