@@ -22,11 +22,14 @@ def wire_names(tools: Sequence[ToolSpec]) -> dict[str, str]:
     return names
 
 
-def renamed(message: Message, names: dict[str, str]) -> Message:
-    """A message whose calls have legal names, even those to tools that are not on offer."""
-    if "legal" not in message.cache:
-        message.cache["legal"] = all(_LEGAL.fullmatch(call.name) for call in message.calls)
-    if message.cache["legal"]:
+def renamed(messages: Sequence[Message], names: dict[str, str]) -> list[Message]:
+    """Messages whose calls have legal names, even those to tools that are not on offer."""
+    return [m if not m.calls or "legal" in m.cache else _renamed(m, names) for m in messages]
+
+
+def _renamed(message: Message, names: dict[str, str]) -> Message:
+    if all(_LEGAL.fullmatch(call.name) for call in message.calls):
+        message.cache["legal"] = True
         return message
     calls = (
         replace(call, name=names.get(call.name) or _legal(call.name)) for call in message.calls

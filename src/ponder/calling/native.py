@@ -33,7 +33,7 @@ def write(turn: Turn) -> Request:
         tools = [*tools, *_finish(turn)]
     names = wire_names(tools)
     return Request(
-        [renamed(message, names) if message.calls else message for message in messages],
+        renamed(messages, names),
         [replace(tool, name=names[tool.name]) if tool.name in names else tool for tool in tools],
         tool_choice=turn.tool_choice if tools else "auto",
         parallel=turn.parallel,

@@ -12,16 +12,16 @@ from ponder.core.prompts import Prompts, fill
 def pair(messages: Iterable[Message], prompts: Prompts) -> list[Message]:
     """Put one result straight after each call, in call order. A stray result becomes text."""
     paired: list[Message] = []
-    results: list[Message] = []
+    results: list[Message | Call] = []  # a call holds the place of its result
     waiting: dict[str, list[int]] = {}  # the calls' positions by id, since ids may repeat
     held: list[Message] = []  # what came between the calls and their results
 
     for message in messages:
         if message.role == "assistant":
-            paired += [*results, *held, message]
-            results, held, waiting = [_unanswered(call, prompts) for call in message.calls], [], {}
-            for index, call in reversed(list(enumerate(message.calls))):
-                waiting.setdefault(call.id, []).append(index)
+            paired += [*_answered(results, prompts), *held, message]
+            results, held, waiting = [*message.calls], [], {}
+            for index in reversed(range(len(message.calls))):
+                waiting.setdefault(message.calls[index].id, []).append(index)
         elif message.role != "tool":
             held.append(message)
         elif waiting.get(message.call_id):
@@ -29,7 +29,11 @@ def pair(messages: Iterable[Message], prompts: Prompts) -> list[Message]:
         else:
             text = fill(prompts.result, tool=message.tool or "a tool", result=message.content)
             held.append(replace(message, role="user", content=text, call_id="", ref=""))
-    return paired + results + held
+    return paired + _answered(results, prompts) + held
+
+
+def _answered(results: list[Message | Call], prompts: Prompts) -> list[Message]:
+    return [_unanswered(each, prompts) if isinstance(each, Call) else each for each in results]
 
 
 def _unanswered(call: Call, prompts: Prompts) -> Message:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from ponder.core.codec import encode, plain
+from ponder.core.deferred import Deferred
 from ponder.core.errors import RunError
 from ponder.core.events import Event, ModelCall, Step
 from ponder.core.messages import Json, Message
@@ -54,15 +55,15 @@ class Outcome(Generic[T]):
     agent: str
     engine: str
     pauses: list[Pause] = field(default_factory=list)
-    usage: Usage = field(default_factory=Usage)
+    usage: Deferred[Usage] = field(default=Deferred(Usage))
     seconds: float = 0.0
     """Time spent running; pauses don't count."""
     diagnostics: list[Diagnostic] = field(default_factory=list)
     sources: dict[int, Passage] = field(default_factory=dict, repr=False)
     """Retrieved passages, by the numbers that the model cites them with."""
-    trace: list[Event] = field(default_factory=list, repr=False)
+    trace: Deferred[list[Event]] = field(default=Deferred(list), repr=False)
     """Every event but the deltas, from the start of the run."""
-    messages: list[Message] = field(default_factory=list, repr=False)
+    messages: Deferred[list[Message]] = field(default=Deferred(list), repr=False)
     """The conversation so far: the thread's history, then this run's part in it."""
     exception: BaseException | None = field(default=None, repr=False, compare=False)
     """What caused an error, in the process where it happened."""

@@ -14,7 +14,7 @@ from ponder.models.anthropic_reader import AnthropicReader
 from ponder.models.failures import Options
 from ponder.models.remote import RemoteModel
 from ponder.models.strict import ANTHROPIC, strict_form
-from ponder.models.wire import arrange, array, encoded
+from ponder.models.wire import Items, arrange, array, encoded
 
 API_VERSION = "2026-10-21"
 MAX_TOKENS = 16_000
@@ -42,7 +42,7 @@ class Anthropic(RemoteModel):
         fields: Json = {
             "max_tokens": self.max_tokens or MAX_TOKENS,
             "system": _text("\n\n".join(message.content for message in system)) or None,
-            "messages": array(self._turns(request.messages[len(system) :])),
+            "messages": Items(self._turns(request.messages[len(system) :])),
         }
         if self.prompt_cache and options.allow("cache_control"):
             # One mark follows the conversation. The other lets conversations share their start.
@@ -56,7 +56,7 @@ class Anthropic(RemoteModel):
             fields["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         if request.tools:
             form = "messages", self.strict
-            fields["tools"] = array(encoded(tool, form, self._tool) for tool in request.tools)
+            fields["tools"] = Items(encoded(tool, form, self._tool) for tool in request.tools)
             fields["tool_choice"] = _tool_choice(request, options)
         return fields
 

@@ -11,7 +11,7 @@ from ponder.models.chat_reader import ChatReader
 from ponder.models.failures import Options
 from ponder.models.remote import RemoteModel
 from ponder.models.strict import OPENAI, strict_form
-from ponder.models.wire import arguments_text, array, encoded, image_url
+from ponder.models.wire import Items, arguments_text, array, encoded, image_url
 
 # What Gemini takes in place of a signature, on a call that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -31,7 +31,7 @@ class OpenAIChat(RemoteModel):
     )
 
     def _fields(self, request: Request, options: Options, stream: bool) -> Json:
-        fields: Json = {"messages": array(self._messages(request.messages, options))}
+        fields: Json = {"messages": Items(self._messages(request.messages, options))}
         if self.max_tokens:
             usual = options.allow("max_tokens", "max_completion_tokens")
             fields["max_tokens" if usual else "max_completion_tokens"] = self.max_tokens
@@ -47,7 +47,7 @@ class OpenAIChat(RemoteModel):
             }
         # Some servers have no tool_choice, so "none" is said by offering no tools.
         if request.tools and request.tool_choice != "none":
-            fields["tools"] = array(
+            fields["tools"] = Items(
                 encoded(t, ("chat", self.strict), self._tool) for t in request.tools
             )
             if request.tool_choice == "required" and options.allow("tool_choice", "tool.choice"):
@@ -66,7 +66,7 @@ class OpenAIChat(RemoteModel):
         reason = self.send_reasoning
         if reason is None and not options.allow("reasoning", _UNWANTED_REASONING):
             reason = False
-        form = self._origin, sign, reason
+        form = f"{self._origin} {sign} {reason}"  # text, whose hash is kept
 
         def write(message: Message) -> list[Json]:
             if message.role == "assistant":

@@ -10,7 +10,7 @@ from ponder.models.failures import Options
 from ponder.models.remote import RemoteModel
 from ponder.models.responses_reader import ResponsesReader
 from ponder.models.strict import OPENAI, strict_form
-from ponder.models.wire import arguments_text, arrange, array, encoded, image_url
+from ponder.models.wire import Items, arguments_text, arrange, encoded, image_url
 
 
 class OpenAIResponses(RemoteModel):
@@ -24,7 +24,7 @@ class OpenAIResponses(RemoteModel):
 
     def _fields(self, request: Request, options: Options, stream: bool) -> Json:
         fields: Json = {
-            "input": array(encoded(m, self._origin, self._items) for m in request.messages),
+            "input": Items(encoded(m, self._origin, self._items) for m in request.messages),
             "max_output_tokens": self.max_tokens,
             "store": False,
         }
@@ -35,7 +35,7 @@ class OpenAIResponses(RemoteModel):
             fields["text"] = {"format": {"type": "json_schema", "name": "reply", **form}}
         if request.tools:
             key = "responses", self.strict
-            fields["tools"] = array(encoded(tool, key, self._tool) for tool in request.tools)
+            fields["tools"] = Items(encoded(tool, key, self._tool) for tool in request.tools)
             forced = request.tool_choice == "required" and options.allow("tool_choice")
             if forced or request.tool_choice == "none":
                 fields["tool_choice"] = request.tool_choice

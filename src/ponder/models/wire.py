@@ -15,6 +15,10 @@ Part = TypeVar("Part", Message, ToolSpec)
 Delta: TypeAlias = tuple[Literal["text", "reasoning"], str]
 
 
+class Items(list[bytes]):
+    """An array in a request's body, whose items are JSON already."""
+
+
 class Reader(ABC):
     """Puts one reply together, from a stream's events or from a whole body."""
 
@@ -47,13 +51,20 @@ def array(items: Iterable[bytes]) -> bytes:
 
 
 def body(fields: Json, extra: Mapping[str, Any]) -> bytes:
-    """A JSON object without its None fields. A value in bytes is JSON already."""
+    """A JSON object without its None fields, joined just once: a history can be megabytes."""
     for name, value in extra.items():
         both = isinstance(value, dict) and isinstance(fields.get(name), dict)
         fields[name] = fields[name] | value if both else value
-    plain = {k: v for k, v in fields.items() if v is not None and not isinstance(v, bytes)}
-    ready = [b',"%b":%b' % (k.encode(), v) for k, v in fields.items() if isinstance(v, bytes)]
-    return b"".join([dumps(plain)[:-1], *ready, b"}"])
+    plain = {k: v for k, v in fields.items() if v is not None and not isinstance(v, Items)}
+    parts = [dumps(plain)[:-1]]
+    for name, value in fields.items():
+        if isinstance(value, Items):
+            items = [*filter(None, value)] or [b""]
+            items[0] = b'"%b":[%b' % (name.encode(), items[0])
+            items[-1] += b"]"
+            parts += items
+    parts[-1] += b"}"
+    return b",".join(parts)
 
 
 def arrange(message: Message, layout: list[Json]) -> Iterator[tuple[Json, str | Call | None]]:

@@ -65,7 +65,9 @@ async def attempt(
     finish(journal, ending, cause)
     unsaved = await _store(journal)
     outcome = views.outcome(journal, job.spec.prompts, scope.attempt.history, scope.attempt.values)
-    return _not_stored(outcome, journal, unsaved) if unsaved else replace(outcome, exception=cause)
+    if unsaved:
+        return _not_stored(outcome, journal, unsaved)
+    return outcome if cause is None else replace(outcome, exception=cause)
 
 
 def root_scope(job: Job, journal: Journal, past: History) -> Scope:

@@ -21,7 +21,10 @@ class Budget:
         if limits.seconds:
             began = journal[scope.rpartition("/")[0]] if scope else journal.start
             self._deadline = time.monotonic() + limits.seconds - journal.seconds(since=began["at"])
-        if limits.turns or limits.tokens or limits.cost:
+        # By its digits, since the float 0.02 is a little more than two cents.
+        counted = (("cost", limits.cost), ("tokens", limits.tokens), ("turns", limits.turns))
+        self._caps = {name: Decimal(str(limit)) for name, limit in counted if limit}
+        if self._caps:
             for record in journal.of_kind("ask", scope):
                 self.turns += 1
                 self.charge(record)
@@ -32,15 +35,14 @@ class Budget:
 
     def charge(self, ask: Record) -> None:
         """Turns are counted as calls begin, so that concurrent branches can't overshoot."""
-        usage = read_usage(ask["usage"])
-        self.tokens += usage.total_tokens or ask.get("estimate", 0)
-        self.cost += usage.cost or 0
+        if self._caps:
+            usage = read_usage(ask["usage"])
+            self.tokens += usage.total_tokens or ask.get("estimate", 0)
+            self.cost += usage.cost or 0
 
     def exhausted(self) -> str | None:
         """The name of a limit that leaves no room for another model call."""
-        for name in ("cost", "tokens", "turns"):
-            limit = getattr(self.limits, name)
-            # By its digits, since the float 0.02 is a little more than two cents.
-            if limit is not None and getattr(self, name) >= Decimal(str(limit)):
+        for name, cap in self._caps.items():
+            if getattr(self, name) >= cap:
                 return name
         return None

@@ -57,6 +57,8 @@ class Chat:
         self.longest_result = max((len(m.content) for m in opening if m.role == "tool"), default=0)
         self.shrunk: tuple[int, int] | None = None
         """The room and page that a model has shown itself to need, by overflowing."""
+        self.settings: tuple[object, str] = (None, "")
+        """The last request's settings and their record's key. They seldom change."""
         self.sent: tuple[str | None, Sequence[Message]] = (None, ())
         """The key and messages of the last request, which the next is recorded against."""
 

@@ -73,11 +73,13 @@ def _summary(journal: Journal) -> Record:
     return [{}, *journal.of_kind("summary")][-1]
 
 
-def fold(refs: Iterable[str], history: Sequence[Message]) -> list[Any]:
+def fold(refs: list[str], history: Sequence[Message]) -> list[Any]:
     """Write each stretch of history as [its last message, its length].
 
     Naming every message in every run would make a thread's size quadratic.
     """
+    if not history:
+        return refs
     folded: list[Any] = []
     for is_history, group in groupby(refs, key=lambda ref: ref.startswith("@")):
         stretch = list(group)

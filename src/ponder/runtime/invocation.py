@@ -41,9 +41,10 @@ async def _announce(scope: Scope, key: str) -> Record:
 
 async def _call(scope: Scope, key: str, tool: Tool, arguments: Json) -> Json | None:
     """None if it timed out, or can't tell whether it took effect."""
+    context = _context(scope, key) if tool.takes_context else None
     try:
         async with asyncio.timeout(tool.timeout) as clock:
-            return write_value(await tool.invoke(arguments, _context(scope, key)))
+            return write_value(await tool.invoke(arguments, context))
     except (Exception, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and cancelling():
             raise

@@ -6,7 +6,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable, Iterator
-from itertools import count
+from functools import cached_property
 from typing import Any
 
 from ponder.core.codec import dumps
@@ -110,23 +110,31 @@ class Journal:
 
     def info(self) -> RunInfo:
         start, end = self.start, self.end
-        task = start["messages"][-1].get("content", "")[:200]
-        task = task.encode(errors="replace").decode().replace("\0", " ")
         # However it ended, a run that waits for someone is to be listed, and kept, as paused.
         status: RunStatus = (
             "running" if not end else "paused" if self._open_pauses else end["status"]
         )
         times = start.get("fork", start)["at"], self.records[-1]["at"]
-        return RunInfo(self.run_id, start.get("thread"), start["agent"], task, status, *times)
+        return RunInfo(
+            self.run_id, start.get("thread"), start["agent"], self._title, status, *times
+        )
+
+    @cached_property
+    def _title(self) -> str:
+        task: str = self.start["messages"][-1].get("content", "")[:200]
+        return task.encode(errors="replace").decode().replace("\0", " ")
 
     def next_key(self, stem: str) -> str:
         """`stem` and the first number that makes a new key."""
-        return next(key for number in count(1) if (key := f"{stem}{number}") not in self)
+        number = 1
+        while f"{stem}{number}" in self._by_key:
+            number += 1
+        return f"{stem}{number}"
 
     def add(self, kind: str, key: str, /, **fields: Any) -> Record:
         """Add a record of JSON data, leaving out fields that are None. `flush` stores it."""
         record = {"kind": kind, "key": key, "at": round(time.time(), 3)}
-        record.update(item for item in fields.items() if item[1] is not None)
+        record |= records.compact(fields)
         self.records.append(record)
         self._index(record)
         if self.on_add:
@@ -150,7 +158,7 @@ class Journal:
         async with self._lock:
             if batch := self.records[self.saved :]:
                 lines = [dumps(record).decode() for record in batch]
-                sync = any(record["kind"] in _SYNCED for record in batch)
+                sync = not _SYNCED.isdisjoint([record["kind"] for record in batch])
                 await self._lease.append(self.info(), self.saved, lines, sync=sync)
                 self.saved += len(batch)
         self._lease.check()

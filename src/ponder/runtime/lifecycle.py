@@ -154,6 +154,8 @@ async def _try_to_cancel(store: Store, info: RunInfo, by: str | None) -> bool:
 
 
 def _with(outcome: Outcome[Any], diagnostics: list[Diagnostic]) -> Outcome[Any]:
+    if not diagnostics:
+        return outcome
     return replace(outcome, diagnostics=outcome.diagnostics + diagnostics)
 
 

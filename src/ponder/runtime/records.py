@@ -54,7 +54,7 @@ def write_message(message: Message) -> Json:
     data = {
         "content": message.content,
         "calls": [_write_call(call) for call in message.calls],
-        "images": encode(message.images),
+        "images": [encode(image) for image in message.images],
         "reasoning": message.reasoning,
         "opaque": message.opaque,
         "interim": message.interim,
@@ -71,13 +71,14 @@ def _write_call(call: Call) -> Json:
 
 
 def read_message(data: Json, ref: str) -> Message:
-    calls = tuple(
-        Call(call["name"], decode(call["arguments"]), call["id"], call.get("error"))
-        for call in data.get("calls", ())
-    )
-    images = tuple(decode(data.get("images", [])))
+    calls = tuple(map(_read_call, data.get("calls", ())))
+    images = tuple(map(decode, data.get("images", ())))
     values: Json = data | {"calls": calls, "images": images, "ref": ref}
     return Message(**values)
+
+
+def _read_call(data: Json) -> Call:
+    return Call(data["name"], decode(data["arguments"]), data["id"], data.get("error"))
 
 
 def write_value(value: Any) -> Json:

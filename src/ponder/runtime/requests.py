@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from ponder.calling import Turn, write_request
@@ -20,23 +21,29 @@ if TYPE_CHECKING:
     from ponder.runtime.scope import Scope
 
 _SETTINGS = ("tool_choice", "thought", "parallel", "finish", "as_json", "repeating", "temperature")
+_all_but_messages = attrgetter("tools", "output", "prompts", *_SETTINGS)
 
 
 def write(scope: Scope, key: str, chat: Chat, turn: Turn, mode: Mode) -> list[object]:
     """[settings, the earlier request, how many of its messages stay, *the messages that follow]"""
-    journal = scope.journal
+    journal, settings = scope.journal, (mode, scope.page, _all_but_messages(turn))
+    if settings != chat.settings[0]:
+        chat.settings = settings, journal.intern(_write_settings(journal, turn, mode, scope.page))
     earlier, before = chat.sent
     chat.sent = key, turn.messages
     kept = _common_prefix(before, turn.messages)
-    settings = {name: getattr(turn, name) for name in _SETTINGS} | {
+    added = fold([*map(journal.ref, turn.messages[kept:])], scope.attempt.history)
+    return [chat.settings[1], earlier, kept, *added]
+
+
+def _write_settings(journal: Journal, turn: Turn, mode: Mode, page: int) -> Json:
+    return {name: getattr(turn, name) for name in _SETTINGS} | {
         "mode": mode,
-        "page": scope.page,
+        "page": page,
         "tools": journal.intern([[t.name, t.description, t.parameters] for t in turn.tools]),
         "output": turn.output and journal.intern(turn.output),
         "prompts": _replaced(turn.prompts) and journal.intern(_replaced(turn.prompts)),
     }
-    added = fold(map(journal.ref, turn.messages[kept:]), scope.attempt.history)
-    return [journal.intern(settings), earlier, kept, *added]
 
 
 def read(journal: Journal, history: Sequence[Message], key: str) -> Request:

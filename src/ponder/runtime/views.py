@@ -96,14 +96,14 @@ class Tracer:
         if record is call:
             return self._step(base, "tool_call", f"{tool}({as_text(arguments)})")
         text = records.result_message(call, record, "").content
-        value = self._value(record, "value")
+        value = _value(self._values, record, "value")
         return self._step(base, "tool_result", text, result=value, error=record.get("error"))
 
     def _ending(self, record: Record, base: Json, began: float) -> Iterator[Event]:
         # A stopped run that was resumed has a better answer further on.
         final = record is self._journal.end
         if "output" in record and (final or base["key"]):
-            output = self._value(record, "output")
+            output = _value(self._values, record, "output")
             inside = base | {"parent": base["key"]}
             yield self._step(inside, "response", as_text(output), result=output, final=final)
         base |= {"time": began, "seconds": record["at"] - began}
@@ -114,9 +114,10 @@ class Tracer:
         usage = self._unclaimed.pop(base["parent"], None)
         return Step(**base, type=type, content=content, usage=usage, **fields)
 
-    def _value(self, record: Record, field: str) -> Any:
-        key = record["key"]
-        return self._values[key] if key in self._values else decode(record.get(field))
+
+def _value(values: Mapping[str, Any], record: Record, field: str) -> Any:
+    key = record["key"]
+    return values[key] if key in values else decode(record.get(field))
 
 
 def _who(delegate: Record) -> Json:
@@ -130,13 +131,11 @@ def outcome(
     values: Mapping[str, Any] | None = None,
 ) -> Outcome[Any]:
     """A run as it stands. `values` has results in their own types, by their records' keys."""
-    tracer = Tracer(journal, history, values or {})
-    trace = [event for record in journal.records for event in tracer.events(record)]
-    answer = next((e.result for e in trace[-2:] if isinstance(e, Step) and e.final), None)
-    start, end = journal.start, journal.end or _UNFINISHED
+    start, end, values = journal.start, journal.end or _UNFINISHED, values or {}
+    as_now = partial(journal.copy, len(journal.records))  # the long views are made when read
     return Outcome(
         status=end["status"],
-        output=answer,
+        output=_value(values, end, "output") if "output" in end else None,
         stop_reason=end.get("stop_reason"),
         error=end.get("error"),
         run_id=journal.run_id,
@@ -144,12 +143,12 @@ def outcome(
         agent=start["agent"],
         engine=start["engine"],
         pauses=open_pauses(journal),
-        usage=_usage(trace),
+        usage=lambda: _usage(as_now()),
         seconds=round(journal.seconds(), 3),
         diagnostics=list(_diagnostics(journal)),
         sources={r["number"]: Passage(**decode(r["passage"])) for r in journal.of_kind("source")},
-        trace=trace,
-        messages=[*history, *transcript(journal, prompts)],
+        trace=lambda: _trace(as_now(), history, values),
+        messages=lambda: [*history, *transcript(as_now(), prompts)],
     )
 
 
@@ -169,9 +168,14 @@ def _diagnostics(journal: Journal) -> Iterator[Diagnostic]:
         yield Diagnostic("unknown_outcome", "warning", why, "Find out whether it took effect.")
 
 
-def _usage(trace: list[Event]) -> Usage:
+def _trace(journal: Journal, history: Sequence[Message], values: Mapping[str, Any]) -> list[Event]:
+    tracer = Tracer(journal, history, values)
+    return [event for record in journal.records for event in tracer.events(record)]
+
+
+def _usage(journal: Journal) -> Usage:
     by_agent: dict[str, Usage] = {}
-    for event in trace:
-        if isinstance(event, ModelCall):
-            by_agent[event.agent] = by_agent.get(event.agent, Usage()) + event.usage
+    for ask in journal.of_kind("ask"):
+        agent = journal.owner(ask["key"])["agent"]
+        by_agent[agent] = by_agent.get(agent, Usage()) + records.read_usage(ask["usage"])
     return replace(sum(by_agent.values(), Usage()), by_agent=by_agent)

@@ -115,7 +115,11 @@ class Tool(Generic[P, R]):
     def needs_approval(self, arguments: Json) -> bool:
         return bool(self.approval(**arguments) if callable(self.approval) else self.approval)
 
-    async def invoke(self, arguments: Json, context: ToolContext[Any]) -> Any:
+    @property
+    def takes_context(self) -> bool:
+        return self._context is not None
+
+    async def invoke(self, arguments: Json, context: ToolContext[Any] | None) -> Any:
         """Run the function on validated arguments. A blocking one runs off the event loop."""
         keywords = arguments | {self._context: context} if self._context else dict(arguments)
         first = [keywords.pop(name) for name in self.signature.positional] if self.signature else []
