@@ -41,7 +41,7 @@ class Temporal:
                 stderr=output,
             )
         deadline = time.monotonic() + 120
-        while self.address not in log.read_text().partition("Server:")[2]:
+        while f":{port}\n" not in log.read_text():  # its banner, once it serves
             if self._process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"Temporal did not start:\n{log.read_text()}")
             time.sleep(0.05)

@@ -12,6 +12,7 @@ from typing_extensions import TypeVar
 
 from ponder.agent import Agent
 from ponder.core.controls import Limits
+from ponder.core.errors import PonderError
 from ponder.core.events import Event
 from ponder.core.outcome import Outcome
 from ponder.core.pauses import Answer, Pause
@@ -19,7 +20,7 @@ from ponder.packs.index import with_files_read
 from ponder.runtime import attempts, following, lifecycle, queued
 from ponder.runtime.queued import Receipt
 from ponder.runtime.tasks import Task, write_task
-from ponder.workers.connection import Connection, TemporalError
+from ponder.workers.connection import Connection
 
 if TYPE_CHECKING:
     from temporalio.client import Client as Temporal
@@ -114,6 +115,6 @@ class Client(Generic[T]):
     async def cancel(self, run_id: str, *, by: str | None = None) -> Outcome[T]:
         """Stop a run, be it queued, going or paused. This works without Temporal."""
         outcome = await self.agent.cancel(run_id, by=by)
-        with suppress(TemporalError):  # only so that a timer does not outlive its run
+        with suppress(PonderError):  # it is only so that no timer outlives the run
             await self._connection.wake(run_id)
         return outcome

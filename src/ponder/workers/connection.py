@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 WORKFLOW, ACTIVITY, SIGNAL = "ponder.run", "ponder.advance", "wake"
 
 CALL_SECONDS = 10
+LONGEST_ID = 255  # what Temporal's SQL schemas hold
 
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}")
 
@@ -80,13 +81,19 @@ class Connection:
 
     async def wake(self, run_id: str) -> None:
         """Have a worker look at a run, whether or not its workflow is open."""
+        name = f"{self.task_queue}/{run_id}"
+        if not name.isprintable() or len(name.encode()) > LONGEST_ID:
+            raise UsageError(
+                f"For Temporal, a run id must be printable, and fit in {LONGEST_ID} bytes together "
+                "with the name of the task queue."
+            )
         temporal = await self.open()
         with self.failures():
             async with asyncio.timeout(CALL_SECONDS):
                 await temporal.start_workflow(
                     WORKFLOW,
                     run_id,
-                    id=f"{self.task_queue}/{run_id}",
+                    id=name,
                     task_queue=self.task_queue,
                     start_signal=SIGNAL,
                     rpc_timeout=timedelta(seconds=CALL_SECONDS),
