@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import uuid
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from os import PathLike
 from typing import Any, Generic, Literal, TypedDict, Unpack
 
 from typing_extensions import TypeVar
@@ -99,7 +98,7 @@ class Agent(Generic[T]):
     retries: int = 2
     """How often a reply that can't be used is sent back for correction."""
     prompts: Prompts = field(default_factory=Prompts)
-    store: Store | str | PathLike[str] | None = None
+    store: Store | str | os.PathLike[str] | None = None
     packs: Sequence[Pack] = ()
     settings: Sequence[Settings] = ()
     """What `use` and `configure` have added."""
@@ -111,7 +110,7 @@ class Agent(Generic[T]):
         # Settled once, so that copies share the store and no caller's list can change the agent.
         store = self.store or _OwnStore()
         settled = {
-            "store": open_store(store) if isinstance(store, str | PathLike) else store,
+            "store": open_store(store) if isinstance(store, str | os.PathLike) else store,
             "tools": tuple(ToolRegistry(self.tools).members),
             "skills": (self.skills,) if isinstance(self.skills, str) else tuple(self.skills),
             "packs": tuple(self.packs),
@@ -293,4 +292,4 @@ class Agent(Generic[T]):
 
 
 def _new_id() -> str:
-    return uuid.uuid4().hex[:20]
+    return os.urandom(10).hex()

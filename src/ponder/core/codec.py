@@ -14,7 +14,7 @@ from typing import Any
 from uuid import UUID
 
 from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from ponder.core.messages import Image
 
@@ -135,6 +135,14 @@ def dumps(data: Any) -> bytes:
         return to_json(data)
     except PydanticSerializationError:  # half a surrogate pair has no UTF-8 form, only an escape
         return json.dumps(data, separators=(",", ":")).encode()
+
+
+def loads(text: str | bytes) -> Any:
+    """The data in JSON text. Bytes that are not UTF-8 become U+FFFD."""
+    try:
+        return from_json(text, cache_strings="keys")
+    except (ValueError, TypeError):  # it is also strict on surrogates and nesting
+        return json.loads(text if isinstance(text, str) else text.decode(errors="replace"))
 
 
 def _tag(tag: str, value: Any) -> dict[str, Any]:

@@ -29,7 +29,8 @@ def coerce(value: Any, schema: Json) -> Any:
 
 
 def _coerce(value: Any, schema: Any, definitions: Json) -> Any:
-    if type(value) not in KINDS:
+    kind, stated = KINDS.get(type(value)), schema.get("type") if isinstance(schema, dict) else None
+    if kind is None or (kind == stated and kind not in ("array", "object")):
         return value
     options = [
         definitions.get(option["$ref"].rpartition("/")[2], {}) if "$ref" in option else option

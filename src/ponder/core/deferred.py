@@ -18,7 +18,8 @@ class Deferred(Generic[T]):
         self._name = name
 
     def __set__(self, instance: object, value: T | Callable[[], T]) -> None:
-        vars(instance)[self._name] = self._default if value is self else value
+        # A dataclass passes a field's default, which is this descriptor, when it is given no value.
+        vars(instance)[self._name] = self._default if isinstance(value, Deferred) else value
 
     def __get__(self, instance: object, owner: type | None = None) -> T:
         if instance is None:

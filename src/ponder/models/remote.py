@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
 import time
 from abc import ABC, abstractmethod
 from asyncio import sleep, to_thread
-from collections.abc import Hashable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import Callable, Hashable
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from ponder.core.errors import ContextOverflow, ModelError, describe
 from ponder.core.messages import Json, Message
@@ -29,6 +28,8 @@ from ponder.models.throttle import Gate, Pace
 if TYPE_CHECKING:
     from ponder.models.transport import Endpoint
 
+T = TypeVar("T")
+
 MAX_ERROR_LENGTH = 1000
 
 
@@ -36,7 +37,7 @@ MAX_ERROR_LENGTH = 1000
 class _Shared:
     """What all the calls to one model have in common."""
 
-    places: Gate
+    places: AbstractAsyncContextManager[None]
     pace: Pace | None
     probing: Gate = field(default_factory=lambda: Gate(1))
     profile: Profile | None = None
@@ -58,7 +59,8 @@ class RemoteModel(Settings, ABC):
     def __post_init__(self) -> None:
         super().__post_init__()
         pace = Pace(self.requests_per_minute) if self.requests_per_minute else None
-        object.__setattr__(self, "_shared", _Shared(Gate(self.concurrency or math.inf), pace))
+        places = Gate(self.concurrency) if self.concurrency else nullcontext()
+        object.__setattr__(self, "_shared", _Shared(places, pace))
 
     @abstractmethod
     def _fields(self, request: Request, options: Options, stream: bool) -> Json:
@@ -111,16 +113,13 @@ class RemoteModel(Settings, ABC):
         try:
             async with aclosing(events):
                 async for event in events:
-                    with _foreign_form():
-                        deltas = list(reader.feed(event))
-                    audience.show(deltas)
+                    audience.show(_read(reader.deltas, event))
         except Broken:
             if reader.finish is None:  # else all that is lost is the usage
                 raise
         if reader.finish is None:
             raise Failure("the reply ended before the model had finished")
-        with _foreign_form():
-            message = reader.message(self._origin)
+        message = _read(reader.message, self._origin)
         words = [reader.finish, *(word for call in message.calls for word in (call.name, call.id))]
         if not all(isinstance(word, str) for word in words):
             raise Failure("the reply has a call's name, an id or a finish reason that is not text")
@@ -229,9 +228,9 @@ class _Audience:
             self._on_delta("restart", str(error))
 
 
-@contextmanager
-def _foreign_form() -> Iterator[None]:
+def _read(read: Callable[[Any], T], argument: object) -> T:
+    """Whatever a reader trips over is the server's failure."""
     try:
-        yield
+        return read(argument)
     except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
         raise Failure(f"the reply is not in this API's form ({describe(error)})") from None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 from collections.abc import AsyncGenerator, Container, Mapping
 from contextlib import aclosing, suppress
 from typing import Any
@@ -12,6 +11,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
+from ponder.core.codec import loads
 from ponder.core.errors import UsageError, describe
 from ponder.models.failures import Broken, Failure, refusal
 from ponder.models.sse import EventParser
@@ -124,7 +124,7 @@ async def _linger(response: aiohttp.ClientResponse) -> None:
 
 def _parse(data: bytes) -> Any:
     try:
-        return json.loads(data.decode(errors="replace"))
+        return loads(data)
     except (ValueError, RecursionError):
         raise Failure(f"the reply is not JSON: {data.decode(errors='replace')}") from None
 

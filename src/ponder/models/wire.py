@@ -33,6 +33,10 @@ class Reader(ABC):
     def feed(self, event: Json) -> Iterable[Delta]:
         """Take an event, and give what it adds to the text and the reasoning."""
 
+    def deltas(self, event: Json) -> list[Delta]:
+        """`feed`, carried through to its end."""
+        return list(self.feed(event))
+
     @abstractmethod
     def message(self, origin: str) -> Message:
         """The reply, with whatever must go back to this provider kept under `origin`."""

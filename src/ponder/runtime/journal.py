@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
-from ponder.core.codec import dumps
+from ponder.core.codec import dumps, loads
 from ponder.core.errors import NewerFormat, StoreError
 from ponder.core.messages import Message
 from ponder.core.store import Lease, RunInfo, RunStatus, Store
@@ -40,7 +39,7 @@ class Journal:
     async def load(cls, store: Store, run_id: str, lease: Lease | None = None) -> Journal:
         lines = await store.read(run_id)
         try:
-            stored = [json.loads(line) for line in lines]
+            stored = [loads(line) for line in lines]
             newest = max((record.get("format", 0) for record in stored), default=0)
             if newest <= FORMAT:
                 return cls(run_id, stored, lease)
@@ -133,8 +132,7 @@ class Journal:
 
     def add(self, kind: str, key: str, /, **fields: Any) -> Record:
         """Add a record of JSON data, leaving out fields that are None. `flush` stores it."""
-        record = {"kind": kind, "key": key, "at": round(time.time(), 3)}
-        record |= records.compact(fields)
+        record = {"kind": kind, "key": key, "at": round(time.time(), 3), **records.compact(fields)}
         self.records.append(record)
         self._index(record)
         if self.on_add:
@@ -155,12 +153,13 @@ class Journal:
         """Store what has been added, and make sure that this writer still holds the lease."""
         if self._lease is None:
             return
-        async with self._lock:
-            if batch := self.records[self.saved :]:
-                lines = [dumps(record).decode() for record in batch]
-                sync = not _SYNCED.isdisjoint([record["kind"] for record in batch])
-                await self._lease.append(self.info(), self.saved, lines, sync=sync)
-                self.saved += len(batch)
+        if self.saved < len(self.records):
+            async with self._lock:
+                if batch := self.records[self.saved :]:  # or another branch has just stored it
+                    lines = [dumps(record).decode() for record in batch]
+                    sync = not _SYNCED.isdisjoint([record["kind"] for record in batch])
+                    await self._lease.append(self.info(), self.saved, lines, sync=sync)
+                    self.saved += len(batch)
         self._lease.check()
 
     def _index(self, record: Record) -> None:

@@ -7,6 +7,7 @@ import inspect
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from ponder.core.events import Event, ReasoningDelta, Restart, TextDelta
@@ -29,8 +30,11 @@ class Audience:
 
     def __init__(self, listeners: Sequence[Listener]) -> None:
         self._listeners = listeners
-        self._awaiting: asyncio.Queue[Awaitable[object]] = asyncio.Queue()
         self._task: asyncio.Task[None] | None = None
+
+    @cached_property
+    def _awaiting(self) -> asyncio.Queue[Awaitable[object]]:
+        return asyncio.Queue()
 
     def follow(self, attempt: Attempt, since: int) -> None:
         """Report the journal's records from position `since` on, and the model's deltas."""

@@ -18,7 +18,11 @@ class LoopWatch:
         """How many steps in a row have ended in a loop. One earns a warning, two a stop."""
 
     def see(self, step: object, *, failed: bool) -> None:
+        is_new = step not in self._steps
         self._steps.append(step)
+        if is_new:
+            self.strikes, self.repeated = 0, False
+            return
         last = list(self._steps)
         cycles = (last[-2 * n : -n] == last[-n:] for n in range(2, len(last) // 2 + 1))
         looping = last[-3:] == [step] * 3 or (len(last) > 3 and any(cycles))
