@@ -96,6 +96,23 @@ async def test_arguments_cut_short_are_not_completed_and_run():
     assert (outcome.output, outcome.results("stock")) == ("Sorry.", [])
 
 
+@pytest.mark.parametrize(
+    ("provider", "ending"),
+    [
+        ("openai", {"finish_reason": "stop"}),
+        ("openai", {"status": "completed"}),
+        ("anthropic", {"stop_reason": "end_turn"}),
+    ],
+)
+async def test_a_stream_that_closes_early_is_no_answer(provider, ending):
+    half = AIMessageChunk("Seven", response_metadata={"model_provider": provider})
+    chat = Chat(replies=[[half], [half, AIMessageChunk("ty.", response_metadata=ending)]])
+    agent = Agent(LangChainModel(chat), on_event=lambda _: 0)
+    failed = await agent.run("How many?")
+    assert (failed.stop_reason, failed.output) == ("model_error", None)
+    assert (await agent.resume(failed.run_id)).output == "Seventy."
+
+
 async def test_a_call_that_langchain_could_not_parse_is_still_understood():
     loose = {"name": "stock", "args": "{'sku': 'A1',}", "id": "c1", "error": "not JSON"}
     chat = Chat(replies=[AIMessage("", invalid_tool_calls=[loose]), AIMessage("Seven.")])
@@ -109,8 +126,9 @@ async def test_provider_data_goes_back_untouched_after_a_resume(tmp_path):
         {"type": "tool_use", "id": "c1", "name": "stock", "input": {"sku": "A1"}},
     ]
     extras, origin = {"signatures": {"c1": "s2"}}, {"model_provider": "anthropic"}
+    ended = origin | {"stop_reason": "tool_use"}
     signed = AIMessage(
-        blocks, tool_calls=[STOCK], additional_kwargs=extras, response_metadata=origin
+        blocks, tool_calls=[STOCK], additional_kwargs=extras, response_metadata=ended
     )
     chat = Chat(replies=[signed, AIMessage("Seven.")])
     agent = Agent(LangChainModel(chat), tools=[tool(stock, approval=True)], store=tmp_path / "db")

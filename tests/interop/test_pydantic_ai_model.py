@@ -13,6 +13,7 @@ from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 from support.wire import Reply, error
@@ -149,7 +150,7 @@ async def test_a_requests_settings_are_passed_on(wire, connect):
 
 
 @every_api
-@pytest.mark.parametrize("fault", ["cut", "errs"])
+@pytest.mark.parametrize("fault", ["cut", "errs", "ends"])
 async def test_a_broken_stream_runs_nothing_and_the_run_resumes(wire, connect, api, fault):
     wire.script(Reply(calls=[STOCK], fault=fault), Reply(calls=[STOCK]), Reply("Seven."))
     agent = Agent(connect(api), tools=[stock], on_event=lambda event: None)
@@ -158,12 +159,16 @@ async def test_a_broken_stream_runs_nothing_and_the_run_resumes(wire, connect, a
     assert (await agent.resume(failed.run_id)).results("stock") == [7]
 
 
-@every_api
-async def test_half_a_call_never_runs_even_if_the_framework_takes_it_for_whole(wire, connect, api):
-    wire.script(Reply(calls=[STOCK], fault="ends"), Reply("Sorry."))
-    outcome = await Agent(connect(api), tools=[stock], on_event=lambda event: None).run("Hi")
-    assert outcome.results("stock") == []
-    assert outcome.output == "Sorry." or outcome.stop_reason == "model_error"
+@pytest.mark.parametrize("provider", ["openai", "azure", "deepseek", "ollama", "openrouter"])
+async def test_a_stream_that_closes_early_is_no_answer(wire, provider):
+    wire.script(Reply("Seventy crates.", fault="ends"), Reply("Seventy crates."))
+    async with AsyncOpenAI(base_url=wire.url, api_key="sk-secret", max_retries=0) as client:
+        served_by = infer_provider_class(provider)(openai_client=client)
+        model = PydanticAIModel(OpenAIChatModel("openai/gpt-4o", provider=served_by))
+        agent = Agent(model, on_event=lambda event: None)
+        failed = await agent.run("How many?")
+        assert (failed.stop_reason, failed.output) == ("model_error", None)
+        assert (await agent.resume(failed.run_id)).output == "Seventy crates."
 
 
 @every_api
@@ -179,9 +184,10 @@ async def test_failures_are_told_apart(wire, connect, api):
 
 @every_api
 @pytest.mark.parametrize("finish", ["length", "refusal"])
-async def test_a_cut_off_or_withheld_reply_says_so(wire, connect, api, finish):
+@pytest.mark.parametrize("on_delta", [None, lambda *_: None], ids=["whole", "stream"])
+async def test_a_cut_off_or_withheld_reply_says_so(wire, connect, api, finish, on_delta):
     wire.script(Reply("Well", finish=finish))
-    assert (await connect(api).complete(Request(HELLO))).finish == finish
+    assert (await connect(api).complete(Request(HELLO), on_delta)).finish == finish
 
 
 async def test_the_profile_comes_from_the_model_unless_it_is_given(connect):

@@ -15,6 +15,7 @@ from ponder.models.failures import Failure, Options
 from ponder.models.prices import Tariff, Tokens
 
 MAX_ERROR_LENGTH = 1000
+UNFINISHED = "the reply ended before the model had finished"
 
 
 class ForeignModel(ABC):

@@ -22,10 +22,10 @@ from langchain_core.messages import (
 from langchain_core.runnables import Runnable, RunnableBinding
 
 from ponder.core.codec import decode, encode
-from ponder.core.errors import UsageError
+from ponder.core.errors import ModelError, UsageError
 from ponder.core.messages import Call, Image, Json, Message, ToolSpec
 from ponder.core.model import Completion, Mode, OnDelta, Profile, Request
-from ponder.interop.foreign_model import ForeignModel
+from ponder.interop.foreign_model import UNFINISHED, ForeignModel
 from ponder.models.failures import Options
 from ponder.models.prices import Price, Tokens
 
@@ -33,6 +33,8 @@ from ponder.models.prices import Price, Tokens
 _FINISH_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 _CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
 _WITHHELD = {"content_filter", "content_filtered", "refusal", "safety", "guardrail_intervened"}
+# These always say why a reply ended. Other models may not, so their silence proves nothing.
+_ALWAYS_SAY_WHY = ("openai", "anthropic")
 
 _PARALLEL = "parallel_tool_calls"
 
@@ -126,6 +128,8 @@ class LangChainModel(ForeignModel):
         return AIMessage(**fields, tool_calls=calls)
 
     def _read(self, reply: AIMessage) -> Completion:
+        if _broke_off(reply):
+            raise ModelError(UNFINISHED)
         calls, text = _calls(reply), str(reply.text)
         own = _own_form(reply)
         opaque = self._opaque(own, text, [call.id for call in calls]) if own else None
@@ -198,6 +202,13 @@ def _tokens(usage: Any) -> Tokens:
         cached.get("cache_creation") or 0,
         (usage.get("output_token_details") or {}).get("reasoning") or 0,
     )
+
+
+def _broke_off(reply: AIMessage) -> bool:
+    """LangChain takes a stream that closes early, but cleanly, for a whole reply."""
+    metadata = reply.response_metadata
+    ended = any(field in metadata for field in (*_FINISH_FIELDS, "status"))
+    return not ended and metadata.get("model_provider") in _ALWAYS_SAY_WHY
 
 
 def _finish(reply: AIMessage) -> str:

@@ -18,11 +18,13 @@ from pydantic_ai.tools import ToolDefinition
 from ponder.core.errors import ModelError, UsageError
 from ponder.core.messages import Call, Image, Message
 from ponder.core.model import Completion, Mode, OnDelta, Profile, Request
-from ponder.interop.foreign_model import ForeignModel
+from ponder.interop.foreign_model import UNFINISHED, ForeignModel
 from ponder.models.failures import Options
 from ponder.models.prices import Price, Tokens, listed_tariff
 
 _FINISH = {"length": "length", "content_filter": "refusal"}
+# These always say why a stream ended. Other models may not, so their silence proves nothing.
+_ALWAYS_SAY_WHY = ("openai", "azure", "deepseek", "ollama", "openrouter")
 
 
 class PydanticAIModel(ForeignModel):
@@ -71,7 +73,9 @@ class PydanticAIModel(ForeignModel):
             async with direct.model_request_stream(self.model, messages, **settings) as stream:
                 async for event in stream:
                     _show(event, on_delta)
-            return self._read(stream.get())
+            if _broke_off(reply := stream.get()):
+                raise ModelError(UNFINISHED)
+            return self._read(reply)
         except ContentFilterError:
             return Completion(Message("assistant"), finish="refusal")
 
@@ -110,7 +114,7 @@ class PydanticAIModel(ForeignModel):
 
     def _read(self, reply: ai.ModelResponse) -> Completion:
         if reply.state != "complete" or reply.finish_reason == "error":
-            raise ModelError("the reply ended before the model had finished")
+            raise ModelError(UNFINISHED)
         calls = tuple(Call(c.tool_name, c.args or {}, c.tool_call_id) for c in reply.tool_calls)
         text = "".join(part.content for part in reply.parts if isinstance(part, ai.TextPart))
         opaque = None
@@ -167,6 +171,13 @@ def _image(image: Image) -> ai.ImageUrl | ai.BinaryContent:
     if image.source.startswith("data:"):
         return ai.BinaryContent.from_data_uri(image.source)
     return ai.ImageUrl(image.source, media_type=image.media_type)
+
+
+def _broke_off(reply: ai.ModelResponse) -> bool:
+    """Pydantic AI makes up a missing finish reason, so only the provider's own word counts."""
+    ended = "finish_reason" in (reply.provider_details or {})
+    refused = reply.finish_reason == "content_filter"
+    return not (ended or refused) and reply.provider_name in _ALWAYS_SAY_WHY
 
 
 def _is_plain(part: ai.ModelResponsePart) -> bool:
