@@ -1,10 +1,50 @@
+import json
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
+import httpx
+import pytest
+from support.wire import Reply, Wire
+
+from ponder import Call, ToolError
 from ponder.engines import engine_names
 from ponder.testing import ScriptedModel
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@pytest.fixture
+def wire(monkeypatch):
+    """The model of the examples that run in a process of their own."""
+    with Wire() as server:
+        monkeypatch.setenv("PONDER_MODEL", "ollama:scripted")
+        monkeypatch.setenv("OLLAMA_HOST", server.url)
+        yield server
+
+
+def run(example, typed=""):
+    command = [sys.executable, EXAMPLES / example]
+    result = subprocess.run(command, input=typed, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def desk(body):
+    """The router, either worker or the merge, since the workers ask in any order."""
+    tools = [tool["function"]["name"] for tool in body.get("tools", ())]
+    *_, before, last = body["messages"]
+    if last["role"] == "tool":
+        return Reply(last["content"])
+    if tools == ["track"]:
+        return Reply(calls=[Call("track", {"order": 1001}, "c1")])
+    if tools == ["refund"]:
+        return Reply(calls=[Call("refund", {"order": 1002, "euros": 60}, "c2")])
+    if before["role"] == "assistant":
+        return Reply(before["content"])
+    tasks = [{"worker": "shipping", "task": "Track it"}, {"worker": "billing", "task": "Refund it"}]
+    return Reply(json.dumps({"assignments": tasks}))
 
 
 def test_every_engine_has_an_example(monkeypatch):
@@ -30,3 +70,60 @@ def test_the_reconciliation_finds_the_planted_discrepancy(tmp_path):
     assert agent.run_sync(example["TASK"]).results("differences") == [
         ["order 1003 is 310 in the orders table but 130 in the report"]
     ]
+
+
+def test_the_research_assistant_answers_from_the_notes_and_lists_them(wire):
+    steps = [
+        {"id": name, "description": name, "tool": "search_documents", "arguments": {"query": name}}
+        for name in ("Hubble", "Webb")
+    ]
+    wire.script(Reply(json.dumps({"steps": steps})), Reply("2.4 and 6.5 metres [1] [2]."))
+    listed = dict(line.split() for line in run("research_assistant.py").stdout.splitlines())
+    assert sorted(listed.values()) == ["hubble.md", "webb.md"]
+    findings = wire.requests[-1].raw.decode()
+    assert all(f"{number} ({source})" in findings for number, source in listed.items())
+    assert "6.5 metres wide" in findings
+
+
+def test_the_data_analyst_shows_its_rows_and_remembers_the_last_question(wire):
+    for department in ("Engineering", "Sales"):
+        query = f"SELECT avg(salary) FROM staff WHERE department = '{department}'"
+        wire.script(Reply(calls=[Call("csv_query", {"query": query}, department)]), Reply("So."))
+    lines = run("data_analyst.py").stdout.splitlines()
+    assert [line.partition(" gave ")[2] for line in lines] == ["[[94000.0]]", "[[63000.0]]"]
+    assert b"salary in Engineering?" in wire.requests[-1].raw
+
+
+@pytest.mark.parametrize(("typed", "refunded"), [("y\n", True), ("\n", False)])
+def test_the_support_desk_refunds_only_on_a_yes(wire, typed, refunded):
+    wire.script(*[desk] * 6)
+    assert "Approve refund(" in run("support_desk.py", typed).stdout
+    findings = wire.requests[-1].raw.decode()
+    assert "due on Friday" in findings
+    assert ("Refunded 60 euros" in findings) == refunded
+
+
+async def test_the_support_desk_refunds_no_more_than_was_paid():
+    refund = runpy.run_path(str(EXAMPLES / "support_desk.py"))["refund"]
+    await refund(1002, 40)
+    with pytest.raises(ToolError, match="Only 20 euros"):
+        await refund(1002, 40)
+
+
+def test_the_support_desk_can_be_served(wire, tmp_path):
+    wire.script(*[desk] * 6)
+    options = ["--agent", EXAMPLES / "support_desk.py", "--store", tmp_path / "runs.db"]
+    command = [sys.executable, "-m", "ponder", "serve", "--port", "0", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url, token = server.stdout.readline().strip().split("?token=")
+            caller = {"headers": {"Authorization": f"Bearer {token}"}, "params": {"wait": True}}
+            with httpx.Client(base_url=url, timeout=60, trust_env=False, **caller) as api:
+                paused = api.post("api/runs", json={"task": "Track one, refund another"}).json()
+                [pause] = paused["pauses"]
+                answers = {pause["id"]: {"answer": "approve", "arguments": {"euros": 45}}}
+                done = api.post(f"api/runs/{paused['run_id']}/resume", json={"answers": answers})
+        finally:
+            server.kill()
+    assert (pause["agent"], pause["tool"], done.json()["status"]) == ("billing", "refund", "ok")
+    assert "Refunded 45 euros on order 1002." in done.json()["output"]
