@@ -2,7 +2,7 @@
 
 import { fill, h } from "../dom.js";
 import { count, plural } from "../format.js";
-import { asText, isNumber, isObject, spell } from "../json.js";
+import { asText, hidesSomething, isNumber, isObject, spell } from "../json.js";
 
 const CHARACTERS_AT_ONCE = 20_000;
 const ROWS_AT_ONCE = 100;
@@ -26,6 +26,15 @@ export function text(content, selector = "pre.code") {
 export function facts(pairs) {
   const known = pairs.filter(([, content]) => content);
   return h("dl.facts", known.map(([name, content]) => h("div", h("dt", name), h("dd", content))));
+}
+
+/** A call's arguments. Text with a part that can't be seen is in quotes, with escapes. */
+export function argumentTable(values) {
+  const bare = (data) =>
+    typeof data === "string" && data && data === data.trim() && !hidesSomething(data);
+  const row = ([name, data]) =>
+    h("div", h("dt", name), h("dd", text(bare(data) ? data : spell(data), "pre")));
+  return h("dl.arguments", Object.entries(values ?? {}).map(row));
 }
 
 export const section = (title, ...contents) => h("section.part", h("h3", title), contents);

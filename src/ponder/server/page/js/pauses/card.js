@@ -2,11 +2,11 @@
 
 import { post, runPath } from "../api.js";
 import { fill, h } from "../dom.js";
-import { asText, hidesSomething, spell } from "../json.js";
+import { asText } from "../json.js";
 import { form } from "../parts/forms.js";
 import { icon } from "../parts/icons.js";
 import { problem } from "../parts/notices.js";
-import { text } from "../parts/values.js";
+import { argumentTable, text } from "../parts/values.js";
 import { choices } from "./choices.js";
 import { signature } from "./signature.js";
 
@@ -94,13 +94,4 @@ export function pauseCard(pause, { viewer, answered, context }) {
 
   offer();
   return card;
-}
-
-/** Text is in quotes if it could be taken for something else, so what is approved is plain. */
-function argumentTable(values) {
-  const bare = (value) =>
-    typeof value === "string" && value && value === value.trim() && !hidesSomething(value);
-  const row = ([name, value]) =>
-    h("div", h("dt", name), h("dd", text(bare(value) ? value : spell(value), "pre")));
-  return h("dl.arguments", Object.entries(values ?? {}).map(row));
 }

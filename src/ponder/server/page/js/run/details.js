@@ -5,7 +5,7 @@ import { count, dollars, duration, moment, tokens, words } from "../format.js";
 import { asText, spell } from "../json.js";
 import { icon } from "../parts/icons.js";
 import { badge } from "../parts/notices.js";
-import { disclosure, facts, section, table, text, value } from "../parts/values.js";
+import { argumentTable, disclosure, facts, section, table, text, value } from "../parts/values.js";
 import { askToFork } from "./fork.js";
 import { label, standing } from "./labels.js";
 import { message, request } from "./request.js";
@@ -82,14 +82,16 @@ function model({ event, draft }) {
 }
 
 function tool({ event, result }) {
-  const [asked, used] = [spell(event.arguments), spell((result ?? event).arguments)];
+  const [asked, used] = [event.arguments, (result ?? event).arguments];
+  const edited = spell(asked) !== spell(used);
   const returned = result && result.error === null;
   const read = returned && result.content !== asText(result.result) && result.content;
   return [
     failure(result?.error),
     returned && section("Result", value(result.result)),
-    section(asked === used ? "Arguments" : "Arguments, as edited", text(used)),
-    asked !== used && section("Arguments that the model gave", text(asked)),
+    Object.keys(used).length > 0 &&
+      section(edited ? "Arguments, as edited" : "Arguments", argumentTable(used)),
+    edited && section("Arguments that the model gave", argumentTable(asked)),
     read && disclosure("The result as text for the model", () => text(read)),
     facts([
       ["Agent", event.agent],
@@ -106,7 +108,7 @@ function pause({ event: { pause, answer, time } }) {
       ["Answered", moment(time)],
     ]),
     section("Asked", text(pause.prompt, "pre.prose")),
-    answer.arguments && section("Changed arguments", text(spell(answer.arguments))),
+    answer.arguments && section("Changed arguments", argumentTable(answer.arguments)),
     answer.reason && section("Reason", text(answer.reason, "pre.prose")),
     answer.answer === "respond" && section("Answer", value(answer.value)),
   ];

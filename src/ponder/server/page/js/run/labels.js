@@ -37,11 +37,11 @@ function describe(node) {
     case "agent":
       return ["agent", event.agent, event.task];
     case "branch":
-      return ["branch", node.task ? `Step ${node.name}` : node.name, description(node.task)];
+      return ["branch", `${node.task ? "Step" : "Branch"} ${node.name}`, description(node.task)];
     case "task":
       return ["plan", `Step ${event.id}`, description(node)];
     case "model":
-      return ["model", event.stage ?? "model", node.draft ? tail(node.draft) : reply(node)];
+      return ["model", stage(node) ?? "model", node.draft ? tail(node.draft) : reply(node)];
     case "tool":
       return ["tool", event.tool, outcome(node)];
     case "pause": {
@@ -58,6 +58,9 @@ function describe(node) {
 
 const description = (task) => asText(task?.event.description ?? "");
 
+/** A stage that a whole sub-agent is in says nothing about one of its calls. */
+const stage = ({ event, parent }) => (event.stage === parent.event.stage ? null : event.stage);
+
 const tail = (draft) => (draft.text_delta || draft.reasoning_delta).slice(-300);
 
 function reply({ event: { message, problem }, step }) {
@@ -67,7 +70,9 @@ function reply({ event: { message, problem }, step }) {
 
 function outcome({ event, result }) {
   if (result?.error) return result.error;
-  const given = argumentList((result ?? event).arguments);
+  const values = (result ?? event).arguments;
+  const [only, ...others] = Object.values(values);
+  const given = typeof only === "string" && !others.length ? only : argumentList(values);
   const data = result?.result;
   return isQueryResult(data) ? `${plural(data.rows.length, "row")} · ${given}` : given;
 }

@@ -49,7 +49,7 @@ function contents(node, branch, status, fold) {
     node.children.length ? h("span.fold", { onclick }, icon("chevron")) : h("span.fold"),
     icon(picture),
     h("strong.clip", title),
-    branch && branch.name !== title && h("span.chip", branch.task && "step ", branch.name),
+    branch?.task && h("span.chip", `step ${branch.name}`),
     h(writing ? "span.summary.tail" : "span.summary.clip", h("span", summary)),
     status && status !== "running" && h("span.state", status),
   ];

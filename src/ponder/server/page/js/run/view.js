@@ -39,11 +39,8 @@ export function runView({ info: { viewer }, query, waiting, signal }) {
   });
   const top = header(trace, { viewer });
   const now = latest(trace, { viewer, answered: () => shown.focus() });
-  const board = h(
-    "section.card.board",
-    h(".tabs", tabs.map(({ tab }) => tab)),
-    tabs.map(({ view }) => view.element),
-  );
+  const tabBar = h(".tabs", tabs.map(({ tab }) => tab));
+  const board = h("section.card.board", tabBar, tabs.map(({ view }) => view.element));
   const element = h(".run", loading());
 
   function draw() {
@@ -51,8 +48,8 @@ export function runView({ info: { viewer }, query, waiting, signal }) {
     const first = !board.isConnected;
     if (first) fill(element, top.element, now.element, board, inspector);
     if (!selected || withdrawn(selected)) selected = trace.root;
+    tabBar.hidden = !trace.plans.size;
     for (const { view, tab } of tabs) {
-      tab.hidden = view === views.Plan && !trace.plans.size;
       tab.ariaPressed = view === shown;
       view.element.hidden = view !== shown;
     }

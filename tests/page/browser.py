@@ -1,0 +1,53 @@
+"""The system's Chromium, and the parts of the page that tests look at."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+TOKEN = "a-token-for-the-page"
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@contextmanager
+def chromium():
+    """Where none is installed the test is skipped, or fails if CI is set."""
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("Chromium is not installed: no chromium on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=[*OFFLINE, "--disable-gpu"])
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def field(within, name):
+    return within.get_by_role("textbox", name=name, exact=True)
+
+
+def row(page, title):
+    """The rows of the timeline with this title."""
+    return page.get_by_role("treeitem").filter(has=page.locator(f'strong:text-is("{title}")'))
+
+
+def details(page):
+    return page.get_by_role("region", name="Details")
+
+
+def ending(page):
+    return page.get_by_role("region", name="Outcome")

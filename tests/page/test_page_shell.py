@@ -1,0 +1,215 @@
+"""The list of runs, the keyboard, the token, and servers that are read-only, mounted or gone."""
+
+import re
+from pathlib import Path
+
+import pytest
+from fastapi import FastAPI
+from page.browser import TOKEN, button, details, ending, field, row
+from playwright.sync_api import expect
+from support.serving import serving
+
+import ponder.server
+from ponder import Agent, Approve, tool
+from ponder.core.messages import Call
+from ponder.server import Server
+from ponder.testing import ScriptedModel
+
+
+@tool(approval=True)
+def refund(order: int) -> str:
+    """Pay back."""
+    return "Paid."
+
+
+def reply(request):
+    asked = request.messages[-1].content
+    return Call("refund", {"order": 7}) if asked.startswith("Refund") else f"Heard: {asked}"
+
+
+@pytest.fixture
+def agent():
+    return Agent(ScriptedModel(reply), tools=[refund])
+
+
+def test_runs_are_filtered_and_paged(page, visit, agent):
+    agent.run_sync("Refund it", thread="ticket")
+    for number in range(51):
+        agent.run_sync(f"Task {number}")
+    visit(agent)
+    tasks = page.locator(".runs .task")
+    expect(tasks).to_have_count(50)
+    button(page, "Older").click()
+    expect(tasks).to_have_text(["Task 0", "Refund it"])
+    button(page, "Newer").click()
+    expect(tasks.first).to_have_text("Task 50")
+
+    button(page, "paused").click()
+    expect(tasks).to_have_text(["Refund it"])
+    page.get_by_label("Filter by thread").fill("other")
+    expect(page.get_by_text("No run matches")).to_be_visible()
+    page.get_by_label("Filter by thread").fill("ticket")
+    page.reload()
+    expect(tasks).to_have_text(["Refund it"])
+
+
+def test_a_follow_up_joins_the_thread(page, visit, agent):
+    visit(agent, run=agent.run_sync("One", thread="a b&c"))
+    page.get_by_role("link", name="Follow up").click()
+    field(page, "Task").fill("Two")
+    button(page, "Start").click()
+    expect(ending(page)).to_contain_text("Heard: Two")
+    page.get_by_role("link", name="a b&c").click()
+    expect(page.locator(".runs .task")).to_have_text(["Two", "One"])
+
+
+def test_a_run_that_is_refused_keeps_its_task(page, visit, agent):
+    agent.run_sync("Refund it", thread="ticket")
+    visit(agent, "runs?thread=ticket")
+    field(page, "Task").fill("And another thing")
+    button(page, "Start").click()
+    expect(page.get_by_role("alert")).to_contain_text("ticket")
+    expect(field(page, "Task")).to_have_value("And another thing")
+
+
+def test_the_keyboard_alone_will_do(page, visit, agent):
+    press, selected = page.keyboard.press, page.get_by_role("treeitem", selected=True)
+    visit(agent, "inbox")
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    press("n")
+    expect(field(page, "Task")).to_be_focused()
+    page.keyboard.type("Refund it, kindly?")  # none of these is a shortcut here
+    press("Control+Enter")
+
+    expect(page.get_by_role("article")).to_be_visible()
+    press("a")
+    press("Tab")
+    expect(button(page, "Approve")).to_be_focused()
+    press("Enter")
+    expect(ending(page)).to_contain_text("Heard: Paid.")
+
+    expect(page.get_by_role("tree")).to_be_focused()
+    for key in ("j", "ArrowDown", "j", "k"):
+        press(key)
+    expect(selected).to_contain_text("refund")
+    press("Enter")
+    expect(details(page)).to_be_focused()
+    press("f")
+    expect(page.get_by_role("dialog", name="Fork from here")).to_be_visible()
+    for key in ("Escape", "j", "ArrowLeft", "ArrowLeft"):
+        press(key)
+    expect(page.get_by_role("treeitem")).to_have_count(1)
+    press("ArrowRight")
+    expect(row(page, "Answer")).to_be_visible()
+
+    press("r")
+    expect(page.get_by_role("listitem")).to_contain_text("Refund it, kindly?")
+    press("/")
+    expect(page.get_by_label("Filter by thread")).to_be_focused()
+    for key in ("Escape", "j", "Enter"):
+        press(key)
+    expect(ending(page)).to_be_visible()
+    press("?")
+    expect(page.get_by_role("dialog", name="Keys")).to_be_visible()
+
+
+def test_the_theme_is_kept(page, visit, agent):
+    visit(agent)
+    expect(field(page, "Task")).to_be_visible()
+    page.keyboard.press("d")
+    page.reload()
+    expect(page.locator("html")).to_have_css("color-scheme", "dark")
+
+
+def test_a_viewer_follows_a_store_and_changes_nothing(page, visit, tmp_path):
+    store = f"sqlite:///{tmp_path}/runs.db"
+    agent = Agent(ScriptedModel(reply), tools=[refund], store=store)
+    run = agent.run_sync("Refund it")
+    visit(store=store)
+    expect(page.get_by_text("Read-only")).to_be_visible()
+    expect(field(page, "Task")).to_have_count(0)
+    page.get_by_role("listitem").click()
+    row(page, "refund").click()
+    expect(details(page)).to_contain_text("order")
+    expect(page.get_by_role("article")).to_contain_text("can't take an answer")
+    expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
+
+    agent.resume_sync(run.run_id, {run.pauses[0].id: Approve()})
+    expect(ending(page)).to_contain_text("Heard: Paid.")
+
+
+def test_the_token_leaves_the_address_and_a_wrong_one_is_asked_for_again(page, visit, agent):
+    url = visit(agent)
+    expect(field(page, "Task")).to_be_visible()
+    assert TOKEN not in page.url
+
+    page.goto(f"{url}/?token=wr%E2%82%ACng")
+    expect(page.get_by_role("alert")).to_contain_text("refused")
+    page.get_by_label("Token").fill(f"{url}/?token={TOKEN}")
+    button(page, "Open").click()
+    expect(field(page, "Task")).to_be_visible()
+
+
+def test_an_unknown_run_is_named(page, visit, agent):
+    visit(agent, "run?id=nothing")
+    expect(page.get_by_text("No such run")).to_be_visible()
+
+
+def test_mounted_under_a_prefix(page, servers, agent):
+    app = FastAPI()
+    app.mount("/tools/desk", Server(agent, token=TOKEN))
+    url = servers.enter_context(serving(app))
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(f"{url}/tools/desk?token={TOKEN}")
+    field(page, "Task").fill("Hello")
+    button(page, "Start").click()
+    expect(ending(page)).to_contain_text("Heard: Hello")
+    assert [each for each in asked if not each.startswith(f"{url}/tools/desk")] == []
+
+
+def test_a_dropped_stream_picks_up_where_it_left_off(page, visit, agent):
+    def set_hidden(hidden):  # the page hangs up while its tab is hidden
+        page.evaluate(
+            """(value) => {
+                Object.defineProperty(document, "hidden", { value, configurable: true });
+                document.dispatchEvent(new Event("visibilitychange"));
+            }""",
+            hidden,
+        )
+
+    run = agent.run_sync("Refund it")
+    visit(agent, run=run)
+    expect(page.get_by_role("article")).to_be_visible()
+    with page.expect_event("requestfailed", lambda request: "/stream" in request.url):
+        set_hidden(True)
+    page.context.set_offline(True)
+    set_hidden(False)
+    banner = page.get_by_text("Reconnecting")
+    expect(banner).to_be_visible()
+    agent.resume_sync(run.run_id, {run.pauses[0].id: Approve()})
+    page.context.set_offline(False)
+    expect(ending(page)).to_contain_text("Heard: Paid.")
+    expect(banner).to_be_hidden()
+    titles = page.get_by_role("treeitem").locator("strong")
+    expect(titles).to_have_text(["agent", "model", "refund", "Approved", "model", "Answer"])
+    expect(page.locator(".meta")).to_contain_text("2 model calls")
+
+
+def test_no_view_is_wider_than_a_phone(page, visit, agent):
+    page.set_viewport_size({"width": 360, "height": 700})
+    run = agent.run_sync("Refund " + "x" * 300, thread="t" * 100)
+    url = visit(agent)
+    for view, part in [("runs", ".runs"), ("inbox", ".pause"), (f"run?id={run.run_id}", ".rows")]:
+        page.goto(f"{url}/#/{view}")
+        expect(page.locator(part)).to_be_visible()
+        for element in ("html", "main"):
+            assert page.locator(element).evaluate("(element) => element.scrollWidth") <= 360
+
+
+def test_the_source_is_tidy_and_self_contained():
+    folder = Path(ponder.server.__file__).parent / "page"
+    for path in (each for each in folder.rglob("*") if each.is_file()):
+        source = path.read_text("utf-8")
+        assert max(map(len, source.splitlines())) <= 100, path
+        assert not re.search(r"innerHTML|https?://(?!www\.w3\.org/2000/svg)", source), path
