@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -60,6 +61,7 @@ class Server:
         kept: Any = store if agent is None else agent.store
         opened = open_store(kept) if isinstance(kept, str | PathLike) else kept
         self._feeds = Feeds(opened)
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._local = None
         if agent and not workers:
             self._local = LocalRunner(agent, self._feeds, deps_for or (lambda _: deps))
@@ -69,8 +71,8 @@ class Server:
         self._app = Guard(api, _hosts(hosts), _origins(origins))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if self._local and not self._feeds.closed:  # if mounted by hand, it has had no lifespan
-            self._local.start()
+        if not self._feeds.closed:  # if it was mounted by hand, it has had no lifespan
+            self._start()
         await self._app(scope, receive, send)
 
     def mount(self, app: Starlette, prefix: str) -> None:
@@ -86,19 +88,25 @@ class Server:
         app.mount(prefix, self)
 
     def end_streams(self) -> None:
-        """Call this when the server is to stop: an ASGI server waits for every open stream."""
-        self._feeds.close()
+        """Call this, from any thread, when it is time to stop: ASGI servers wait for streams."""
+        if self._loop:
+            self._loop.call_soon_threadsafe(self._feeds.close)
+
+    def _start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        if self._local:
+            self._local.start()
 
     @asynccontextmanager
     async def _lifespan(self, _: Any) -> AsyncIterator[None]:
         self._feeds.closed = False
-        if self._local:
-            self._local.start()
+        self._start()
         try:
             with on_exit_signal(self.end_streams):
                 yield
         finally:
-            self.end_streams()
+            self._feeds.close()
+            self._loop = None
             if self._local:
                 await self._local.stop()
 

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException as Refusal
 from ponder.core.codec import dumps
 from ponder.core.errors import Busy, PonderError, StoreError, UnknownRun, UsageError
 
-__all__ = ["HANDLED", "Refusal", "Reply", "explain", "refuse"]
+__all__ = ["HANDLED", "Refusal", "Reply", "detail", "explain", "refuse"]
 
 HANDLED = (Refusal, RequestValidationError, PonderError, Exception)
 
@@ -26,8 +26,8 @@ class Reply(JSONResponse):
         return dumps(content)  # which copes with half a surrogate pair
 
 
-def refuse(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Reply:
-    return Reply({"detail": detail[:_LONGEST]}, status, headers)
+def refuse(status: int, why: str, headers: Mapping[str, str] | None = None) -> Reply:
+    return Reply({"detail": why[:_LONGEST]}, status, headers)
 
 
 async def explain(_: Request, error: Exception) -> Reply:
@@ -38,9 +38,14 @@ async def explain(_: Request, error: Exception) -> Reply:
             return refuse(422, " ".join(map(_problem, error.errors()[:_MOST_PROBLEMS])))
         case PonderError():
             status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
-            # The advice that follows an unknown run's id is for a programmer.
-            return refuse(status, str(error).partition(" To keep runs")[0])
-    return refuse(500, "The server failed. Its log says why.")
+            return refuse(status, detail(error))
+    return refuse(500, detail(error))
+
+
+def detail(error: Exception) -> str:
+    if not isinstance(error, PonderError):
+        return "The server failed. Its log says why."
+    return str(error).partition(" To keep runs")[0]  # that advice is for a programmer
 
 
 def _problem(found: Mapping[str, Any]) -> str:

@@ -17,7 +17,7 @@ from dataclasses import fields
 from typing import Any
 
 from ponder.core.codec import dumps
-from ponder.core.errors import PonderError, describe
+from ponder.core.errors import PonderError
 from ponder.core.events import Event, ModelCall, Restart
 from ponder.core.messages import Json
 from ponder.core.outcome import Outcome
@@ -26,6 +26,7 @@ from ponder.runtime import following, lifecycle
 from ponder.runtime.following import FASTEST, SLOWEST
 from ponder.runtime.listeners import Listener
 from ponder.server import views
+from ponder.server.errors import detail
 from ponder.server.timeline import Timeline, numbered
 
 PING_SECONDS = 15
@@ -167,7 +168,7 @@ class _Feed:
         except Exception as error:
             if not isinstance(error, PonderError):
                 _log.exception("The events of run %r could not be read", self._run_id)
-            self.dismiss(_frame("error", {"detail": describe(error)}))
+            self.dismiss(_frame("error", {"detail": detail(error)}))
 
     async def _relay(self, reading: _Reading) -> bool:
         """Pass on what the store has gained. Those who were waiting before the read join after."""

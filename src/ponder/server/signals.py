@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -13,11 +12,10 @@ from typing import Any
 
 @contextmanager
 def on_exit_signal(callback: Callable[[], None]) -> Iterator[None]:
-    """Call back on the loop, before the ASGI server's own handlers. Without those, do nothing."""
-    loop = asyncio.get_running_loop()
+    """Call back before the ASGI server's own handlers. Without those, do nothing."""
 
     def handle(theirs: Callable[..., object], *arguments: Any) -> None:
-        loop.call_soon_threadsafe(callback)
+        callback()
         theirs(*arguments)
 
     with ExitStack() as restoring:

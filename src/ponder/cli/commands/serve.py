@@ -8,7 +8,7 @@ import os
 import signal
 import socket
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
 
 from ponder.cli import terminal
@@ -17,10 +17,13 @@ from ponder.cli.loading import load
 from ponder.cli.options import AgentName, Setup, StoreUrl, flag, option
 from ponder.cli.storage import choose_store
 from ponder.core.errors import UsageError
+from ponder.core.store import Store
 from ponder.runtime.blocking import blocking
 from ponder.stores import SQLiteStore
 
 if TYPE_CHECKING:
+    import uvicorn
+
     from ponder.server import Server
 
 HOST, PORT = "127.0.0.1", 8765
@@ -56,27 +59,30 @@ def serve(
     _needs("temporal", temporal, namespace=namespace, task_queue=task_queue)
     if deps and temporal:
         raise UsageError("With --temporal, give --deps to the workers.")
-    parts = (
-        _viewer(store) if agent is None else {"agent": assemble(Setup(agent=agent, store=store))}
-    )
-    if temporal is not None:
+    served = None if agent is None else assemble(Setup(agent=agent, store=store))
+    opened = _viewed(store) if served is None else choose_store(None, served)
+    blocking(opened.runs)(limit=1)  # a wrong URL should stop the command, not each request
+    workers = None
+    if served and temporal is not None:
         from ponder.workers import Client
 
-        queue = {"namespace": namespace, "task_queue": task_queue}
-        parts["workers"] = Client(parts["agent"], temporal, **queue)
-    blocking((parts.get("store") or parts["agent"].store).runs)(limit=1)  # fail now, if at all
-    inherited = os.environ.get("PONDER_TOKEN") or None if token is None else None
+        workers = Client(served, temporal, namespace=namespace, task_queue=task_queue)
+    inherited = token is None and os.environ.get("PONDER_TOKEN")
     with _listen(host, port) as listening:
         server = Server(
-            **parts,
+            served,
+            store=None if served else opened,
             token=inherited or token,
             deps=load(deps, "deps") if deps else None,
+            workers=workers,
             hosts=[host, *(allow_host or ())],
         )
         # Output that is not a terminal may be a log, and whoever set the variable has its value.
-        _announce(listening, None if inherited and not sys.stdout.isatty() else server.token)
+        shown = None if inherited and not sys.stdout.isatty() else server.token
+        web = _web_server(server)
+        _announce(listening, shown)
         with terminal.prints_aside():
-            _run(server, listening)
+            blocking(web.serve)([listening])  # on the loop that made the deps
 
 
 def _needs(name: str, value: str | None, **others: str | None) -> None:
@@ -85,11 +91,11 @@ def _needs(name: str, value: str | None, **others: str | None) -> None:
             raise UsageError(f"{flag(other)} goes with {flag(name)}.")
 
 
-def _viewer(url: str | None) -> dict[str, Any]:
+def _viewed(url: str | None) -> Store:
     store = choose_store(url)
     if url and isinstance(store, SQLiteStore) and not store.path.exists():
         raise UsageError(f"There is no store at {store.path}.")
-    return {"store": store}
+    return store
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -113,8 +119,8 @@ def _announce(listening: socket.socket, token: str | None) -> None:
     terminal.say(f"http://{host}:{port}/" + (f"?token={quote(token, safe='')}" if token else ""))
 
 
-def _run(server: Server, listening: socket.socket) -> None:
-    """On the loop that made the deps. A second signal ends the process, as a crash would."""
+def _web_server(server: Server) -> uvicorn.Server:
+    """It stops at the first signal. A second ends the process at once, as a crash would."""
     import uvicorn
 
     config = uvicorn.Config(
@@ -130,14 +136,10 @@ def _run(server: Server, listening: socket.socket) -> None:
     def stop(*_: object) -> None:
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_DFL)
-        blocking(_end_streams)(server)
         web.should_exit = True
+        server.end_streams()
 
     for number in _SIGNALS:
         signal.signal(number, stop)
     logging.basicConfig(handlers=[terminal.Log()], format="%(asctime)s %(levelname)s %(message)s")
-    blocking(web.serve)([listening])
-
-
-async def _end_streams(server: Server) -> None:
-    server.end_streams()
+    return web
