@@ -34,6 +34,7 @@ app.command()(worker.worker)
 app.add_typer(runs.app, name="runs")
 
 
+@terminal.guarded()
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # an answer outranks a narrow locale
         sys.stdout.reconfigure(errors="backslashreplace")

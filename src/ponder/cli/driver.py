@@ -12,7 +12,7 @@ from typing import Any
 from ponder.cli import setups, terminal
 from ponder.cli.assembly import assemble
 from ponder.cli.errors import in_flags, reworded
-from ponder.cli.loading import load
+from ponder.cli.loading import load_deps
 from ponder.cli.options import Setup
 from ponder.cli.pauses import ask_about, describe
 from ponder.cli.storage import choose_store, look_up
@@ -33,7 +33,7 @@ class Driver:
         self.setup = setup
         self.agent = assemble(setup)
         self.store = choose_store(None, self.agent)
-        self._deps = load(setup.deps, "deps") if setup.deps else None
+        self._deps = load_deps(setup.deps)
 
     def start(self, task: str, thread: str | None) -> Outcome[Any]:
         run_id = secrets.token_hex(6)  # known from the start, to be told after Ctrl-C

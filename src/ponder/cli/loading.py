@@ -26,6 +26,10 @@ def load_agent(name: str) -> Agent[Any]:
     return agent
 
 
+def load_deps(name: str | None) -> Any:
+    return load(name, "deps") if name else None
+
+
 def load(name: str, usual: str, *, call: bool = True) -> Any:
     """What a name stands for; a function or class is called. `usual` follows a bare module."""
     source, attribute = split(name, usual)

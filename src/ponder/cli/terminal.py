@@ -5,7 +5,10 @@ from __future__ import annotations
 import json
 import logging
 import sys
-from contextlib import AbstractContextManager, redirect_stdout, suppress
+import traceback
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
 from typing import Any
 
 from rich.console import Console
@@ -55,14 +58,47 @@ def read(prompt: str) -> str:
 
 def prints_aside() -> AbstractContextManager[object]:
     """What a user's own code prints must not get into an answer or into JSON."""
-    return redirect_stdout(sys.stderr)
+    return redirect_stdout(_Aside())
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Python's own reports quote text too: a log record, a warning, an uncaught exception."""
+    usual = logging.lastResort, warnings.formatwarning
+    logging.lastResort = Log(logging.WARNING)
+    warnings.formatwarning = lambda *about, **more: printable(usual[1](*about, **more))
+    try:
+        yield
+    except Exception:
+        note(traceback.format_exc().rstrip())
+        sys.exit(1)
+    finally:
+        logging.lastResort, warnings.formatwarning = usual
 
 
 class Log(logging.Handler):
-    """A logged message or traceback may quote a model, a tool or a caller."""
-
     def emit(self, record: logging.LogRecord) -> None:
         note(self.format(record))
+
+
+class _Aside:
+    """Standard error, for a tool that prints what a model gave it."""
+
+    def write(self, text: str) -> int:
+        sys.stderr.write(printable(text))
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def flush(self) -> None:
+        sys.stderr.flush()
+
+    def isatty(self) -> bool:
+        return False  # or a library would write colours, to be shown as escapes
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
 
 
 def _print(text: str | Text, style: str, *, stderr: bool) -> None:

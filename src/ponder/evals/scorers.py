@@ -66,12 +66,12 @@ def rows(case: Case, outcome: Outcome[Any]) -> Score:
     return same and (bool(tables) or outcome.output is not None), f"{source} {as_text(given)}"
 
 
-BUILT_IN: dict[str, Scorer] = {each.__name__: each for each in (exact, number, f1, rows)}
+SCORERS: dict[str, Scorer] = {each.__name__: each for each in (exact, number, f1, rows)}
 
 
 def check(scorer: Scorer, cases: Sequence[Case]) -> None:
     """Refuse cases that a built-in scorer can't score, before anything is spent on them."""
-    if scorer not in BUILT_IN.values():
+    if scorer not in SCORERS.values():
         return
     if lacking := [case.id for case in cases if case.expected is None]:
         raise UsageError(f"Case {lacking[0]} has no expected answer. Its field is called expected.")

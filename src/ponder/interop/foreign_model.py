@@ -13,8 +13,8 @@ from ponder.core.model import Completion, Mode, OnDelta, Profile, Request
 from ponder.core.usage import UNREPORTED, Usage
 from ponder.models.failures import Failure, Options
 from ponder.models.prices import Tariff, Tokens
+from ponder.models.remote import MAX_ERROR_LENGTH
 
-MAX_ERROR_LENGTH = 1000
 UNFINISHED = "the reply ended before the model had finished"
 
 

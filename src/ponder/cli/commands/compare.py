@@ -22,7 +22,7 @@ from ponder.cli.storage import choose_store
 from ponder.core.errors import UsageError
 from ponder.core.store import Store
 from ponder.evals import Comparison, Judge, Scorer, Trial, compare_sync, html_report, read_cases
-from ponder.evals.scorers import BUILT_IN
+from ponder.evals.scorers import SCORERS
 from ponder.stores import MemoryStore
 
 CONCURRENCY = 4
@@ -60,7 +60,7 @@ def compare(
     variants = _variants(setup, agent=agents, engine=engines, model=models)
     # Not the agent's own store, where these runs' pauses would pass for real ones.
     store = choose_store(setup.store)
-    deps = loading.load(setup.deps, "deps") if setup.deps else None
+    deps = loading.load_deps(setup.deps)
     contenders = _assemble(variants)
     with terminal.prints_aside(), _progress(len(listed) * len(variants), store) as advance:
         comparison = compare_sync(
@@ -115,11 +115,11 @@ def _assemble(variants: dict[str, Setup]) -> dict[str, Agent[Any]]:
 
 
 def _scorer(name: str) -> Scorer:
-    if name.lower() in BUILT_IN:
-        return BUILT_IN[name.lower()]
+    if name.lower() in SCORERS:
+        return SCORERS[name.lower()]
     if ":" not in name:
         raise UsageError(
-            f"--scorer is {', '.join(BUILT_IN)} or module:function, not {name!r}. "
+            f"--scorer is {', '.join(SCORERS)} or module:function, not {name!r}. "
             "For a model as the judge, use --judge MODEL."
         )
     found: Scorer = loading.load(name, "score", call=False)

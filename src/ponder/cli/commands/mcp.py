@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from ponder.agent import Agent
 from ponder.cli import setups, terminal
 from ponder.cli.assembly import assemble
-from ponder.cli.loading import load
+from ponder.cli.loading import load_deps
 from ponder.cli.options import CSV_OPTIONS, Setup, flag, option, with_setup
 from ponder.cli.storage import choose_store
 from ponder.core.errors import UsageError
@@ -34,7 +34,7 @@ def mcp(setup: Setup, http: Port = None) -> None:
     from ponder.interop import mcp_server
 
     served = _agent(setup) if setup.agent or setup.model else _tools(setup)
-    deps = load(setup.deps, "deps") if setup.deps else None
+    deps = load_deps(setup.deps)
     with terminal.prints_aside():
         server = blocking(mcp_server)(served, deps=deps)
     # A read of standard input can't be cancelled, so Ctrl-C just ends the process. Runs resume.
