@@ -139,9 +139,12 @@ async def test_a_client_cannot_revive_a_cancelled_run_or_read_anothers():
 
 async def test_a_clients_threads_are_its_own():
     agent = Agent(ScriptedModel(lambda request: " ".join(m.content for m in request.messages)))
-    await agent.run("Private.", thread="t")
+    await agent.run("Private.", thread="t", run_id="mine")
     async with Client(await mcp_server(agent)) as client:
-        await client.call_tool("agent", {"task": "First.", "thread": "t"})
+        first = await client.call_tool("agent", {"task": "First.", "thread": "t"})
+        theirs = {"run_id": first.structured_content["run_id"]}
+        assert said(await client.call_tool("agent_continue", theirs)) == said(first)
+        assert "has no run" in said(await client.call_tool("agent_continue", {"run_id": "mine"}))
         echo = said(await client.call_tool("agent", {"task": "Second.", "thread": "t"}))
     assert ("First." in echo, "Private." in echo) == (True, False)
 

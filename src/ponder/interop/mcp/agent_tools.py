@@ -50,9 +50,13 @@ async def _stored(agent: Agent[Any], run_id: str) -> Outcome[Any]:
         outcome = await lifecycle.inspect(agent._store, run_id)
     except UnknownRun:
         outcome = None
-    if outcome is None or outcome.agent != agent.name:
+    if outcome is None or outcome.agent != agent.name or _is_private(outcome.thread):
         raise ToolError(f"{agent.name} has no run {run_id!r}.")
     return outcome
+
+
+def _is_private(thread: str | None) -> bool:
+    return thread is not None and not thread.startswith(THREAD_PREFIX)
 
 
 def _report(outcome: Outcome[Any], follow_up: str) -> Any:
