@@ -1,10 +1,14 @@
 """An exported name is a promise. Adding one, or taking one away, must be done here too."""
 
 import importlib
+import re
+from pathlib import Path
 
 import pytest
 
 import ponder
+
+ROOT = Path(__file__).parent.parent
 
 PUBLIC = {
     "ponder": """
@@ -50,17 +54,28 @@ PUBLIC = {
     "ponder.tools": "Tool ToolContext ToolRegistry ToolSource Toolkit cached tool",
     "ponder.workers": "Client Receipt TemporalError Worker",
 }
-# What the manual offers for use in engines of one's own.
-STAGES = {
-    "code": "CODE run_script",
-    "cot": "REASON normalise reason vote",
-    "plan": """
+INTERNAL = {"ponder.calling"}
+# What the manual offers from other modules, for engines, models and stores of one's own.
+OFFERED = {
+    "ponder.core.errors": "Busy LeaseLost NewerFormat",
+    "ponder.core.model": "Completion Model OnDelta Profile Request",
+    "ponder.engines.code": "CODE run_script",
+    "ponder.engines.cot": "REASON normalise reason vote",
+    "ponder.engines.plan": """
         EXECUTE PLAN REPLAN REVIEW SYNTHESISE Progress
         adopt approve execute make_plan review synthesise
     """,
-    "reflect": "CRITIQUE DRAFT REVISE Verdict check critique generate revise",
-    "supervisor": "MERGE ROUTE WORK Assignment aggregate choose dispatch route routing_chat",
+    "ponder.engines.reflect": "CRITIQUE DRAFT REVISE Verdict check critique generate revise",
+    "ponder.engines.supervisor": """
+        MERGE ROUTE WORK Assignment aggregate choose dispatch route routing_chat
+    """,
+    "ponder.testing.store_contract": "StoreContract",
 }
+AGENT = """
+    as_tool cancel configure description engine explain fork goal instructions limits model name
+    on_event output packs pending policy prompts replace replay resume resume_stream resume_sync
+    retries run run_sync settings skills spec stop_when store stream tools use verbose
+"""
 RUN = """
     act as_completed ask ask_human brief chat cite conform context delegate deps diagnose
     documents emit gather messages once output output_schema propose recall results side_effects
@@ -75,10 +90,31 @@ def test_a_module_exports_just_what_is_promised(name):
     assert [each for each in module.__all__ if not hasattr(module, each)] == []
 
 
-@pytest.mark.parametrize("name", STAGES)
-def test_a_patterns_stages_can_be_imported(name):
-    module = importlib.import_module(f"ponder.engines.{name}")
-    assert [each for each in STAGES[name].split() if not hasattr(module, each)] == []
+def test_every_package_that_exports_names_is_listed():
+    source = Path(ponder.__file__).parent
+    exporting = [p for p in source.rglob("__init__.py") if "__all__" in p.read_text("utf-8")]
+    names = {".".join(path.parent.relative_to(source.parent).parts) for path in exporting}
+    assert names == PUBLIC.keys() | INTERNAL
+
+
+@pytest.mark.parametrize("name", OFFERED)
+def test_what_the_manual_offers_can_be_imported(name):
+    module = importlib.import_module(name)
+    assert [each for each in OFFERED[name].split() if not hasattr(module, each)] == []
+
+
+def test_the_manual_and_the_examples_import_only_what_is_promised():
+    files = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.py")]
+    text = "\n".join(file.read_text("utf-8") for file in files)
+    imports = re.findall(r"from (ponder[\w.]*) import (\([^)]*|[\w, ]+)", text)
+    used = {(module, name) for module, names in imports for name in re.findall(r"\w+", names)}
+    promised = {(m, name) for m, names in (PUBLIC | OFFERED).items() for name in names.split()}
+    assert ("ponder", "Agent") in used
+    assert used - promised == set()
+
+
+def test_an_agent_has_just_these_members():
+    assert {name for name in dir(ponder.Agent()) if not name.startswith("_")} == {*AGENT.split()}
 
 
 def test_an_engine_has_just_these_verbs():
