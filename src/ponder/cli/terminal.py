@@ -65,7 +65,7 @@ def prints_aside() -> AbstractContextManager[object]:
 def guarded() -> Iterator[None]:
     """Python's own reports quote text too: a log record, a warning, an uncaught exception."""
     usual = logging.lastResort, warnings.formatwarning
-    logging.lastResort = Log(logging.WARNING)
+    logging.lastResort = _Log(logging.WARNING)
     warnings.formatwarning = lambda *about, **more: printable(usual[1](*about, **more))
     try:
         yield
@@ -76,7 +76,11 @@ def guarded() -> Iterator[None]:
         logging.lastResort, warnings.formatwarning = usual
 
 
-class Log(logging.Handler):
+def show_log() -> None:
+    logging.basicConfig(handlers=[_Log()], format="%(asctime)s %(levelname)s %(message)s")
+
+
+class _Log(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         note(self.format(record))
 

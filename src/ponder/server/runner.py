@@ -23,7 +23,8 @@ from ponder.runtime.queued import Receipt
 from ponder.runtime.scope import cancel
 from ponder.runtime.settings import Job
 from ponder.runtime.tasks import Task, write_task
-from ponder.server.advancing import NEVER, advance, due, log
+from ponder.runtime.unattended import NEVER, due
+from ponder.server.advancing import advance, log
 from ponder.server.feeds import Feeds
 
 SWEEP_SECONDS = 2.0

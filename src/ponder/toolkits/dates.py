@@ -8,7 +8,7 @@ from typing import Literal
 from zoneinfo import ZoneInfo, available_timezones
 
 from ponder.core.errors import ToolError, UsageError
-from ponder.toolkits.query import nearest
+from ponder.toolkits.spelling import nearest
 from ponder.tools import Toolkit, tool
 
 Unit = Literal["years", "months", "weeks", "days", "hours", "minutes"]

@@ -12,7 +12,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from ponder.core.errors import ToolError, UsageError
-from ponder.toolkits.query import nearest
+from ponder.toolkits.spelling import nearest
 from ponder.tools import Toolkit, tool
 
 MAX_LISTED = 200

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ipaddress
-import logging
 import os
 import signal
 import socket
@@ -13,7 +12,7 @@ from urllib.parse import quote
 
 from ponder.cli import terminal
 from ponder.cli.assembly import assemble
-from ponder.cli.loading import load
+from ponder.cli.loading import load_deps
 from ponder.cli.options import AgentName, Setup, StoreUrl, flag, option
 from ponder.cli.storage import choose_store
 from ponder.core.errors import UsageError
@@ -73,7 +72,7 @@ def serve(
             served,
             store=None if served else opened,
             token=inherited or token,
-            deps=load(deps, "deps") if deps else None,
+            deps=load_deps(deps),
             workers=workers,
             hosts=[host, *(allow_host or ())],
         )
@@ -141,5 +140,5 @@ def _web_server(server: Server) -> uvicorn.Server:
 
     for number in _SIGNALS:
         signal.signal(number, stop)
-    logging.basicConfig(handlers=[terminal.Log()], format="%(asctime)s %(levelname)s %(message)s")
+    terminal.show_log()
     return web

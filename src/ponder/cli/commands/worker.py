@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 from ponder.cli import terminal
-from ponder.cli.loading import load, load_agent
+from ponder.cli.loading import load_agent, load_deps
 from ponder.cli.options import StoreUrl, flag, option
 from ponder.cli.storage import choose_store
 from ponder.core.errors import UsageError
@@ -54,7 +54,7 @@ def worker(
         "outage_seconds": outage_seconds,
     }
     given = {name: value for name, value in numbers.items() if value is not None}
-    given["deps"] = load(deps, "deps") if deps else None
+    given["deps"] = load_deps(deps)
     try:
         made = Worker(served, temporal, namespace=namespace, task_queue=task_queue, **given)
     except UsageError as error:
@@ -91,13 +91,8 @@ async def _work(made: Worker, signalled: Future[None]) -> None:
         await working
 
 
-class _Notes(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        terminal.note(self.format(record))
-
-
 def _show_log() -> None:
     """Unless the agent's module has set up logging of its own."""
     if not logging.getLogger().handlers:
-        logging.basicConfig(handlers=[_Notes()], format="%(asctime)s %(levelname)s %(message)s")
+        terminal.show_log()
         logging.getLogger("ponder.workers").setLevel(logging.INFO)

@@ -18,7 +18,7 @@ from ponder.toolkits.csv.database import Database
 from ponder.toolkits.csv.file import CSVFile, CSVOptions, Unreadable
 from ponder.toolkits.csv.names import listed, quote
 from ponder.toolkits.csv.results import Table
-from ponder.toolkits.query import nearest
+from ponder.toolkits.spelling import nearest
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_LISTED_FILES = 1_000

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import TypeVar
 
 from ponder.toolkits.csv import dates, numbers
+from ponder.toolkits.csv.cast import Cast
 from ponder.toolkits.csv.file import CSVFile
 from ponder.toolkits.csv.names import listed, literal, shown
-from ponder.toolkits.csv.reading import Reading
 
 T = TypeVar("T")
 
@@ -72,15 +72,15 @@ class Evidence:
         )
 
 
-def read_columns(columns: list[Evidence], file: CSVFile, separator: str) -> list[Reading]:
+def read_columns(columns: list[Evidence], file: CSVFile, separator: str) -> list[Cast]:
     """One program wrote the whole file, so a column that is clear settles those that are not."""
     mark = _agreed([column.marks for column in columns if not column.is_identifier])
     order = _agreed([column.orders for column in columns])
     return [_read(column, file, separator, mark, order) for column in columns]
 
 
-def as_text(column: Evidence, stray: str) -> Reading:
-    return Reading("VARCHAR", column.cell, warning=f"is text, because it holds {shown(stray)}")
+def as_text(column: Evidence, stray: str) -> Cast:
+    return Cast("VARCHAR", column.cell, warning=f"is text, because it holds {shown(stray)}")
 
 
 def _agreed(possible: list[set[T]]) -> T | None:
@@ -90,51 +90,51 @@ def _agreed(possible: list[set[T]]) -> T | None:
 
 def _read(
     column: Evidence, file: CSVFile, separator: str, mark: str | None, order: bool | None
-) -> Reading:
+) -> Cast:
     if not column.values:  # nothing to go by yet: any other value must be looked at
-        return Reading("VARCHAR", f"CASE WHEN {column.is_missing} THEN {column.cell} END")
+        return Cast("VARCHAR", f"CASE WHEN {column.is_missing} THEN {column.cell} END")
     if column.is_identifier:
-        return Reading("VARCHAR", column.cell)
+        return Cast("VARCHAR", column.cell)
     if column.orders:
-        reading = _dates(column, file.day_first, order)
+        cast = _dates(column, file.day_first, order)
     elif column.marks:
-        reading = _numbers(column, file.decimal, mark, separator)
+        cast = _numbers(column, file.decimal, mark, separator)
     else:
         return _text(column)
     if not column.markers:
-        return reading
-    if reading.type == "VARCHAR":
-        kept = f"if({column.is_missing}, {column.cell}, {reading.sql})"
-        return reading if reading.sql == column.cell else replace(reading, sql=kept)
+        return cast
+    if cast.type == "VARCHAR":
+        kept = f"if({column.is_missing}, {column.cell}, {cast.sql})"
+        return cast if cast.sql == column.cell else replace(cast, sql=kept)
     note = f"has NULL for {listed(map(shown, column.markers), 5)}"
-    return replace(reading, note=" and ".join(filter(None, [reading.note, note])))
+    return replace(cast, note=" and ".join(filter(None, [cast.note, note])))
 
 
-def _numbers(column: Evidence, given: str | None, elsewhere: str | None, separator: str) -> Reading:
+def _numbers(column: Evidence, given: str | None, elsewhere: str | None, separator: str) -> Cast:
     cell, values = column.cell, column.values
     if given and given not in column.marks:
         return as_text(column, next(v for v in values if given not in numbers.decimal_marks([v])))
     example = next((value for value in values if "." in value or "," in value), None)
     if given or len(column.marks) == 1 or example is None:
         mark = given or (max(column.marks) if example else elsewhere or ".")
-        reading = numbers.read_numbers(cell, values, mark)
+        cast = numbers.read_numbers(cell, values, mark)
         if _DAY.search(column.name) and all(re.fullmatch(r"[2-6]\d{4}", v) for v in values):
             warning = "may hold spreadsheet day numbers; DATE '1899-12-30' + n::INT is the date"
-            return replace(reading, warning=warning)
-        return reading
+            return replace(cast, warning=warning)
+        return cast
     if not elsewhere and separator != ",":
         return numbers.undecided_numbers(cell, example)
-    reading = numbers.read_numbers(cell, values, elsewhere or ".")
-    if reading.type == "VARCHAR":
-        return reading
+    cast = numbers.read_numbers(cell, values, elsewhere or ".")
+    if cast.type == "VARCHAR":
+        return cast
     role = "decimals" if (elsewhere or ".") in example else "thousands"
     guess = f"takes the mark in {shown(example)} to be for {role}"
     if elsewhere:
-        return replace(reading, note=f"{guess}, as other columns show")
-    return replace(reading, warning=f"{guess} (else set decimal=',')")
+        return replace(cast, note=f"{guess}, as other columns show")
+    return replace(cast, warning=f"{guess} (else set decimal=',')")
 
 
-def _dates(column: Evidence, given: bool | None, elsewhere: bool | None) -> Reading:
+def _dates(column: Evidence, given: bool | None, elsewhere: bool | None) -> Cast:
     cell, values = column.cell, column.values
     if given is not None and given not in column.orders:
         return as_text(column, next(v for v in values if given not in dates.day_orders([v])))
@@ -143,19 +143,19 @@ def _dates(column: Evidence, given: bool | None, elsewhere: bool | None) -> Read
         return dates.read_dates(cell, values, max(column.orders) if given is None else given)
     if elsewhere is None:
         return dates.undecided_dates(cell, values, example)
-    reading = dates.read_dates(cell, values, elsewhere)
-    return replace(reading, note=f"{reading.note}, as other columns show")
+    cast = dates.read_dates(cell, values, elsewhere)
+    return replace(cast, note=f"{cast.note}, as other columns show")
 
 
-def _text(column: Evidence) -> Reading:
+def _text(column: Evidence) -> Cast:
     """Text. If most of it is numbers or dates, it would sort in a way that nobody expects."""
     if any(re.fullmatch(r"0\d+", value) for value in column.values):
-        return Reading("VARCHAR", column.cell)
+        return Cast("VARCHAR", column.cell)
     for kind, fits in (("numbers", numbers.is_number), ("dates", dates.is_date)):
         strays = dict.fromkeys(value for value in column.values if not fits(value))
         if not strays:
-            return Reading("VARCHAR", column.cell, warning=f"is text, as its {kind} mix two styles")
+            return Cast("VARCHAR", column.cell, warning=f"is text, as its {kind} mix two styles")
         counted = [value in strays for value in column.seen if value not in column.markers]
         if sum(counted) <= len(counted) / 2:
             return as_text(column, next(iter(strays)))
-    return Reading("VARCHAR", column.cell)
+    return Cast("VARCHAR", column.cell)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cache, lru_cache
 
+from ponder.toolkits.csv.cast import Cast, matches
 from ponder.toolkits.csv.names import literal, shown
-from ponder.toolkits.csv.reading import Reading, matches
 
 _NUMERIC = [f"%d{mark}%m{mark}{year}" for year in ("%Y", "%y") for mark in "/.-"]
 _DAYS = [
@@ -48,12 +48,12 @@ def needs_order(value: str) -> bool:
     return _format(value, True) != _format(value, False)
 
 
-def read_dates(cell: str, values: list[str], day_first: bool) -> Reading:
-    """The reading for values that are all dates in this order."""
+def read_dates(cell: str, values: list[str], day_first: bool) -> Cast:
+    """The cast for values that are all dates in this order."""
     formats = sorted({form for value in values if (form := _format(value, day_first))})
     zoned = {form.endswith(("Z", "%z")) for form in formats}
     if len(zoned) > 1:
-        return Reading("VARCHAR", cell, warning="is text, as only some of its times have a zone")
+        return Cast("VARCHAR", cell, warning="is text, as only some of its times have a zone")
     kind = "TIMESTAMP" if any("%M" in form for form in formats) else "DATE"
     cases = " ".join(
         f"WHEN {matches(cell, _pattern(form))} THEN {_convert(cell, form, kind)}"
@@ -63,13 +63,13 @@ def read_dates(cell: str, values: list[str], day_first: bool) -> Reading:
     notes += ["given in UTC"] * (True in zoned)
     short_years = any("%y" in form for form in formats)
     warning = "has two-digit years, read as 1969 to 2068" if short_years else ""
-    return Reading(kind, f"CASE {cases} END", ", ".join(notes), warning)
+    return Cast(kind, f"CASE {cases} END", ", ".join(notes), warning)
 
 
-def undecided_dates(cell: str, values: list[str], example: str) -> Reading:
+def undecided_dates(cell: str, values: list[str], example: str) -> Cast:
     """Text, for as long as no value shows whether the day or the month comes first."""
     both = " AND ".join(f"{read_dates(cell, values, first).sql} NOTNULL" for first in (True, False))
-    return Reading(
+    return Cast(
         "VARCHAR",
         f"CASE WHEN {both} THEN {cell} END",
         warning=f"is text, as {shown(example)} could have the day or the month first "

@@ -9,7 +9,7 @@ from typing import Any
 from ponder.toolkits.csv.duck import Connection, duckdb, reason
 from ponder.toolkits.csv.names import listed, literal, quote, shown
 from ponder.toolkits.csv.results import Column, Table
-from ponder.toolkits.query import nearest
+from ponder.toolkits.spelling import nearest
 
 _NO_COLUMN = re.compile(r'(?:Referenced column|does not have a column named) "(.+?)"(?: |$)')
 _MAX_LOOKUPS = 3

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ponder.toolkits.csv import cells
+from ponder.toolkits.csv.cast import Cast
 from ponder.toolkits.csv.columns import Evidence, as_text, read_columns
 from ponder.toolkits.csv.duck import Connection, connect, duckdb, reason, stacked
 from ponder.toolkits.csv.file import CSVFile, Unreadable
 from ponder.toolkits.csv.layout import Layout, filled, find_layout, has_figures
 from ponder.toolkits.csv.names import column_names, listed, quote, shown, tidy_name
-from ponder.toolkits.csv.reading import Reading
 from ponder.toolkits.csv.results import Column, Table
 from ponder.toolkits.csv.rows import Rows
 from ponder.toolkits.csv.survey import find_totals, with_labels
@@ -76,26 +76,26 @@ class _Loader:
 
     def load(self) -> Table:
         evidence = self._sample()
-        settled = {e.name: Reading("VARCHAR", e.cell) for e in evidence if e.name in self.verbatim}
-        readings = self._read(evidence, settled)
+        settled = {e.name: Cast("VARCHAR", e.cell) for e in evidence if e.name in self.verbatim}
+        casts = self._read(evidence, settled)
         # The first attempt saves time by not trimming numbers and dates: a space is a misfit.
-        typed = {e.cell for e, r in zip(evidence, readings, strict=True) if r.type != "VARCHAR"}
+        typed = {e.cell for e, r in zip(evidence, casts, strict=True) if r.type != "VARCHAR"}
         untrimmed = replace(self.rows, verbatim={*self.rows.verbatim, *typed})
         for attempt in range(2 * MAX_ROUNDS):
-            if self._create(self.rows if attempt else untrimmed, evidence, readings):
-                return self._describe(readings)
-            misfits = self._misfits(evidence, readings)
+            if self._create(self.rows if attempt else untrimmed, evidence, casts):
+                return self._describe(casts)
+            misfits = self._misfits(evidence, casts)
             evidence = [replace(e, seen=e.seen + misfits.get(e.name, [])) for e in evidence]
             revised = self._read(evidence, settled)
-            for column, old, new in zip(evidence, readings, revised, strict=True):
+            for column, old, new in zip(evidence, casts, revised, strict=True):
                 if column.name in misfits and (old == new or attempt >= MAX_ROUNDS):
                     settled[column.name] = as_text(column, misfits[column.name][0])
-            readings = self._read(evidence, settled)
+            casts = self._read(evidence, settled)
         raise Unreadable("its columns keep changing type. Pass as_text=True.")
 
-    def _read(self, evidence: list[Evidence], settled: dict[str, Reading]) -> list[Reading]:
-        readings = read_columns(evidence, self.file, self.layout.dialect.separator)
-        return [settled.get(name, new) for name, new in zip(self.names, readings, strict=True)]
+    def _read(self, evidence: list[Evidence], settled: dict[str, Cast]) -> list[Cast]:
+        casts = read_columns(evidence, self.file, self.layout.dialect.separator)
+        return [settled.get(name, new) for name, new in zip(self.names, casts, strict=True)]
 
     def _sample(self) -> list[Evidence]:
         self.db.execute(_RESET)
@@ -105,10 +105,10 @@ class _Loader:
             for index, name in enumerate(self.names)
         ]
 
-    def _create(self, rows: Rows, evidence: list[Evidence], readings: list[Reading]) -> bool:
+    def _create(self, rows: Rows, evidence: list[Evidence], casts: list[Cast]) -> bool:
         values = ", ".join(
-            f"{_checked(column, reading)} AS {quote(column.name)}"
-            for column, reading in zip(evidence, readings, strict=True)
+            f"{_checked(column, cast)} AS {quote(column.name)}"
+            for column, cast in zip(evidence, casts, strict=True)
         )
         self.db.execute(_RESET)
         try:
@@ -119,21 +119,21 @@ class _Loader:
             return False
         return True
 
-    def _misfits(self, evidence: list[Evidence], readings: list[Reading]) -> dict[str, list[str]]:
-        """From the whole file, the longest and the shortest cells that each reading rejects."""
+    def _misfits(self, evidence: list[Evidence], casts: list[Cast]) -> dict[str, list[str]]:
+        """From the whole file, the longest and the shortest cells that each cast rejects."""
         rejected = ", ".join(
-            f"if(NOT ({e.is_missing}) AND {reading.sql} ISNULL, {e.cell}, NULL) AS {quote(e.name)}"
-            for e, reading in zip(evidence, readings, strict=True)
-            if reading.sql != e.cell
+            f"if(NOT ({e.is_missing}) AND {cast.sql} ISNULL, {e.cell}, NULL) AS {quote(e.name)}"
+            for e, cast in zip(evidence, casts, strict=True)
+            if cast.sql != e.cell
         )
         stack = stacked(f"SELECT {rejected} FROM {self.rows.sql()}")
         ends = " || ".join(f"{end}_by(value, (length(value), value), 50)" for end in ("max", "min"))
         return dict(self.db.execute(f"SELECT name, {ends} FROM {stack} GROUP BY name").fetchall())
 
-    def _describe(self, readings: list[Reading]) -> Table:
+    def _describe(self, casts: list[Cast]) -> Table:
         columns = [
-            Column(name, reading.type, reading.unit, reading.note, reading.warning)
-            for name, reading in zip(self.names, readings, strict=True)
+            Column(name, cast.type, cast.unit, cast.note, cast.warning)
+            for name, cast in zip(self.names, casts, strict=True)
         ][: self._drop_padding()]
         rows = self._one("SELECT count(*) FROM t")
         return Table(
@@ -175,7 +175,7 @@ class _Loader:
         return int(self.db.execute(sql).fetchall()[0][0])
 
 
-def _checked(column: Evidence, reading: Reading) -> str:
-    if reading.sql == column.cell:
+def _checked(column: Evidence, cast: Cast) -> str:
+    if cast.sql == column.cell:
         return column.cell
-    return f"coalesce({reading.sql}, if({column.is_missing}, NULL, error('{_MISFIT}')))"
+    return f"coalesce({cast.sql}, if({column.is_missing}, NULL, error('{_MISFIT}')))"

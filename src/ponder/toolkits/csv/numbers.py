@@ -6,8 +6,8 @@ import re
 from decimal import Decimal
 from functools import cache
 
+from ponder.toolkits.csv.cast import Cast, matches
 from ponder.toolkits.csv.names import literal, shown
-from ponder.toolkits.csv.reading import Reading, matches
 
 # These patterns are read both by Python and by DuckDB, so they keep to the syntax of both.
 _SPACE = "[ \u2009\u202f]"
@@ -29,14 +29,14 @@ def decimal_marks(values: list[str]) -> set[str]:
     return {mark for mark in _OTHER if all(_parse(value, mark) for value in values)}
 
 
-def read_numbers(cell: str, values: list[str], mark: str) -> Reading:
-    """The reading for values that are all numbers under this decimal mark."""
+def read_numbers(cell: str, values: list[str], mark: str) -> Cast:
+    """The cast for values that are all numbers under this decimal mark."""
     found = [match for value in values if (match := _parse(value, mark))]
     if any(re.fullmatch("[+][0-9 ]{9,}|[0-9]{19,}", value) for value in values):
-        return Reading("VARCHAR", cell)  # a telephone or account number, not a quantity
+        return Cast("VARCHAR", cell)  # a telephone or account number, not a quantity
     kind, scale = _type([_value(match) for match in found])
     if doubt := _doubt(found) if kind else "its numbers have too many digits":
-        return Reading("VARCHAR", cell, warning=f"is text, as {doubt}")
+        return Cast("VARCHAR", cell, warning=f"is text, as {doubt}")
 
     unit = max(map(_unit, found))
     exponents = any(match["exponent"] for match in found)
@@ -55,13 +55,13 @@ def read_numbers(cell: str, values: list[str], mark: str) -> Reading:
     notes = ["decimal commas"] * (mark == "," and bool(fraction))
     notes += ["thousands marks"] * any(map(_is_grouped, found))
     note = f"has {' and '.join(notes)}" if notes else ""
-    return Reading(kind, f"CASE WHEN {test} THEN {value} END", note, unit=unit)
+    return Cast(kind, f"CASE WHEN {test} THEN {value} END", note, unit=unit)
 
 
-def undecided_numbers(cell: str, example: str) -> Reading:
+def undecided_numbers(cell: str, example: str) -> Cast:
     """Text, for as long as no value shows which mark is the decimal one."""
     pattern = "[^0-9]*(?:[0-9]+|[1-9][0-9]{0,2}[.,][0-9]{3})[^0-9]*"
-    return Reading(
+    return Cast(
         "VARCHAR",
         f"CASE WHEN {matches(cell, pattern)} THEN {cell} END",
         warning=f"is text, as the mark in {shown(example)} could be for decimals or for thousands "

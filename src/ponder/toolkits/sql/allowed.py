@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from sqlglot import Dialect, exp
 
 from ponder.core.errors import ToolError, UsageError
-from ponder.toolkits.query import nearest
+from ponder.toolkits.spelling import nearest
 from ponder.toolkits.sql.guard import unknown_function
 from ponder.toolkits.sql.source import TableName
 

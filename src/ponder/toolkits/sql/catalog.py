@@ -9,7 +9,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from ponder.core.errors import ToolError
-from ponder.toolkits.query import QueryResult, nearest, show_cell
+from ponder.toolkits.query import QueryResult, show_cell
+from ponder.toolkits.spelling import nearest
 from ponder.toolkits.sql.allowed import AllowList
 from ponder.toolkits.sql.source import Column, Source, TableName
 

@@ -6,7 +6,7 @@ import re
 
 from sqlglot import exp
 
-from ponder.toolkits.query import nearest
+from ponder.toolkits.spelling import nearest
 from ponder.toolkits.sql.catalog import FEW_TABLES, Catalog, find, no_table, outline
 from ponder.toolkits.sql.guard import split_explain
 from ponder.toolkits.sql.source import Statement

@@ -1,4 +1,4 @@
-"""A way to read a column's text."""
+"""How a column's text becomes values."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from ponder.toolkits.csv.names import literal
 
 
 @dataclass(frozen=True)
-class Reading:
-    """`sql` gives a cell's value, or NULL for a cell that this reading does not account for."""
+class Cast:
+    """`sql` gives a cell's value, or NULL for a cell that this cast does not account for."""
 
     type: str
     sql: str
