@@ -85,7 +85,9 @@ def test_markup_stays_text(page, visit):
         return {"columns": [text], "rows": [[text]]} if text.endswith("!") else text
 
     calls = [Call("echo", {"text": MARKUP}), Call("echo", {"text": MARKUP + "!"})]
-    agent = Agent(ScriptedModel([Say(thought=MARKUP, calls=calls), MARKUP]), tools=[echo])
+    agent = Agent(
+        ScriptedModel([Say(thought=MARKUP, calls=calls), MARKUP]), tools=[echo], store="memory"
+    )
     visit(agent, run=agent.run_sync(MARKUP, thread=MARKUP))
     injected = page.locator("main img, main script, main b")
 
@@ -112,7 +114,7 @@ def test_a_query_is_a_table_and_a_model_call_has_its_request(page, visit, tmp_pa
         )
     model = ScriptedModel([Call("sql_query", {"query": "SELECT * FROM t"}), "Three."])
     sql = SQLToolkit(f"sqlite:///{tmp_path}/shop.db", max_rows=2)
-    agent = Agent(model, tools=[sql], goal="Count things")
+    agent = Agent(model, tools=[sql], goal="Count things", store="memory")
     run = agent.run_sync("How many?")
     visit(agent, run=run)
 
@@ -141,7 +143,7 @@ def test_parallel_agents_nest_and_overlap(page, visit):
         await run.gather(*(lambda run, each=each: run.delegate(each, "Go") for each in workers))
         return "All done."
 
-    agent = Agent(ScriptedModel([]), engine=fan_out)
+    agent = Agent(ScriptedModel([]), engine=fan_out, store="memory")
     visit(agent, run=agent.run_sync("Ask both"))
     rows = page.get_by_role("treeitem")
     expect(rows.locator("strong")).to_have_text(
@@ -154,7 +156,7 @@ def test_parallel_agents_nest_and_overlap(page, visit):
 
 def test_time_spent_paused_is_left_out(page, visit, monkeypatch):
     model = ScriptedModel([Call("stock", {"sku": "A1"}), "Twelve."])
-    agent = Agent(model, tools=[tool(stock.function, approval=True)])
+    agent = Agent(model, tools=[tool(stock.function, approval=True)], store="memory")
     with monkeypatch.context() as patch:
         patch.setattr("time.time", lambda: 1e9)
         run = agent.run_sync("Count")
@@ -211,7 +213,7 @@ def test_cancel_then_resume(page, visit):
 
 
 def test_a_failed_run_says_why(page, visit):
-    agent = Agent(ScriptedModel([ModelError("The key is wrong.")]))
+    agent = Agent(ScriptedModel([ModelError("The key is wrong.")]), store="memory")
     visit(agent, run=agent.run_sync("Hello"))
     expect(ending(page)).to_contain_text("Failed: model error")
     expect(ending(page)).to_contain_text("The key is wrong.")
@@ -222,7 +224,7 @@ def test_fork_with_another_result(page, visit):
         last = request.messages[-1]
         return f"We have {last.content}." if last.role == "tool" else Call("stock", {"sku": "A1"})
 
-    agent = Agent(ScriptedModel(reply), tools=[stock])
+    agent = Agent(ScriptedModel(reply), tools=[stock], store="memory")
     run = agent.run_sync("Count")
     visit(agent, run=run)
     row(page, "stock").click()
@@ -247,7 +249,7 @@ def test_a_long_run_draws_only_the_rows_in_sight(page, visit):
         """Say it back."""
         return text
 
-    agent = Agent(ScriptedModel([]), tools=[echo], engine=count)
+    agent = Agent(ScriptedModel([]), tools=[echo], engine=count, store="memory")
     run = agent.run_sync("Count")
     assert len(run.steps) > 2000
     visit(agent, run=run)
@@ -264,7 +266,7 @@ def test_a_huge_result_is_shown_a_part_at_a_time(page, visit):
         """Everything."""
         return "word " * 200_000
 
-    agent = Agent(ScriptedModel([Call("dump"), "Long."]), tools=[dump])
+    agent = Agent(ScriptedModel([Call("dump"), "Long."]), tools=[dump], store="memory")
     visit(agent, run=agent.run_sync("Dump it"))
     row(page, "dump").click()
     button(page, "Show more (20,000 of 1,000,000 characters)").click()

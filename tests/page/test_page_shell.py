@@ -29,7 +29,7 @@ def reply(request):
 
 @pytest.fixture
 def agent():
-    return Agent(ScriptedModel(reply), tools=[refund])
+    return Agent(ScriptedModel(reply), tools=[refund], store="memory")
 
 
 def test_runs_are_filtered_and_paged(page, visit, agent):
