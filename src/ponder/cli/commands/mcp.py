@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import signal
-import socket
 from typing import TYPE_CHECKING, Annotated, Any
 
 from ponder.agent import Agent
 from ponder.cli import setups, terminal
 from ponder.cli.assembly import assemble
+from ponder.cli.listening import listen
 from ponder.cli.loading import load_deps
 from ponder.cli.options import CSV_OPTIONS, Setup, flag, option, with_setup
 from ponder.cli.storage import choose_store
@@ -83,11 +83,7 @@ async def _over_stdio(server: Server[Any]) -> None:
 async def _over_http(server: Server[Any], port: int) -> None:
     import uvicorn
 
-    try:
-        listening = socket.create_server((HOST, port))
-    except (OSError, OverflowError) as error:
-        raise UsageError(f"Can't listen on port {port}. {error}") from error
-    with listening:
+    with listen(HOST, port) as listening:
         terminal.note(f"Serving at http://{HOST}:{listening.getsockname()[1]}/mcp")
         # Told its host, the app refuses requests from web pages of any other origin.
         config = uvicorn.Config(server.streamable_http_app(host=HOST), log_level="warning")

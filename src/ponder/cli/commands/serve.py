@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from ponder.cli import terminal
 from ponder.cli.assembly import assemble
+from ponder.cli.listening import listen
 from ponder.cli.loading import load_deps
 from ponder.cli.options import AgentName, Setup, StoreUrl, flag, option
 from ponder.cli.storage import choose_store
@@ -67,7 +68,7 @@ def serve(
 
         workers = Client(served, temporal, namespace=namespace, task_queue=task_queue)
     inherited = token is None and os.environ.get("PONDER_TOKEN")
-    with _listen(host, port) as listening:
+    with listen(host, port) as listening:
         server = Server(
             served,
             store=None if served else opened,
@@ -95,16 +96,6 @@ def _viewed(url: str | None) -> Store:
     if url and isinstance(store, SQLiteStore) and not store.path.exists():
         raise UsageError(f"There is no store at {store.path}.")
     return store
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    if not host:
-        raise UsageError("--host is empty. To listen on every address, give 0.0.0.0.")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=2048)
-    except (OSError, OverflowError, TypeError) as error:
-        raise UsageError(f"Can't listen on port {port} of {host}. {error}") from error
 
 
 def _announce(listening: socket.socket, token: str | None) -> None:
