@@ -141,6 +141,8 @@ class Branches(Generic[T]):
         if len(self._halts) == len(self._unfinished):
             raise gravest(self._halts) if self._halts else StopAsyncIteration
         self._change.clear()
+        if self._yielded:  # followers read the store, and the other branches may take long
+            await self._scope.attempt.flush()
         await self._change.wait()
 
     def _raise_mistakes(self) -> None:
