@@ -166,10 +166,12 @@ def test_cards_keep_their_places_and_what_was_typed(page, visit):
 def test_a_double_click_answers_one_pause(page, visit):
     calls = [Call("refund", {"order": 1}), Call("refund", {"order": 2})]
     agent = Agent(ScriptedModel([calls, "Done."]), tools=[refund])
-    visit(agent, run=agent.run_sync("Refund both"))
+    run = agent.run_sync("Refund both")
+    visit(agent, run=run)
     button(page, "Approve").first.click()
     expect(page.get_by_role("article")).to_have_count(1)
     button(page, "Approve").dispatch_event("click", {"detail": 2})
     expect(button(page, "Approve")).to_be_enabled()
     expect(page.locator(".title")).to_contain_text("paused")
-    assert [pause.arguments for pause in agent.pending_sync()] == [{"order": 2}]
+    waiting = agent.resume_sync(run.run_id).pauses
+    assert [pause.arguments for pause in waiting] == [{"order": 2}]
