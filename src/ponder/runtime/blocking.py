@@ -7,6 +7,7 @@ import atexit
 import os
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
@@ -39,6 +40,10 @@ def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
 
         future = asyncio.run_coroutine_threadsafe(call(), loop)
         try:
+            # A signal that lands on another thread is handled only once this one wakes.
+            while not future.done():
+                with suppress(TimeoutError, CancelledError):
+                    future.exception(0.1)
             return future.result()
         except KeyboardInterrupt:
             future.cancel()
