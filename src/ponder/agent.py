@@ -133,7 +133,7 @@ class Agent(Generic[T]):
         opening = write_task(task, thread, options.get("context"), documents)
         opening |= {"strict": options.get("strict") or None, "given": given}
         outcome = await lifecycle.start(
-            job, run_id or _new_id(), opening, fresh=not run_id, on_pending=on_pending
+            job, run_id or lifecycle.new_id(), opening, fresh=not run_id, on_pending=on_pending
         )
         if isinstance(job.store, _OwnStore) and outcome.status == "ok" and not (run_id or thread):
             await job.store.delete(outcome.run_id)
@@ -192,7 +192,9 @@ class Agent(Generic[T]):
         """
         job, given = self._job(options, ResumeOptions)
         edit = None if result is ... else Respond(result)
-        return await forks.fork(job, run_id, at, edit, new_id=_new_id(), thread=thread, given=given)
+        return await forks.fork(
+            job, run_id, at, edit, new_id=lifecycle.new_id(), thread=thread, given=given
+        )
 
     async def replay(self, run_id: str, *, deps: Any = None) -> Outcome[T]:
         """Check that this agent still does what a stored run did. No model or tool is called.
@@ -289,7 +291,3 @@ class Agent(Generic[T]):
             return start(self.replace(on_event=both))
 
         return listeners.stream(heard_by)
-
-
-def _new_id() -> str:
-    return os.urandom(10).hex()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,6 +24,10 @@ from ponder.runtime.refusals import guarded
 from ponder.runtime.settings import Job
 
 CANCEL_WAIT = 45  # seconds; longer than a dead writer's lease lasts by default
+
+
+def new_id() -> str:
+    return os.urandom(10).hex()
 
 
 async def start(

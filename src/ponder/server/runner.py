@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import inspect
 import time
-import uuid
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from contextvars import Context
@@ -79,7 +78,7 @@ class LocalRunner:
         strict: bool,
         on_pending: Literal["refuse", "reject"],
     ) -> str:
-        run_id = run_id or new_id()
+        run_id = run_id or lifecycle.new_id()
         opening = write_task(task, thread, context, documents) | {"strict": strict or None}
         await queued.submit(self._job, run_id, opening, on_pending=on_pending)
         self._wake(run_id)
@@ -174,10 +173,6 @@ class LocalRunner:
             return NEVER
         except StoreError:  # one journal must not hold up the others; advancing it will report it
             return 0.0
-
-
-def new_id() -> str:
-    return uuid.uuid4().hex[:20]
 
 
 def _detached(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

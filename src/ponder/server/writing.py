@@ -14,10 +14,10 @@ from ponder.core.outcome import Diagnostic
 from ponder.runtime import answers, forks, lifecycle, queued
 from ponder.runtime.holds import uninterrupted
 from ponder.runtime.journal import Journal
+from ponder.runtime.lifecycle import new_id
 from ponder.server import bodies, shapes, views
 from ponder.server.errors import Refusal, Reply
 from ponder.server.intake import CheckedRoute
-from ponder.server.runner import new_id
 from ponder.server.service import RUN, RunId, Running, Served, Service
 from ponder.server.timeline import Timeline
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
@@ -65,7 +64,7 @@ class Client(Generic[T]):
         on_pending: Literal["refuse", "reject"] = "refuse",
     ) -> str:
         """Queue a run, and return its id. With a `run_id`, it is safe to send twice."""
-        run_id = uuid.uuid4().hex[:20] if run_id is None else run_id
+        run_id = lifecycle.new_id() if run_id is None else run_id
         opening = write_task(task, thread, context, with_files_read(documents))
         await queued.submit(
             self._job,
