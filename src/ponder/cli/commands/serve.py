@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ipaddress
 import os
-import signal
 import socket
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -15,6 +14,7 @@ from ponder.cli.assembly import assemble
 from ponder.cli.listening import listen
 from ponder.cli.loading import load_deps
 from ponder.cli.options import AgentName, Setup, StoreUrl, flag, option
+from ponder.cli.signals import on_first_signal
 from ponder.cli.storage import choose_store
 from ponder.core.errors import UsageError
 from ponder.core.store import Store
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 HOST, PORT = "127.0.0.1", 8765
 PATIENCE = 5  # seconds for requests to finish when the server stops
 
-_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 Name = str | None
 
@@ -110,7 +109,7 @@ def _announce(listening: socket.socket, token: str | None) -> None:
 
 
 def _web_server(server: Server) -> uvicorn.Server:
-    """It stops at the first signal. A second ends the process at once, as a crash would."""
+    """It stops at the first signal."""
     import uvicorn
 
     config = uvicorn.Config(
@@ -123,13 +122,10 @@ def _web_server(server: Server) -> uvicorn.Server:
     )
     web = uvicorn.Server(config)
 
-    def stop(*_: object) -> None:
-        for number in _SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
+    def stop() -> None:
         web.should_exit = True
         server.end_streams()
 
-    for number in _SIGNALS:
-        signal.signal(number, stop)
+    on_first_signal(stop)
     terminal.show_log()
     return web

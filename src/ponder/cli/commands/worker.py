@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import signal
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,14 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from ponder.cli import terminal
 from ponder.cli.loading import load_agent, load_deps
 from ponder.cli.options import StoreUrl, flag, option
+from ponder.cli.signals import on_first_signal
 from ponder.cli.storage import choose_store
 from ponder.core.errors import UsageError
 from ponder.runtime.blocking import blocking
 
 if TYPE_CHECKING:
     from ponder.workers import Worker
-
-_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def worker(
@@ -61,21 +59,9 @@ def worker(
         name, takes, rest = str(error).partition("= takes")
         raise UsageError(f"{flag(name)} takes{rest}") if takes else error from None
     _show_log()
-    _work(made, _first_signal())
-
-
-def _first_signal() -> Future[None]:
-    """A second one ends the process at once, which its runs survive as they do a crash."""
     signalled: Future[None] = Future()
-
-    def heard(*_: object) -> None:
-        for number in _SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
-        signalled.set_result(None)
-
-    for number in _SIGNALS:
-        signal.signal(number, heard)
-    return signalled
+    on_first_signal(lambda: signalled.set_result(None))
+    _work(made, signalled)
 
 
 @blocking
