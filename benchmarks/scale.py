@@ -5,7 +5,6 @@
 Each measure has a process of its own, so that one's memory does not count for the next.
 """
 
-import argparse
 import asyncio
 import resource
 import sys
@@ -14,6 +13,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from measures import chosen
 from peers import compare
 from peers.drivers.harness import peak_rss_mb
 
@@ -102,11 +102,7 @@ def take(name: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measures", nargs="*", default=list(MEASURES), help="by default, all")
-    names = parser.parse_args().measures
-    if unknown := set(names) - set(MEASURES):
-        parser.error(f"no measure is called {min(unknown)!r}; there are: {', '.join(MEASURES)}")
+    names = chosen(MEASURES, __doc__)
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
         list(processes.map(take, names))
 

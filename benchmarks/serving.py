@@ -5,7 +5,6 @@
 It needs the dev group, and for the page `chromium` on PATH.
 """
 
-import argparse
 import asyncio
 import json
 import shutil
@@ -20,6 +19,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import aiohttp
+from measures import chosen
 from playwright.async_api import Page, async_playwright
 
 from ponder import Agent, Call, Limits, Message, tool
@@ -115,11 +115,7 @@ async def long_run(store: Path, steps: int = 2000) -> None:
     async with served(store) as (url, _), tab() as page:
         await page.add_init_script(WATCH_TASKS)
         for _ in range(ROUNDS):
-            await page.goto("about:blank")
-            began = time.perf_counter()
-            await page.goto(f"{url}/?token={TOKEN}#/run?id={run.run_id}")
-            await page.locator(".ending").wait_for()
-            shown.append(time.perf_counter() - began)
+            shown.append(await load(page, f"{url}/?token={TOKEN}#/run?id={run.run_id}", ".ending"))
             await page.keyboard.press("End")
             began = time.perf_counter()
             await page.keyboard.press("k")
@@ -151,19 +147,16 @@ async def listing(store: Path, runs: int = 100_000) -> None:
             line(f"`{path}`", ms(samples[0]), ms(statistics.median(samples)))
         samples = []
         for _ in range(ROUNDS):
-            await page.goto("about:blank")
-            began = time.perf_counter()
-            await page.goto(f"{url}/?token={TOKEN}")
-            await page.locator(".runs").wait_for()
-            samples.append(time.perf_counter() - began)
+            samples.append(await load(page, f"{url}/?token={TOKEN}", ".runs"))
         line("the page, until its list shows", ms(samples[0]), ms(statistics.median(samples)))
 
 
 async def fill(path: Path, runs: int) -> None:
     """With copies of two real runs, which is quicker than running each."""
-    gated = agent.replace(tools=[tool(lookup.function, approval=True)])
+    plain = agent.replace(store="memory")
+    gated = plain.replace(tools=[tool(lookup.function, approval=True)])
     originals = []
-    for each in (agent, gated):
+    for each in (plain, gated):
         run_id = (await each.run("1 0")).run_id
         originals.append((await each.store.info(run_id), await each.store.read(run_id)))
     store = agent.replace(store=path).store
@@ -213,6 +206,15 @@ async def tab() -> AsyncIterator[Page]:
             yield await browser.new_page()
 
 
+async def load(page: Page, url: str, selector: str) -> float:
+    """The seconds from a blank tab until `selector` shows."""
+    await page.goto("about:blank")
+    began = time.perf_counter()
+    await page.goto(url)
+    await page.locator(selector).wait_for()
+    return time.perf_counter() - began
+
+
 async def start(api: aiohttp.ClientSession, task: str) -> str:
     async with api.post("runs", json={"task": task}) as reply:
         return (await reply.json())["run_id"]
@@ -241,11 +243,7 @@ MEASURES = {measure.__name__: measure for measure in (streams, long_run, listing
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measures", nargs="*", default=list(MEASURES), help="by default, all")
-    names = parser.parse_args().measures
-    if unknown := set(names) - set(MEASURES):
-        parser.error(f"no measure is called {min(unknown)!r}; there are: {', '.join(MEASURES)}")
+    names = chosen(MEASURES, __doc__)
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
             asyncio.run(MEASURES[name](Path(folder, "runs.db")))
