@@ -138,6 +138,19 @@ def test_a_viewer_follows_a_store_and_changes_nothing(page, visit, tmp_path):
     expect(ending(page)).to_contain_text("Heard: Paid.")
 
 
+def test_another_agents_run_can_be_cancelled_but_not_answered_or_forked(page, visit, tmp_path):
+    store = f"sqlite:///{tmp_path}/runs.db"
+    other = Agent(ScriptedModel(reply), name="other", tools=[refund], store=store)
+    other.run_sync("Refund it")
+    visit(other.replace(name="served"))
+    page.get_by_role("listitem").click()
+    row(page, "refund").click()
+    expect(details(page)).to_contain_text("order")
+    expect(page.get_by_role("main").get_by_role("button")).to_have_text(["Cancel run"])
+    page.get_by_role("link", name="Inbox").click()
+    expect(page.get_by_role("article")).to_contain_text("can't take an answer")
+
+
 def test_the_token_leaves_the_address_and_a_wrong_one_is_asked_for_again(page, visit, agent):
     url = visit(agent)
     expect(field(page, "Task")).to_be_visible()

@@ -63,7 +63,13 @@ Run = _shape(
     fork_of=str | None,
 )
 Pending = _shape(
-    "Pending", "An open pause.", **get_type_hints(Pause), task=str, thread=str | None, since=float
+    "Pending",
+    "An open pause. `agent` paused, and is `run_agent` or one that it delegated to.",
+    **get_type_hints(Pause),
+    run_agent=str,
+    task=str,
+    thread=str | None,
+    since=float,
 )
 Agent = _shape("Agent", "What is served.", name=str, description=str, engine=str, tools=list[str])
 Info = _shape("Info", "A viewer has no agent.", viewer=bool, version=str, agent=Agent | None)

@@ -19,7 +19,7 @@ const TITLES = {
 };
 
 /** `answered` gets the answer once it is stored. `context` is shown under the title. */
-export function pauseCard(pause, { viewer, answered, context }) {
+export function pauseCard(pause, { served, answered, context }) {
   const [controls, report] = [h("fieldset.controls"), h(".report")];
   const call = pause.tool && argumentTable(pause.arguments);
   const label = `${TITLES[pause.kind]}: ${pause.tool ?? pause.agent}`;
@@ -36,7 +36,7 @@ export function pauseCard(pause, { viewer, answered, context }) {
     pause.kind !== "approval" && text(pause.prompt, "p.prose"),
     call,
     pause.deadline && h("p.muted", `Until ${new Date(pause.deadline).toLocaleString()}`),
-    viewer ? h("p.muted", "This server has no agent, so it can't take an answer.") : controls,
+    served ? controls : h("p.muted", "This server lacks its agent, so it can't take an answer."),
     report,
   );
 

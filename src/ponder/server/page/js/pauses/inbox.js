@@ -26,7 +26,8 @@ export function inboxView({ info, waiting, signal }) {
     };
     const task = h("a.clip", { href: runLink(pause.run_id) }, pause.task || pause.run_id);
     const context = h("p.context", task, when(pause.since));
-    entry.card = pauseCard(pause, { viewer: info.viewer, answered, context });
+    const served = pause.run_agent === info.agent?.name;
+    entry.card = pauseCard(pause, { served, answered, context });
     entry.card.dataset.item = "";
     entry.card.querySelector("header").append(entry.verdict);
     entries.set(pause.id, entry);

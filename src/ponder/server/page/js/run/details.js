@@ -12,7 +12,7 @@ import { message, request } from "./request.js";
 
 const BODIES = { agent, branch, model, pause, task, tool };
 
-export function details(node, run, { viewer }) {
+export function details(node, run, { served }) {
   const { icon: picture, title } = label(node);
   const status = standing(node, run);
   const onclick = () => askToFork(run, node);
@@ -24,7 +24,7 @@ export function details(node, run, { viewer }) {
       icon(picture),
       h("h2.clip", title),
       status && badge(status),
-      node.step && !viewer && h("button", { "data-key": "f", onclick }, "Fork from here"),
+      node.step && served() && h("button", { "data-key": "f", onclick }, "Fork from here"),
     ),
     body(node, run),
   ];

@@ -9,7 +9,7 @@ import { runLink, runsLink } from "../parts/links.js";
 import { badge, when } from "../parts/notices.js";
 import { signature } from "../pauses/signature.js";
 
-export function header(trace, { viewer }) {
+export function header(trace, { viewer, served }) {
   const [title, origin, totals, actions] = [".title", "span", "span", ".actions"].map((s) => h(s));
   const [showTitle, showOrigin] = [slot(title), slot(origin)];
   const [showTotals, showActions] = [slot(totals), slot(actions)];
@@ -19,7 +19,7 @@ export function header(trace, { viewer }) {
     const running = run.status === "running";
     showTitle(run.status, () => [h("h1.clip", run.task || run.run_id), badge(run.status)]);
     showOrigin(ago(run.created), () => provenance(run));
-    showActions([run.status, canResume(run)], () => !viewer && buttons(run));
+    showActions([run.status, canResume(run)], () => !viewer && buttons(run, served()));
     const figures = [
       duration(clock.total(running)),
       plural(usage.turns, "model call"),
@@ -46,14 +46,14 @@ function canResume({ status, pauses }) {
   return status === "paused" ? pauses.some(overdue) : status === "stopped" || status === "error";
 }
 
-function buttons(run) {
+function buttons(run, served) {
   const unfinished = run.status === "running" || run.status === "paused";
   const resume = () => post(`${runPath(run.run_id)}/resume`);
   const followUp = `#/new?${new URLSearchParams({ thread: run.thread })}`;
   return [
-    canResume(run) && form("form", resume, h("button.primary", "Resume")),
+    served && canResume(run) && form("form", resume, h("button.primary", "Resume")),
     unfinished && h("button", { onclick: () => askToCancel(run) }, "Cancel run"),
-    !unfinished && run.thread && h("a.button", { href: followUp }, "Follow up"),
+    served && !unfinished && run.thread && h("a.button", { href: followUp }, "Follow up"),
   ];
 }
 

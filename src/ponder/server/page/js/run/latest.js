@@ -8,7 +8,7 @@ import { pauseCard } from "../pauses/card.js";
 
 const DRAFT_CHARACTERS = 4000;
 
-export function latest(trace, { viewer, answered }) {
+export function latest(trace, { served, answered }) {
   const [pauses, drafts, ending] = [h(".stack"), h(".stack"), h(".stack")];
   const [showDrafts, showEnding] = [drafts, ending].map(slot);
   const cards = new Map();
@@ -23,7 +23,7 @@ export function latest(trace, { viewer, answered }) {
       cards.delete(id);
     }
     for (const pause of run.pauses.filter(({ id }) => !cards.has(id))) {
-      const card = pauseCard(pause, { viewer, answered });
+      const card = pauseCard(pause, { served: served(), answered });
       card.dataset.key = "a";
       cards.set(pause.id, card);
       pauses.append(card);

@@ -13,10 +13,11 @@ import { Trace } from "./trace.js";
 
 const TICK_MILLISECONDS = 250;
 
-export function runView({ info: { viewer }, query, waiting, signal }) {
+export function runView({ info, query, waiting, signal }) {
   const trace = new Trace();
   const redraw = everyFrame(draw);
   let [run, selected] = [];
+  const served = () => run.agent === info.agent?.name;
 
   const select = (node) => {
     selected = node;
@@ -37,8 +38,8 @@ export function runView({ info: { viewer }, query, waiting, signal }) {
     };
     return { view, tab: h("button", { "data-key": name[0].toLowerCase(), onclick }, name) };
   });
-  const top = header(trace, { viewer });
-  const now = latest(trace, { viewer, answered: () => shown.focus() });
+  const top = header(trace, { viewer: info.viewer, served });
+  const now = latest(trace, { served, answered: () => shown.focus() });
   const tabBar = h(".tabs", tabs.map(({ tab }) => tab));
   const board = h("section.card.board", tabBar, tabs.map(({ view }) => view.element));
   const element = h(".run", loading());
@@ -62,7 +63,7 @@ export function runView({ info: { viewer }, query, waiting, signal }) {
     const whole = selected === trace.root && run;
     const version = selected.draft ? "draft" : selected.version;
     const key = [selected, version, standing(selected, run), whole];
-    showDetails(key, () => details(selected, run, { viewer }));
+    showDetails(key, () => details(selected, run, { served }));
   }
 
   function take(name, data) {
