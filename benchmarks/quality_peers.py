@@ -123,7 +123,7 @@ def smolagents(options, database, question, short, attempt):
 
 def dspy(options, database, question, short, attempt):
     import dspy
-    from dspy.utils.exceptions import ContextWindowExceededError, DSPyError, LMError
+    from dspy.utils.exceptions import DSPyError, LMError
 
     model = dspy.LM(
         f"openai/{options.model}",
@@ -143,9 +143,7 @@ def dspy(options, database, question, short, attempt):
             return getattr(agent(question=question), "answer", None)
     except (DSPyError, ValueError, RuntimeError) as error:
         attempt.note = f"{type(error).__name__}: {error}"
-        attempt.failed = isinstance(error, LMError) and not isinstance(
-            error, ContextWindowExceededError
-        )
+        attempt.failed = isinstance(error, LMError) and "context" not in str(error).lower()
         return None
     finally:
         attempt.calls = len(model.history)
