@@ -106,7 +106,7 @@ async def test_verify_gets_the_typed_draft():
 
 
 async def test_the_generator_can_be_another_engine_or_an_agent():
-    chain = {"steps": ["a", "b", "c"], "answer": "by cot"}
+    chain = "First this. The answer is by cot."
     assert (await run([chain, score(1)], generator="cot"))[0].output == "by cot"
     poet = Agent(ScriptedModel(["by the poet"]), name="poet")
     assert (await run([score(1)], generator=poet))[0].answers == {"poet": "by the poet"}

@@ -133,7 +133,7 @@ def agent_for(engine, shop, store=None, *, mode="native", stubborn=False, **opti
         )
         engine, tools = Supervisor([clerk, billing]), []
     elif engine == "cot":
-        engine = ChainOfThought(samples=2)
+        engine = ChainOfThought(steps=3, samples=2)
     return Agent(shop.model(mode, stubborn), engine=engine, tools=tools, store=store, **options)
 
 

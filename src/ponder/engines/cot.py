@@ -9,16 +9,19 @@ from functools import partial
 from typing import Any, ClassVar
 
 from ponder.core.codec import as_text
+from ponder.core.messages import Json
 from ponder.core.prompts import fill
-from ponder.core.schema import array_of, embed
+from ponder.core.schema import allows, array_of, embed
 from ponder.engines.stage import Stage, check_range, complete_stages, warn_of_tools
 from ponder.runtime import FlowStep, Run
 
 REASON = Stage(
     name="reason",
-    prompt="Work the problem out in $steps steps. Then give the answer alone, with no working.",
+    prompt='Work the problem out $steps. End with "The answer is" and the answer alone.',
 )
 VOTE = "vote"
+
+_CONCLUDING = re.compile(r"\bthe answer is\b[*:]*", re.IGNORECASE)
 
 
 def normalise(answer: Any) -> Hashable:
@@ -36,7 +39,8 @@ def normalise(answer: Any) -> Hashable:
 class ChainOfThought:
     name: ClassVar[str] = "cot"
 
-    steps: int = 3
+    steps: int | None = None
+    """Exactly so many, as JSON. A small model is right far less often than in its own prose."""
     samples: int = 1
     max_parallel: int | None = None
     """How many chains run at once. The fewer, the more is saved by an early majority."""
@@ -55,9 +59,8 @@ class ChainOfThought:
 
     async def __call__(self, run: Run) -> object:
         warn_of_tools(run, self.name, "Use an engine that acts, such as react.")
-        chain = partial(
-            reason, steps=self.steps, stage=Stage(prompt=self.prompt).over(self.reasoner)
-        )
+        stage = Stage(prompt=self.prompt).over(self.reasoner)
+        chain = partial(reason, steps=self.steps, stage=stage)
         if self.samples == 1:
             return await chain(run, temperature=self.temperature)
         sample = partial(chain, temperature=0.7 if self.temperature is None else self.temperature)
@@ -76,17 +79,31 @@ class ChainOfThought:
 
 
 async def reason(
-    run: Run, steps: int = 3, stage: Stage = REASON, temperature: float | None = None
+    run: Run, steps: int | None = None, stage: Stage = REASON, temperature: float | None = None
 ) -> Any:
     """One chain: emit its steps as thoughts, and return its answer."""
     stage = stage.over(REASON)
+    chat = run.chat(fill(stage.prompt, steps=f"in {steps} steps" if steps else "step by step"))
+    if steps is None:
+        prose = await stage.ask(run, chat, str, temperature=temperature)
+        for paragraph in filter(str.strip, prose.split("\n\n")):
+            run.emit("thought", paragraph.strip(), stage=stage.name)
+        return await run.conform(_conclusion(prose, run.output_schema))
     working = array_of({"type": "string"}, minItems=steps, maxItems=steps)
     shape = embed({"steps": working, "answer": run.output_schema})
-    chat = run.chat(fill(stage.prompt, steps=steps))
     chain = await stage.ask(run, chat, shape, temperature=temperature)
     for thought in chain["steps"]:
         run.emit("thought", thought, stage=stage.name)
     return chain["answer"]
+
+
+def _conclusion(prose: str, schema: Json) -> str:
+    """What a chain ends on. An answer with parts may need all that went before."""
+    if allows(schema, "object") or allows(schema, "array"):
+        return prose
+    said = _CONCLUDING.split(prose)[-1].removesuffix(".").strip("* \n") or prose
+    figure = normalise(said)
+    return str(figure) if isinstance(figure, Decimal) and not allows(schema, "string") else said
 
 
 async def vote(

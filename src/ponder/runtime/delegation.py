@@ -208,7 +208,7 @@ async def conform(frame: Frame, run: Run, value: Any) -> Any:
         except ToolError:
             task = fill(spec.prompts.convert, task=run.task, answer=as_text(value))
             value = (await run.ask(run.chat(task=task))).answer
-        frame.validated = [value]
+        frame.validated.append(value)
     return value
 
 

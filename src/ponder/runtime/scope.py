@@ -84,7 +84,7 @@ class Frame:
     notes: list[str] = field(default_factory=list)
     """For the system prompt, from toolkits and packs."""
     validated: list[Any] = field(default_factory=list)
-    """The last answer of the agent's own type, which its validators must not see twice."""
+    """Answers of the agent's own type, which its validators must not see twice."""
     question: Question | None = None
     """The engine's last, if tools were on offer. A stopped run's closing call continues it."""
 
