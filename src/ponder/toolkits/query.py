@@ -14,6 +14,7 @@ MAX_BLOB_BYTES = 32
 
 # Left to itself, a small model fetches the rows and then gets the arithmetic wrong.
 ADVICE = "Make the query compute the answer itself, with COUNT, SUM, AVG or ORDER BY."
+INSTEAD = "If you meant this, run it: "
 
 _LABEL = re.compile(r"(?:sql ?query|sql|query)\s*:", re.IGNORECASE)
 _FENCE_LANGUAGE = re.compile(

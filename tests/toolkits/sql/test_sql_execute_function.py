@@ -125,7 +125,7 @@ async def test_no_rows_still_names_the_columns(execute):
 
 
 async def test_a_given_schema_is_used_and_the_database_is_not_asked(execute):
-    toolkit = SQLToolkit(execute, schema="t(id, note)", dialect="sqlite")
+    toolkit = SQLToolkit(execute, schema="t(id, note)", examples="", dialect="sqlite")
     assert await toolkit.prepare() == "SQLite database. Tables:\nt(id, note)"
     assert await toolkit.sql_schema() == "t(id, note)"
     assert execute.seen == []

@@ -12,7 +12,7 @@ SALES = "SELECT {0}, round(sum(total), 2) AS s FROM invoice GROUP BY 1 ORDER BY 
 
 async def test_the_prompt_has_the_dialect_and_a_compact_schema(shop):
     dialect = {"sqlite": "SQLite", "postgres": "PostgreSQL", "mariadb": "MySQL"}[shop.kind]
-    assert await SQLToolkit(shop.url).prepare() == (
+    assert await SQLToolkit(shop.url, examples="").prepare() == (
         f"{dialect} database. Tables:\ncustomer(id, name)\nsecret(code)\n"
         "t(id, note, updated_at, customer_id->customer.id)"
     )
@@ -30,7 +30,7 @@ async def test_the_prompt_is_read_once(lite):
 
 
 async def test_a_given_schema_replaces_the_reflected_one(lite):
-    prompt = await SQLToolkit(lite.url, schema="t: one row a visit").prepare()
+    prompt = await SQLToolkit(lite.url, schema="t: one row a visit", examples="").prepare()
     assert prompt == "SQLite database. Tables:\nt: one row a visit"
 
 
@@ -74,7 +74,7 @@ async def test_a_broken_view_does_not_hide_the_rest(new_shop):
 async def test_wide_tables_are_only_named_in_the_prompt(new_shop):
     shop = new_shop("sqlite")
     shop.run(f"CREATE TABLE wide ({', '.join(f'column_{n}' for n in range(300))})")
-    assert await SQLToolkit(shop.url).prepare() == (
+    assert await SQLToolkit(shop.url, examples="").prepare() == (
         "SQLite database. Tables: customer, secret, t, wide. "
         "First see their columns with sql_schema."
     )
@@ -89,7 +89,7 @@ async def test_a_large_database_is_described_on_demand(postgres):
         connection.execute("CREATE VIEW hr.headcount AS SELECT 7 AS people")
     engine, sent = create_engine(url, poolclass=NullPool), []
     event.listen(engine, "before_cursor_execute", lambda *args: sent.append(args[2]))
-    toolkit = SQLToolkit(engine, prefix="dw")
+    toolkit = SQLToolkit(engine, prefix="dw", examples="")
 
     assert await toolkit.prepare() == (
         "PostgreSQL database for dw_sql_query. Find tables with dw_sql_list_tables, "
@@ -116,7 +116,7 @@ async def test_chinook_on_sqlite(data):
     toolkit = SQLToolkit(data / "chinook/Chinook_Sqlite.sqlite")
     prompt = await toolkit.prepare()
     assert "\nAlbum(AlbumId, Title, ArtistId->Artist)\n" in prompt
-    assert prompt.count("\n") == 11
+    assert prompt.partition("Tables:")[2].count("\n") == 11
     assert (await toolkit.sql_query(SALES.format("BillingCountry"))).rows == [["USA", 523.06]]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from ponder.toolkits.csv.duck import Connection, duckdb, reason
 from ponder.toolkits.csv.names import listed, literal, quote, shown
@@ -56,16 +56,23 @@ def is_blank(rows: list[list[Any]]) -> bool:
     return not rows or (len(rows) == 1 and all(value in (None, 0) for value in rows[0]))
 
 
-def near_values(db: Connection, used: list[tuple[Table, Column]], texts: list[str]) -> list[str]:
-    """For each text that the query looked for in vain, the values most like it."""
+class Miss(NamedTuple):
+    """A text that a query looked for in vain."""
+
+    text: str
+    hint: str
+    nearest: str | None = None
+
+
+def misses(db: Connection, used: list[tuple[Table, Column]], texts: list[str]) -> list[Miss]:
     places = [(table, column) for table, column in used if column.is_text][:20]
     wanted = [text for text in texts if text.strip("% ")][:_MAX_LOOKUPS]
     with suppress(duckdb.Error):  # running out of time here must not cost the result
-        return [hint for text in wanted if places and (hint := _near(db, places, text))]
+        return [miss for text in wanted if places and (miss := _near(db, places, text))]
     return []
 
 
-def _near(db: Connection, places: list[tuple[Table, Column]], text: str) -> str:
+def _near(db: Connection, places: list[tuple[Table, Column]], text: str) -> Miss | None:
     found = [
         (score, column, value)
         for table, column in places
@@ -79,11 +86,13 @@ def _near(db: Connection, places: list[tuple[Table, Column]], text: str) -> str:
     ]
     close = sorted((item for item in found if item[0] >= 0.8), key=lambda item: -item[0])[:3]
     if any(value == text for _, _, value in close):
-        return ""
+        return None
     if close:
         options = ", ".join(f"{quote(c.name)} = {shown(value, 80)}" for _, c, value in close)
-        return f"no value is {shown(text)}; nearest: {options}."
+        clear = len(close) == 1 or close[0][0] > close[1][0] + 0.05
+        hint = f"no value is {shown(text)}; nearest: {options}."
+        return Miss(text, hint, close[0][2] if clear else None)
     labelled = [column for _, column in places if column.labels]
     if len(labelled) == 1:
-        return labelled[0].say(f"has only {listed(map(shown, labelled[0].labels), 12)}")
-    return ""
+        return Miss(text, labelled[0].say(f"has only {listed(map(shown, labelled[0].labels), 12)}"))
+    return None

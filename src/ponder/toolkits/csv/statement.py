@@ -40,6 +40,10 @@ class Statement:
         return {entry["key"].lower() for entry in entries}
 
     @property
+    def aliases(self) -> set[str]:
+        return {str(node["alias"]).lower() for node in self._nodes if node.get("alias")}
+
+    @property
     def has_star(self) -> bool:
         return any(self._of("STAR"))
 

@@ -81,7 +81,7 @@ class CSVToolkit(Toolkit):
 
     def query(self, query: str) -> CSVResult:
         """Run a SQL SELECT."""
-        return self._runner.run(unwrap_sql(query), self.max_rows)
+        return self._runner.run_written(unwrap_sql(query), self.max_rows)
 
     def info(self, table: str | None = None) -> CSVInfo:
         """Column types and sample rows."""

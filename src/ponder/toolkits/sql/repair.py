@@ -6,10 +6,12 @@ import re
 
 from sqlglot import exp
 
+from ponder.toolkits.query import INSTEAD
 from ponder.toolkits.spelling import nearest
 from ponder.toolkits.sql.catalog import FEW_TABLES, Catalog, find, no_table, outline
 from ponder.toolkits.sql.guard import split_explain
 from ponder.toolkits.sql.source import Statement
+from ponder.toolkits.sql.suggest import suggest
 
 MAX_OUTLINES = 1500
 
@@ -24,14 +26,21 @@ _NO_COLUMN = re.compile(
 )
 
 
-async def explain_failure(message: str, statement: Statement, catalog: Catalog) -> str:
+async def explain_failure(
+    message: str, statement: Statement, catalog: Catalog, dialect: str
+) -> str:
     if name := _named(_NO_TABLE, message):
-        return no_table(name, await catalog.tables())
-    if name := _named(_NO_COLUMN, message):
-        return await _no_column(name, statement, catalog)
-    if "ambiguous" in message:
-        return f"{message}. Put its table before it, as in table.column."
-    return message
+        message = no_table(name, await catalog.tables())
+    elif name := _named(_NO_COLUMN, message):
+        message = await _no_column(name, statement, catalog)
+    elif "ambiguous" in message:
+        message = f"{message}. Put its table before it, as in table.column."
+    else:
+        return message
+    if statement.writes or not statement.tree or len(tables := await catalog.tables()) > FEW_TABLES:
+        return message
+    meant = suggest(statement.tree, await catalog.outlines(tables), dialect)
+    return f"{message}\n{INSTEAD}{meant}" if meant else message
 
 
 def with_strict_quotes(statement: Statement) -> Statement | None:

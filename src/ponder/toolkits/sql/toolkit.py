@@ -26,6 +26,7 @@ from ponder.toolkits.sql.catalog import (
 )
 from ponder.toolkits.sql.connect import engine_for
 from ponder.toolkits.sql.database import Database
+from ponder.toolkits.sql.examples import DIALECTS, EXAMPLES
 from ponder.toolkits.sql.execute import Execute
 from ponder.toolkits.sql.guard import Guard
 from ponder.toolkits.sql.repair import explain_failure, with_strict_quotes
@@ -58,6 +59,7 @@ class SQLToolkit(Toolkit):
             async) that takes SQL and returns rows. With a function, the check of the SQL's text
             is the only thing that stops a write.
         schema: Your own description of the tables, for the prompt.
+        examples: Your own questions and queries, for the prompt. "" shows none.
         dialect: The SQL dialect, where the database does not tell: "postgresql", "sqlite", ...
         max_rows: The most rows that a query returns. The model is told when there are more.
         timeout: Seconds that a statement may run, or None for no limit.
@@ -72,6 +74,7 @@ class SQLToolkit(Toolkit):
         database: str | os.PathLike[str] | URL | Engine | Callable[[str], Any],
         *,
         schema: str | None = None,
+        examples: str | None = None,
         dialect: str | None = None,
         max_rows: int = 100,
         timeout: float | None = 30,
@@ -89,6 +92,8 @@ class SQLToolkit(Toolkit):
         self._guard = Guard(parser, read_only, self._source.enforced, must_parse=tables is not None)
         self._catalog = Catalog(self._source, self._allowed)
         self._schema = schema
+        usual = EXAMPLES if parser in DIALECTS else ""
+        self._examples = usual if examples is None else examples
         self._max_rows = max_rows
         self._approval = approval
         self._prompt: str | None = None
@@ -116,7 +121,8 @@ class SQLToolkit(Toolkit):
         except ToolError as error:
             message = str(error)
             with suppress(ToolError):  # if the tables can't be read either, the message stands
-                message = await explain_failure(message, statement, self._catalog)
+                dialect = self._source.dialect
+                message = await explain_failure(message, statement, self._catalog, dialect)
             raise ToolError(message) from error
         if statement.writes:
             self._prompt = None  # the tables may have changed
@@ -145,7 +151,7 @@ class SQLToolkit(Toolkit):
             dialect = self._source.dialect
             title = f"{_TITLES.get(dialect, dialect.title())} database"
             title += f" for {self.prefix}sql_query" if self.prefix else ""
-            self._prompt = f"{title}. {await self._overview()}"
+            self._prompt = f"{self._examples}\n\n{title}. {await self._overview()}".lstrip()
         return self._prompt
 
     async def _overview(self) -> str:

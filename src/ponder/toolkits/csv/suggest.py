@@ -1,0 +1,78 @@
+"""The query that a model probably meant."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+from ponder.toolkits.csv.names import literal, quote
+from ponder.toolkits.csv.results import Table
+from ponder.toolkits.csv.statement import Statement
+from ponder.toolkits.spelling import nearest
+
+MAX_NAMES = 500
+
+_TEXT = r"'(?:[^']|'')*+'"
+_QUOTED = r'"(?:[^"]|"")*+"'
+_PLACED_TEXT = re.compile(
+    rf"(?P<before>\b(?:select|distinct|where|and|or|by)\s++|\b(?:count|sum|avg|min|max)\()?"
+    rf"(?P<text>{_TEXT})",
+    re.IGNORECASE,
+)
+_ANY_TABLE = re.compile(rf"{_TEXT}|{_QUOTED}|(?P<from>\bfrom\s+table\b(?![-.]))", re.IGNORECASE)
+_PLAIN = re.compile(r"[A-Za-z_]\w*|[\d.]+|\W+", re.ASCII)
+
+
+def with_quotes(sql: str, tables: Sequence[Table]) -> str:
+    """Quotes around the names that need them: inside JSON, a small model never writes any.
+
+    A name that is a keyword or a number is left alone, since it may be meant as one.
+    """
+    names = [name for t in tables for name in (t.name, *(column.name for column in t.columns))]
+    awkward = [name for name in names if not _PLAIN.fullmatch(name)]
+    if len(tables) == 1:  # it also shuns an awkward name altogether
+        only = f"FROM {quote(tables[0].name)}"
+        sql = _ANY_TABLE.sub(lambda found: only if found["from"] else found[0], sql)
+    return _renamed(sql, {name: name for name in awkward[:MAX_NAMES]})
+
+
+def without_single_quotes(sql: str, tables: Sequence[Table]) -> str:
+    """`SELECT 'Order Date'` is valid, but with no double quote anywhere it means a column."""
+    columns = {column.name.lower(): column.name for table in tables for column in table.columns}
+
+    def replace(found: re.Match[str]) -> str:
+        name = columns.get(found["text"][1:-1].lower())
+        placed = found["before"] and name and quote(name) != name
+        return found["before"] + quote(name) if placed and name else found[0]
+
+    return sql if '"' in sql else _PLACED_TEXT.sub(replace, sql)
+
+
+def with_real_names(statement: Statement, tables: Sequence[Table]) -> str:
+    """Each name that no table or column has, replaced by the nearest."""
+    own = [table.name for table in tables]
+    columns = [column.name for table in tables for column in table.columns]
+    known = {name.lower() for name in own + columns} | statement.defined | statement.aliases
+    unknown = [name for name in statement.columns if name not in known][:MAX_NAMES]
+    close = {name: nearest(name, columns, 1) for name in sorted(unknown)}
+    for name in statement.tables:
+        if name.lower() not in {*map(str.lower, own), *statement.defined}:
+            close[name] = own if len(own) == 1 else nearest(name, own, 1)
+    return _renamed(statement.sql, {name: real[0] for name, real in close.items() if real})
+
+
+def with_values(sql: str, values: Mapping[str, str]) -> str:
+    literals = {literal(old): literal(new) for old, new in values.items()}
+    return re.sub(f"{_TEXT}|{_QUOTED}", lambda found: literals.get(found[0], found[0]), sql)
+
+
+def _renamed(sql: str, names: Mapping[str, str]) -> str:
+    """The query with each key, however it is quoted, replaced by its value."""
+    old = sorted(filter(str.strip, names), key=len, reverse=True)
+    forms = [r"[\s_]*".join(map(re.escape, name.split())) for name in old]
+    choices = [rf'("{form}"|`{form}`|\[{form}\]|(?<!\w){form}(?![\w(]))' for form in forms]
+
+    def replace(found: re.Match[str]) -> str:
+        return quote(names[old[found.lastindex - 1]]) if found.lastindex else found[0]
+
+    return re.sub("|".join([_TEXT, *choices, _QUOTED]), replace, sql, flags=re.IGNORECASE)
