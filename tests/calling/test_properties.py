@@ -68,7 +68,8 @@ def test_what_is_spelled_is_read_back(mode, arguments, thought, answer):
     script = [Say(calls=[Call("f", each) for each in arguments], thought=thought), answer]
     agent = Agent(ScriptedModel(script, tool_calls=mode), tools=[Tool("f", {}, dict)])
     outcome = asyncio.run(agent.run("Go"))
-    assert made(outcome) == [("f", each) for each in arguments]
+    stutter = mode == "json" and arguments[1:] == arguments[:1]
+    assert made(outcome) == [("f", each) for each in (arguments[:1] if stutter else arguments)]
     assert (steps(outcome, "thought")[0].content, outcome.output) == (thought, answer)
 
 

@@ -1,7 +1,10 @@
-from ponder import Agent, Call, ModelError
+from ponder import Agent, Call, Message, ModelError
 from ponder.calling.json_mode import MAX_CALLS
+from ponder.core.model import Completion
 from ponder.engines import ReAct
 from ponder.testing import ScriptedModel
+
+NO_CALL = '{"calls": [], "answer": "Welcome."}'
 
 
 def price(product: str) -> int:
@@ -12,13 +15,22 @@ def ask(product):
     return Call("price", {"product": product})
 
 
-async def test_a_reply_that_ran_round_to_the_limit_makes_each_call_once():
+async def test_a_reply_that_repeats_a_call_makes_it_once():
     runaway = [ask("tea"), ask("milk")] * (MAX_CALLS // 2)
     model = ScriptedModel([runaway, [ask("x"), ask("x")], "ok"], tool_calls="json")
-    assert (await Agent(model, tools=[price]).run("Go")).results("price") in (
-        [3, 4, 1, 1],
-        [4, 3, 1, 1],
+    assert sorted((await Agent(model, tools=[price]).run("Go")).results("price")) == [1, 3, 4]
+
+
+async def test_at_first_an_answer_has_to_come_after_an_empty_list_of_calls():
+    model = ScriptedModel(
+        [ask("tea"), "3", Completion(Message("assistant", NO_CALL))], tool_calls="json"
     )
+    agent = Agent(model, tools=[price], engine="functions")
+    await agent.run("Go", thread="t")
+    assert (await agent.run("Thanks", thread="t")).output == "Welcome."
+    forms = [[each["required"] for each in request.schema["anyOf"]] for request in model.requests]
+    assert forms[0] == forms[2] == [["calls"], ["calls", "answer"]]
+    assert forms[1] == [*forms[0], ["answer"]]
 
 
 async def test_after_a_cycle_the_schema_allows_only_an_answer():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ponder.calling import answers, json_mode, literals, native, text_mode
+from ponder.calling import answers, grounding, json_mode, literals, native, text_mode
 from ponder.calling.prompted import flatten
 from ponder.calling.streaming import Relay, split_reasoning
 from ponder.calling.turn import Reading, Turn
@@ -36,6 +36,9 @@ async def exchange(
     sent = completion.message
     thinking, text = split_reasoning(sent.content)
     reading = _read(turn, profile, request.mode, completion, text)
+    if profile.check_arguments and (doubt := grounding.doubt(turn, reading.calls)):
+        text = text or json_mode.spell("", reading.calls)  # for the trace
+        reading = Reading(problem=doubt, reason="made_up")
     if relay and not reading.problem:
         answer = as_text(reading.answer) if reading.done else ""
         if reading.calls and request.mode == "native" and not native.text_is_thought(turn):

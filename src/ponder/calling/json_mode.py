@@ -27,6 +27,7 @@ MAX_THOUGHT = 400
 def write(turn: Turn) -> Request:
     call, answer = _examples(turn)
     how = [fill(turn.prompts.json_call, example=call)] if turn.tools else []
+    how += [turn.prompts.json_no_call] if turn.tools and turn.parallel else []
     how += [turn.prompts.json_thought] if turn.finish else []
     how += [fill(turn.prompts.json_answer, example=answer)]
     messages = transcript(turn, how, partial(rewrite, turn))
@@ -82,7 +83,7 @@ def _reading(turn: Turn, data: Any) -> Reading | None:
     found = [calls.from_object(item) for item in (listed if isinstance(listed, list) else [listed])]
     made = [call for call in found if call and call.name.lower() not in calls.NO_ACTION]
     if made and len(made) == len(found):
-        if len(made) == MAX_CALLS:  # it went round and round until the schema stopped it
+        if len(made) <= MAX_CALLS:  # a small model stutters, and a side effect must not
             made = [call for index, call in enumerate(made) if call not in made[:index]]
         return calls.acting(thought, made, turn.tools)
     for key in ("answer", "final_answer"):
@@ -93,7 +94,9 @@ def _reading(turn: Turn, data: Any) -> Reading | None:
 
 def _examples(turn: Turn) -> tuple[str, str]:
     before_call, before_answer = example_thoughts(turn)
-    call = spell(before_call, [example_call(turn)], parallel=turn.parallel)
+    # Shown one call, a small model makes one, however many the task needs.
+    made = [example_call(turn)] * (2 if turn.parallel and not turn.thought else 1)
+    call = spell(before_call, made, parallel=turn.parallel)
     return call, spell(before_answer, answer="...")
 
 
@@ -104,8 +107,15 @@ def _schema(turn: Turn) -> Json:
     # Left free, a small model repeats a call that worked until it runs out of steps.
     if turn.tools and turn.tool_choice != "none" and not turn.repeating:
         options += [embed(lead | fields) for fields in _calling(turn)]
-    if turn.tool_choice != "required" or not options:
-        options.append(embed(lead | {"answer": turn.output or {"type": "string"}}))
+    answer = {"answer": turn.output or {"type": "string"}}
+    if not options:
+        options.append(embed(lead | answer))
+    elif turn.tool_choice == "auto":
+        if turn.parallel:
+            options.append(embed(lead | {"calls": {"type": "array", "maxItems": 0}} | answer))
+        # Free to begin with the answer, it guesses one. So at first it must pass the calls.
+        if not (turn.parallel and turn.opening):
+            options.append(embed(lead | answer))
     if turn.finish and turn.tool_choice == "auto":
         options.append(embed(thought))
     return any_of(options)

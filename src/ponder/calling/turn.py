@@ -32,6 +32,13 @@ class Turn:
     """The model has just repeated a call to no purpose."""
     temperature: float | None = None
 
+    @property
+    def opening(self) -> bool:
+        """The user has just spoken: since then there has been no result and no correction."""
+        others = (each for each in reversed(self.messages) if each.role != "user" or each.is_error)
+        last = next(others, None)
+        return last is None or not (last.role == "tool" or last.interim or last.is_error)
+
 
 @dataclass(frozen=True, slots=True)
 class Reading:

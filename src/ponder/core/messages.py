@@ -49,6 +49,7 @@ class Message:
     """In a tool message: the call that it answers."""
     tool: str = ""
     is_error: bool = False
+    """A tool failed; or, in a user message, this is a correction and not the user's own words."""
     ref: str = field(default="", compare=False, repr=False)
     """The key of the journal record that holds this message."""
     cache: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)

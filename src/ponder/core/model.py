@@ -27,6 +27,8 @@ class Profile:
     """Whether completions come with their cost."""
     recover_calls: bool = True
     """In native mode, whether a call that the model wrote as text is run or sent back."""
+    check_arguments: bool = False
+    """Whether a first call is questioned, once, if its arguments seem to be made up."""
 
 
 @dataclass(frozen=True, slots=True)

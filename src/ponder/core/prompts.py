@@ -20,6 +20,7 @@ class Prompts:
     # How to call tools
     tools: str = "Tools:\n$tools"
     json_call: str = "Reply with one JSON object. To use a tool:\n$example"
+    json_no_call: str = 'If no tool fits:\n{"calls": [], "answer": "..."}'
     json_answer: str = "Once you have the result, answer the user:\n$example"
     json_thought: str = 'To think without acting:\n{"thought": "..."}'
     text_call: str = "To use a tool, write these lines and stop:\n$example"
@@ -39,6 +40,10 @@ class Prompts:
     cut_off: str = "Your reply was cut off at the length limit, so nothing was run. Be briefer."
     call_as_text: str = "You wrote a call as text, so nothing was run. Use function calling."
     call_required: str = "Use a tool before you answer."
+    made_up: str = (
+        "Do not invent the $names. "
+        "If I have not given it, use no tool: answer by yourself, or ask me for it."
+    )
     invalid_output: str = "That answer is not valid: $problem. Give it again as JSON: $shape"
     finish_early: str = "Not accepted: other calls were still running. Read their results first."
     loop: str = "You are repeating calls that give the same result. Try another way, or answer."

@@ -29,6 +29,7 @@ class Local:
     _: KW_ONLY
     tool_calls: Mode | Literal["auto"] = "auto"
     recover_calls: bool = True
+    check_arguments: bool = True
     temperature: float = 0
     max_tokens: int = 1024
     context: int = 8192
@@ -69,6 +70,7 @@ class Local:
             self.name,
             tool_calls=self.tool_calls,
             recover_calls=self.recover_calls,
+            check_arguments=self.check_arguments,
             temperature=self.temperature,
             max_tokens=self.max_tokens,
             extra={"chat_template_kwargs": {"enable_thinking": self.thinking}, **self.extra},

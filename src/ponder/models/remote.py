@@ -166,6 +166,7 @@ class RemoteModel(Settings, ABC):
             context=self.context or found.context,
             priced=self._shared.tariff is not None,
             recover_calls=self.recover_calls,
+            check_arguments=self.check_arguments,
         )
 
     async def _fetch(self, path: str, body: bytes | None) -> Any:

@@ -27,6 +27,8 @@ class Settings:
     """How calls travel. With "auto", a self-hosted server is asked what its model can do."""
     recover_calls: bool = True
     """In native mode, whether a call that the model wrote as text is run or sent back."""
+    check_arguments: bool = False
+    """Whether a first call is questioned, once, if its arguments seem to be made up."""
     strict: bool = False
     """Whether the provider is asked to hold tool arguments to their schemas as it decodes."""
     temperature: float | None = None

@@ -7,7 +7,7 @@ from typing import Any
 
 from ponder.core.codec import decode
 from ponder.core.errors import ToolError, UnreadableReply
-from ponder.core.messages import Call
+from ponder.core.messages import Call, Message
 from ponder.runtime.halts import Stopped
 from ponder.runtime.model_calls import Question, call_model
 from ponder.runtime.records import Record, read_message
@@ -41,12 +41,13 @@ async def ask(scope: Scope, key: str, question: Question) -> Reply:
             _gate(scope, question)
             record = await call_model(scope, here, question)
         message = read_message(record["message"], here)
-        if message.content or message.calls:
+        doubted = record.get("reason") == "made_up"  # shown that call, it would make it again
+        if (message.content or message.calls) and not doubted:
             chat.add(message)
         if "problem" not in record:
             break
         refused, tries = record, tries + 1
-        chat.add(record["problem"])
+        chat.add(Message("user", record["problem"], is_error=doubted))
         for frame in scope.frame.lineage:
             frame.state.errors.append(record["problem"])
         if record["reason"] == "invalid_output":  # the work is done; only its form is wrong
@@ -58,7 +59,7 @@ async def ask(scope: Scope, key: str, question: Question) -> Reply:
         frame.state.thoughts += [thought] if thought else []
     answer = _answer(scope, record, question) if done else None
     if done and question.shape is scope.frame.spec.output:
-        scope.frame.validated = [answer]
+        scope.frame.validated.append(answer)
     return Reply(thought, message.calls, done, answer)
 
 
@@ -75,6 +76,8 @@ def _answer(scope: Scope, record: Record, question: Question) -> Any:
 
 def _worth_retrying(scope: Scope, question: Question, refused: Record, tries: int) -> bool:
     reason = refused["reason"]
+    if reason == "made_up":
+        return tries == 1  # only a doubt, so it is not a matter for `retries`
     if reason == "truncated" and not (question.turn.tools or question.shape):
         return False  # the text is of use as it is, and a second try would be cut as well
     if reason == "refusal" or (reason == "invalid_output" and scope.attempt.strict):
