@@ -145,7 +145,7 @@ async def test_nothing_is_written_to_a_file_that_was_removed(path, connect):
 
 
 async def test_an_idle_store_lets_go_of_its_threads_and_its_log(path, connect, monkeypatch):
-    monkeypatch.setattr("ponder.stores.worker.IDLE_SECONDS", 0.1)
+    monkeypatch.setattr("ponder.stores.io_threads.IDLE_SECONDS", 0.1)
     before, store = set(threading.enumerate()), connect(path)
     await save(store, info())
     await store.runs()

@@ -24,7 +24,7 @@ PROMPT = (
 )
 
 
-class Verdict(BaseModel):
+class Judgement(BaseModel):
     reason: str
     correct: bool
 
@@ -55,12 +55,12 @@ class Judge:
         assert verdict is not None
         return verdict.correct, verdict.reason
 
-    def _agent(self) -> Agent[Verdict]:
+    def _agent(self) -> Agent[Judgement]:
         return Agent(
             self.model,
             name="judge",
             engine="functions",
             instructions=self.prompt,
-            output=Verdict,
+            output=Judgement,
             store=self.store,
         )

@@ -13,9 +13,9 @@ from ponder.core.errors import StoreError
 from ponder.core.store import RunInfo
 from ponder.stores import journals, refusals
 from ponder.stores.database import Connection, escape
+from ponder.stores.io_threads import Writer
 from ponder.stores.process import has_died, this_process
 from ponder.stores.session import Session
-from ponder.stores.worker import Writer
 
 POLL_SECONDS = 0.5
 

@@ -10,9 +10,9 @@ from ponder.core.errors import UsageError
 from ponder.core.store import Lease, RunInfo, RunStatus
 from ponder.stores import journals, refusals
 from ponder.stores.database import Database
+from ponder.stores.io_threads import IOThread
 from ponder.stores.leases import Keeper
 from ponder.stores.session import Session
-from ponder.stores.worker import Worker
 
 LEASE_SECONDS = 30.0
 RETRY_SECONDS = 15.0
@@ -29,7 +29,7 @@ class SQLStore:
         self._database = database
         self._lease_seconds = lease_seconds
         self._retry_seconds = retry_seconds
-        self._by_pid: dict[int, tuple[Keeper, Worker]] = {}
+        self._by_pid: dict[int, tuple[Keeper, IOThread]] = {}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._database.name!r})"
@@ -70,16 +70,16 @@ class SQLStore:
 
     @property
     def _keeper(self) -> Keeper:
-        return self._workers()[0]
+        return self._threads()[0]
 
     @property
-    def _reader(self) -> Worker:
-        return self._workers()[1]
+    def _reader(self) -> IOThread:
+        return self._threads()[1]
 
-    def _workers(self) -> tuple[Keeper, Worker]:
+    def _threads(self) -> tuple[Keeper, IOThread]:
         """A forked child gets its own: the parent's threads and leases do not come with it."""
-        if workers := self._by_pid.get(os.getpid()):
-            return workers
+        if threads := self._by_pid.get(os.getpid()):
+            return threads
         writing, reading = (Session(self._database, self._retry_seconds) for _ in range(2))
-        workers = Keeper(writing, self._lease_seconds), Worker(reading)
-        return self._by_pid.setdefault(os.getpid(), workers)
+        threads = Keeper(writing, self._lease_seconds), IOThread(reading)
+        return self._by_pid.setdefault(os.getpid(), threads)
