@@ -23,7 +23,7 @@ from ponder.packs import RAG
 
 
 def bfcl(agent, folder):
-    """The first reply ends the run: a valid call waits for approval, and nothing is retried."""
+    """The first reply that is not doubted ends the run: a valid call waits for approval."""
     agent = agent.replace(retries=0)
 
     def solve(item):
