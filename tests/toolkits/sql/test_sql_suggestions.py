@@ -51,3 +51,11 @@ async def test_example_queries_come_first_unless_they_are_replaced(lite):
     assert (await SQLToolkit(lite.url, examples="Mine").prepare()).startswith("Mine\n\nSQLite")
     assert (await SQLToolkit(lite.url, examples="").prepare()).startswith("SQLite")
     assert "LIMIT" not in await SQLToolkit(lambda sql: [], dialect="mssql", schema="t").prepare()
+
+
+async def test_an_offer_keeps_the_rows_that_have_no_partner(new_shop):
+    shop = new_shop("sqlite")
+    shop.run("INSERT INTO customer VALUES (9, 'Cy')")
+    toolkit = SQLToolkit(shop.url)
+    meant = await offer(toolkit, "SELECT name FROM customer WHERE customer_id IS NULL")
+    assert (await toolkit.sql_query(meant)).rows == [["Cy"]]

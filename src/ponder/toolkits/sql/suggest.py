@@ -109,7 +109,7 @@ class _Select:
         own = {c.sql: (key, c) for key in reversed(keys) for c in self.schema[self.tables[key]]}
         exact = [sql for sql, (_, c) in own.items() if c.name.casefold() == name]
         longer = [sql for sql, (_, c) in own.items() if name in c.name.casefold()]
-        if not longer and (key := self._join_owner(name)):
+        if not longer and (key := self._join_owner(name, _side(column))):
             column.set("table", self._identifier(self.spelling[key]))
             return
         chosen = _best(name, exact or longer or list(own))
@@ -117,7 +117,7 @@ class _Select:
         if named:
             column.set("table", self._identifier(self.spelling[own[chosen][0]]))
 
-    def _join_owner(self, name: str) -> str | None:
+    def _join_owner(self, name: str, side: str | None) -> str | None:
         """Join the closest table that has this column, along foreign keys."""
         paths: list[list[TableName]] = [[table] for table in self.tables.values()]
         seen = set(self.tables.values())
@@ -126,7 +126,8 @@ class _Select:
                 for table in path[1:]:
                     source, earlier = exp.to_table(table.sql, dialect=self.dialect), [*self.tables]
                     key = self._add(table, source.this.sql(self.dialect))
-                    self.node.append("joins", exp.Join(this=source, on=self._link(key, earlier)))
+                    join = exp.Join(this=source, on=self._link(key, earlier), side=side)
+                    self.node.append("joins", join)
                 return list(self.tables)[-1]
             near = [t for t in self.schema if t not in seen and any(self._keys(t, path[-1]))]
             seen.update(near)
@@ -149,6 +150,11 @@ class _Select:
 
     def _identifier(self, sql: str) -> exp.Identifier:
         return exp.parse_identifier(sql, dialect=self.dialect)
+
+
+def _side(column: exp.Column) -> str | None:
+    """`IS NULL` asks for the rows that have no partner, which an inner join would drop."""
+    return "LEFT" if isinstance(column.parent, exp.Is) else None
 
 
 def _best(name: str, names: Sequence[str]) -> str:
