@@ -61,6 +61,17 @@ async def test_an_argument_that_rewords_the_request_passes(task, value):
     assert outcome.results("f") == [{"x": value}]
 
 
+@pytest.mark.parametrize("order", ["...", "TSLA"])
+async def test_the_examples_placeholder_and_a_code_for_nothing_are_questioned(order):
+    outcome = await Agent(Small([call(order), "Hello."]), tools=[refund]).run("Hi...")
+    assert (outcome.output, outcome.results("refund")) == ("Hello.", [])
+
+
+async def test_the_placeholder_never_runs():
+    outcome = await Agent(Small([call("..."), call("..."), "Which?"]), tools=[refund]).run("Undo")
+    assert (outcome.output, outcome.results("refund")) == ("Which?", [])
+
+
 async def test_choices_optional_arguments_and_earlier_turns_raise_no_doubt():
     agent = Agent(Small(["Noted.", call("77", note="urgent"), "Done."]), tools=[refund])
     await agent.run("My order is 77", thread="t")

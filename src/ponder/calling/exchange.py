@@ -39,6 +39,9 @@ async def exchange(
     if profile.check_arguments and (doubt := grounding.doubt(turn, reading.calls)):
         text = text or json_mode.spell("", reading.calls)  # for the trace
         reading = Reading(problem=doubt, reason="made_up")
+    elif profile.check_arguments:
+        checked = (grounding.refuse_placeholder(turn, call) for call in reading.calls)
+        reading = replace(reading, calls=tuple(checked))
     if relay and not reading.problem:
         answer = as_text(reading.answer) if reading.done else ""
         if reading.calls and request.mode == "native" and not native.text_is_thought(turn):

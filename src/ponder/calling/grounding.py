@@ -10,8 +10,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ponder.calling.prompted import PLACEHOLDER
 from ponder.calling.turn import Turn
-from ponder.core.messages import Call, Json
+from ponder.core.messages import Call, Json, Message
 from ponder.core.prompts import fill
 
 STEM = 4  # letters that two words must share, so that "Italy" grounds "Italian"
@@ -27,11 +28,17 @@ def doubt(turn: Turn, calls: Sequence[Call]) -> str | None:
     if not calls or not turn.opening or any(message.images for message in turn.messages):
         return None
     text = "\n".join(message.content for message in turn.messages).casefold()
-    said = set(_marks(text))
+    said = {*_marks(text), *_initials(turn.messages)}
     schemas = {tool.name: tool.parameters for tool in turn.tools}
     found = [_unsaid(call, schemas.get(call.name, {}), text, said) for call in calls]
     names = " or ".join(dict.fromkeys(name for names in found for name in names))
     return fill(turn.prompts.made_up, names=names) if all(found) else None
+
+
+def refuse_placeholder(turn: Turn, call: Call) -> Call:
+    """A value that was copied from the prompt's example is wrong, however often it is sent."""
+    names = " or ".join(name for name, value in call.arguments.items() if value == PLACEHOLDER)
+    return Call(call.name, {}, call.id, fill(turn.prompts.made_up, names=names)) if names else call
 
 
 def _unsaid(call: Call, schema: Json, text: str, said: set[str]) -> list[str]:
@@ -56,7 +63,8 @@ def _marks(value: Any) -> Iterator[str]:
         for each in value.values() if isinstance(value, dict) else value:
             yield from _marks(each)
     elif isinstance(value, str | int | float) and not isinstance(value, bool):
-        if _CODE.fullmatch(text := str(value)):
+        if (text := str(value)) == PLACEHOLDER or _CODE.fullmatch(text):
+            yield text[0] + "*"
             return
         for word in _WORD.findall(text.casefold()):
             yield word[:STEM]
@@ -64,6 +72,12 @@ def _marks(value: Any) -> Iterator[str]:
                 yield _digits(str(spelled.index(word)))
         for number in _NUMBER.findall(text):
             yield from map(_digits, [number, *number.split(",")])
+
+
+def _initials(messages: Sequence[Message]) -> set[str]:
+    """A code passes if a word could stand for it. A system prompt has words for every letter."""
+    texts = (message.content for message in messages if message.role != "system")
+    return {word[0].upper() + "*" for text in texts for word in _WORD.findall(text)}
 
 
 def _digits(number: str) -> str:

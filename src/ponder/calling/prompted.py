@@ -12,6 +12,8 @@ from ponder.core.messages import Call, Message, ToolSpec
 from ponder.core.prompts import fill
 from ponder.core.schema import sketch, sketch_fields
 
+PLACEHOLDER = "..."
+
 
 def transcript(
     turn: Turn, how_to_reply: Sequence[str], rewrite: Callable[[Message], str]
@@ -30,7 +32,7 @@ def example_call(turn: Turn) -> Call:
     if not turn.tools:
         return Call("TOOL")
     first = turn.tools[0]
-    return Call(first.name, dict.fromkeys(first.parameters.get("required", ()), "..."))
+    return Call(first.name, dict.fromkeys(first.parameters.get("required", ()), PLACEHOLDER))
 
 
 def example_thoughts(turn: Turn) -> tuple[str, str]:
