@@ -62,3 +62,18 @@ def test_an_empty_result_offers_the_query_with_the_nearest_value(sales):
     assert result.rows == []
     assert sales.query(result.notes[-1].removeprefix(OFFER)).rows == [[1]]
     assert OFFER not in sales.query("FROM 2024-sales WHERE Note = 'zoe' AND b = 7").for_model()
+
+
+def test_a_column_that_shares_the_wrong_tables_name_is_kept(sales):
+    with pytest.raises(ToolError) as raised:
+        sales.query("SELECT note.b FROM note WHERE note = 'Zoë'")
+    assert sales.query(str(raised.value).partition(OFFER)[2]).rows == [[1]]
+
+
+def test_a_query_with_no_table_is_told_so(sales):
+    with pytest.raises(ToolError, match="Name a table with FROM"):
+        sales.query("SELECT weight")
+
+
+def test_a_hint_is_given_once(staff):
+    assert len(staff.query("FROM staff WHERE department IN ('HR', 'IT')").notes) == 1

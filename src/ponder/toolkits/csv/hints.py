@@ -31,6 +31,8 @@ def explain(error: Exception, tables: list[Table], used: list[Column]) -> str:
 
 def no_column(name: str, tables: list[Table]) -> str:
     columns = [column for table in tables for column in table.columns]
+    if not columns:
+        return f"No column {quote(name[:100])}. Name a table with FROM."
     if any(name in column.labels for column in columns):
         return f"No column {quote(name)}. Write a value in single quotes: {literal(name)}."
     names = list(dict.fromkeys(column.name for column in columns))

@@ -60,7 +60,7 @@ class Runner:
             except duckdb.Error as error:
                 raise ToolError(hints.explain(error, tables, [c for _, c in used])) from error
             misses = hints.misses(db, used, statement.texts) if hints.is_blank(rows) else []
-            notes = [miss.hint for miss in misses] + _offer(db, sql, misses)
+            notes = [*dict.fromkeys(miss.hint for miss in misses), *_offer(db, sql, misses)]
         notes += _cautions(tables, statement)
         return CSVResult(sql, columns, rows[:limit], truncated, total, notes[:MAX_NOTES])
 

@@ -20,6 +20,7 @@ _PLACED_TEXT = re.compile(
     re.IGNORECASE,
 )
 _ANY_TABLE = re.compile(rf"{_TEXT}|{_QUOTED}|(?P<from>\bfrom\s+table\b(?![-.]))", re.IGNORECASE)
+_BEFORE_TABLE = re.compile(r"\b(?:from|join)\s+$", re.IGNORECASE)
 _PLAIN = re.compile(r"[A-Za-z_]\w*|[\d.]+|\W+", re.ASCII)
 
 
@@ -55,10 +56,10 @@ def with_real_names(statement: Statement, tables: Sequence[Table]) -> str:
     known = {name.lower() for name in own + columns} | statement.defined | statement.aliases
     unknown = [name for name in statement.columns if name not in known][:MAX_NAMES]
     close = {name: nearest(name, columns, 1) for name in sorted(unknown)}
-    for name in statement.tables:
-        if name.lower() not in {*map(str.lower, own), *statement.defined}:
-            close[name] = own if len(own) == 1 else nearest(name, own, 1)
-    return _renamed(statement.sql, {name: real[0] for name, real in close.items() if real})
+    sql = _renamed(statement.sql, {name: real[0] for name, real in close.items() if real})
+    missing = {*map(str.lower, statement.tables)} - {*map(str.lower, own), *statement.defined}
+    close = {name: own if len(own) == 1 else nearest(name, own, 1) for name in sorted(missing)}
+    return _renamed(sql, {name: real[0] for name, real in close.items() if real}, tables=True)
 
 
 def with_values(sql: str, values: Mapping[str, str]) -> str:
@@ -66,13 +67,17 @@ def with_values(sql: str, values: Mapping[str, str]) -> str:
     return re.sub(f"{_TEXT}|{_QUOTED}", lambda found: literals.get(found[0], found[0]), sql)
 
 
-def _renamed(sql: str, names: Mapping[str, str]) -> str:
-    """The query with each key, however it is quoted, replaced by its value."""
+def _renamed(sql: str, names: Mapping[str, str], *, tables: bool = False) -> str:
+    """The query with each key, however it is quoted, replaced by its value. With `tables`, only
+    where a table stands, since a column may have the same name."""
     old = sorted(filter(str.strip, names), key=len, reverse=True)
     forms = [r"[\s_]*".join(map(re.escape, name.split())) for name in old]
     choices = [rf'("{form}"|`{form}`|\[{form}\]|(?<!\w){form}(?![\w(]))' for form in forms]
 
     def replace(found: re.Match[str]) -> str:
-        return quote(names[old[found.lastindex - 1]]) if found.lastindex else found[0]
+        start, end = found.span()
+        placed = sql.startswith(".", end) or _BEFORE_TABLE.search(sql, max(start - 40, 0), start)
+        wanted = found.lastindex and (placed or not tables)
+        return quote(names[old[(found.lastindex or 0) - 1]]) if wanted else found[0]
 
     return re.sub("|".join([_TEXT, *choices, _QUOTED]), replace, sql, flags=re.IGNORECASE)
