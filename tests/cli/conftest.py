@@ -5,6 +5,7 @@ import select
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -115,6 +116,8 @@ class Terminal:
 
     def answer(self, prompt, keys):
         self.expect(prompt)
+        if keys == "\x03":  # readline misses a signal that comes between its prompt and its read
+            time.sleep(0.5)
         os.write(self._master, (keys if keys in ("\x03", "\x04") else keys + "\n").encode())
 
     def wait(self):

@@ -37,8 +37,7 @@ def calling(name, **arguments):
 
 
 def chain(answer):
-    data = {"steps": ["a", "b", "c"], "answer": answer}
-    return lambda body: calling("finish", **data) if body.get("tools") else Reply(json.dumps(data))
+    return Reply(f"First this, then that. The answer is {answer}.")
 
 
 @pytest.mark.parametrize(("side", "correct"), [(2, 1), ("2", 0), ("two", 0)])

@@ -46,8 +46,10 @@ def shape(**fields):
 
 
 async def test_the_server_says_that_this_model_needs_json_mode():
-    assert await Local(TINY).profile() == Profile("json", 8192)
-    own = Local(TINY, tool_calls="text", recover_calls=False, price=Price(0, 0))
+    assert await Local(TINY).profile() == Profile("json", 8192, check_arguments=True)
+    own = Local(
+        TINY, tool_calls="text", recover_calls=False, check_arguments=False, price=Price(0, 0)
+    )
     assert await own.profile() == Profile("text", 8192, priced=True, recover_calls=False)
 
 
@@ -146,7 +148,7 @@ async def test_a_real_model_calls_a_tool_in_json_mode():
         """How many of a product are in stock."""
         return {"A1": 417}.get(sku, 0)
 
-    outcome = await Agent(Local(SMALL), tools=[stock]).run("How many of product A1 are in stock?")
+    outcome = await Agent(Local(SMALL), tools=[stock]).run("How many units of SKU A1 are in stock?")
     assert outcome.model_calls[0].request.mode == "json"
     assert outcome.results("stock")[0] == 417
     assert "417" in outcome.output
