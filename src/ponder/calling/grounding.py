@@ -21,6 +21,7 @@ _WORD = re.compile(r"[^\W\d_]+")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _CODE = re.compile(r"[A-Z]{1,5}")  # EUR, CA, AAPL: another name for something that was said
 _SPELLED = "zero one two three four five six seven eight nine ten eleven twelve"
+_VALUES = {word: str(value) for value, word in enumerate(_SPELLED.split())}
 
 
 def doubt(turn: Turn, calls: Sequence[Call]) -> str | None:
@@ -68,8 +69,8 @@ def _marks(value: Any) -> Iterator[str]:
             return
         for word in _WORD.findall(text.casefold()):
             yield word[:STEM]
-            if word in (spelled := _SPELLED.split()):
-                yield _digits(str(spelled.index(word)))
+            if word in _VALUES:
+                yield _digits(_VALUES[word])
         for number in _NUMBER.findall(text):
             yield from map(_digits, [number, *number.split(",")])
 

@@ -10,8 +10,8 @@ from ponder.toolkits.query import INSTEAD
 from ponder.toolkits.spelling import nearest
 from ponder.toolkits.sql.catalog import FEW_TABLES, Catalog, find, no_table, outline
 from ponder.toolkits.sql.guard import split_explain
-from ponder.toolkits.sql.source import Statement
-from ponder.toolkits.sql.suggest import suggest
+from ponder.toolkits.sql.source import Statement, TableName
+from ponder.toolkits.sql.suggest import Schema, suggest
 
 MAX_OUTLINES = 1500
 
@@ -29,17 +29,21 @@ _NO_COLUMN = re.compile(
 async def explain_failure(
     message: str, statement: Statement, catalog: Catalog, dialect: str
 ) -> str:
-    if name := _named(_NO_TABLE, message):
-        message = no_table(name, await catalog.tables())
-    elif name := _named(_NO_COLUMN, message):
-        message = await _no_column(name, statement, catalog)
-    elif "ambiguous" in message:
-        message = f"{message}. Put its table before it, as in table.column."
+    table, column = _named(_NO_TABLE, message), _named(_NO_COLUMN, message)
+    if not (table or column or "ambiguous" in message):
+        return message
+    tables = await catalog.tables()
+    few, used = len(tables) <= FEW_TABLES, _used(statement, tables)
+    known = await catalog.outlines(tables if few else used[:FEW_TABLES] if column else [])
+    if table:
+        message = no_table(table, tables)
+    elif column:
+        message = _no_column(column, used, known)
     else:
+        message = f"{message}. Put its table before it, as in table.column."
+    if statement.writes or not (few and statement.tree):
         return message
-    if statement.writes or not statement.tree or len(tables := await catalog.tables()) > FEW_TABLES:
-        return message
-    meant = suggest(statement.tree, await catalog.outlines(tables), dialect)
+    meant = suggest(statement.tree, known, dialect)
     return f"{message}\n{INSTEAD}{meant}" if meant else message
 
 
@@ -77,12 +81,13 @@ def _named(pattern: re.Pattern[str], message: str) -> str | None:
     return found and found[found.lastindex or 0].partition(" - should this be")[0].strip('"')
 
 
-async def _no_column(written: str, statement: Statement, catalog: Catalog) -> str:
-    name = written.rpartition(".")[2]
-    tables = await catalog.tables()
+def _used(statement: Statement, tables: list[TableName]) -> list[TableName]:
     named = statement.tree.find_all(exp.Table) if statement.tree else ()
-    used = [t for n in named for t in find(".".join(part.name for part in n.parts), tables)[:1]]
-    known = await catalog.outlines(tables if len(tables) <= FEW_TABLES else used[:FEW_TABLES])
+    return [t for n in named for t in find(".".join(part.name for part in n.parts), tables)[:1]]
+
+
+def _no_column(written: str, used: list[TableName], known: Schema) -> str:
+    name = written.rpartition(".")[2]
     own = {table: known[table] for table in used if table in known}
 
     close = nearest(name, {column.name: 0 for columns in own.values() for column in columns})
