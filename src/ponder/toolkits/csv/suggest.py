@@ -25,7 +25,7 @@ _PLAIN = re.compile(r"[A-Za-z_]\w*|[\d.]+|\W+", re.ASCII)
 
 
 def with_quotes(sql: str, tables: Sequence[Table]) -> str:
-    """Quotes around the names that need them: inside JSON, a small model never writes any.
+    """Quotes around the names that need them: inside JSON, a small model seldom writes any.
 
     A name that is a keyword or a number is left alone, since it may be meant as one.
     """
