@@ -129,7 +129,7 @@ def test_backslash_escapes_are_told_from_backslashes(read):
 
 async def test_awkward_headers_can_all_be_queried_as_the_prompt_writes_them(read):
     toolkit = read('Unit Price,order,,qty,qty,"a\n""b"""\n1,2,3,4,5,"six\nlines"\n')
-    names = '"Unit Price", "order", column3, qty, qty_2, "a ""b"""'
+    names = "unit_price, order_, column3, qty, qty_2, a_b"
     assert f"t({names})" in await toolkit.prepare()
     assert toolkit.query(f"SELECT {names} FROM t").rows == [[1, 2, 3, 4, 5, "six\nlines"]]
 

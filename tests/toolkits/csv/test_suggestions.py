@@ -77,3 +77,46 @@ def test_a_query_with_no_table_is_told_so(sales):
 
 def test_a_hint_is_given_once(staff):
     assert len(staff.query("FROM staff WHERE department IN ('HR', 'IT')").notes) == 1
+
+
+GAMES = '''\
+Home Team,Song,Result,Crowd
+Lions,"""Hey Jude""",W 3-1,1200
+Bears,Yellow,L 0-2,900
+Wolves,"""Hey Jude""",W 2-0,closed
+Aces,Clocks,L 1-2,400
+'''
+
+
+@pytest.mark.parametrize(
+    ("condition", "offered", "rows"),
+    [
+        ("Song = 'Hey Jude'", "Song ILIKE '%Hey Jude%'", [["Lions"], ["Wolves"]]),
+        ("Result = 'L'", "Result ILIKE '%L%'", [["Bears"], ["Aces"]]),
+        ("Song = 'Bears'", "home_team = 'Bears'", [["Bears"]]),
+        ("home_team LIKE 'a%'", "home_team ILIKE 'a%'", [["Aces"]]),
+        (
+            "home_team IN ('lions', 'bears')",
+            "home_team IN ('Lions', 'Bears')",
+            [["Lions"], ["Bears"]],
+        ),
+    ],
+)
+def test_an_empty_result_offers_a_query_with_no_double_quote(read, condition, offered, rows):
+    games = read(GAMES)
+    result = games.query(f"SELECT home_team FROM t WHERE {condition}")
+    assert result.rows == []
+    assert result.notes[-1] == f"{OFFER}SELECT home_team FROM t WHERE {offered}"
+    assert games.query(result.notes[-1].removeprefix(OFFER)).rows == rows
+
+
+def test_a_true_zero_gets_no_offer(read):
+    result = read(GAMES).query("SELECT count(*) FROM t WHERE Song = 'Yellow' AND Result = 'W 3-1'")
+    assert result.for_model() == "count(*)\n0"
+
+
+def test_arithmetic_on_numbers_with_stray_text_offers_to_skip_it(read):
+    games = read(GAMES)
+    with pytest.raises(ToolError, match="holds 'closed'") as raised:
+        games.query("SELECT sum(Crowd) FROM t WHERE home_team != 'Crowd'")
+    assert games.query(str(raised.value).partition(OFFER)[2]).rows == [[2500]]

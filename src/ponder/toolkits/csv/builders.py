@@ -11,6 +11,7 @@ from typing import Literal
 from ponder.core.errors import ToolError
 from ponder.toolkits.csv.hints import no_column, way_round
 from ponder.toolkits.csv.names import literal, quote, shown
+from ponder.toolkits.csv.plain import plain_names
 from ponder.toolkits.csv.results import Column, Table
 
 Operator = Literal["=", "!=", ">", "<", ">=", "<=", "contains"]
@@ -24,6 +25,10 @@ def find_column(table: Table, name: str) -> Column:
         for column in table.columns:
             if spelling.lower() in (column.name.lower(), quote(column.name).lower()):
                 return column
+    plain = plain_names([table], columns_only=True)
+    for column in table.columns:
+        if plain.get(column.name) == name.lower():
+            return column
     raise ToolError(no_column(name, [table]))
 
 

@@ -17,6 +17,7 @@ from ponder.core.errors import ToolError, UsageError
 from ponder.toolkits.csv.database import Database
 from ponder.toolkits.csv.file import CSVFile, CSVOptions, Unreadable
 from ponder.toolkits.csv.names import listed, quote
+from ponder.toolkits.csv.plain import plain_names
 from ponder.toolkits.csv.results import Table
 from ponder.toolkits.spelling import nearest
 
@@ -39,11 +40,15 @@ class Catalog:
             )
         self.given = [self._add_given(file) for file in files]
         self._given = {table.name.lower(): table for table in self.given}
+        # Under a root, any new name for a table could turn out to be that of a file.
+        self.plain = plain_names(self.given, columns_only=root is not None)
 
     def table(self, name: str | None) -> Table:
         """The table that a tool's argument names. With only one, it needs no name."""
         if name:
             found = self.find(name) or self.find(name.strip("\"'` "))
+            meant = (t for t in self.given if self.plain.get(t.name) == name.lower())
+            found = found or next(meant, None)
             if found is None:
                 raise self.unknown(name)
             return found

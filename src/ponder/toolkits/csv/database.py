@@ -26,6 +26,8 @@ from ponder.toolkits.csv.names import literal, quote
 from ponder.toolkits.csv.numbers import number_macro
 from ponder.toolkits.csv.results import Table
 
+ROW_ID = "rowid"
+
 
 @dataclass(frozen=True)
 class _View:
@@ -77,8 +79,11 @@ class Database:
         return view.table if view else None
 
     @contextmanager
-    def session(self) -> Iterator[Connection]:
-        """A connection of the caller's own, which is interrupted when its time is up."""
+    def session(self, *, numbered: bool = False) -> Iterator[Connection]:
+        """A connection of the caller's own, which is interrupted when its time is up.
+
+        With `numbered`, its tables have `rowid`, which a view can't hide from `SELECT *`.
+        """
         with self._lock:
             self._check_open()
             self._instance = self._instance or self._open()
@@ -88,6 +93,8 @@ class Database:
         watch = threading.Thread(target=self._watch, args=(connection, done), daemon=True)
         watch.start()
         try:
+            if numbered:
+                connection.execute("SET search_path = 'numbered,main'")
             connection.execute("BEGIN TRANSACTION READ ONLY")
             yield connection
         except duckdb.InterruptException as error:
@@ -115,10 +122,16 @@ class Database:
     def _open(self) -> Connection:
         spill = self._folder / f"spill{next(self._serials)}"
         db = connect(memory_limit=self._memory_limit, temp_directory=str(spill))
+        db.execute("CREATE SCHEMA numbered")
         for view in self._views.values():
             catalog = f"ponder_file_{view.path.stem}"
             db.execute(f"ATTACH IF NOT EXISTS {literal(str(view.path))} AS {catalog} (READ_ONLY)")
             db.execute(f"CREATE VIEW {quote(view.name)} AS FROM {catalog}.t")
+            own = any(column.name.lower() == ROW_ID for column in view.table.columns)
+            columns = "*" if own else f"*, rowid + 1 AS {ROW_ID}"
+            db.execute(
+                f"CREATE VIEW numbered.{quote(view.name)} AS SELECT {columns} FROM {catalog}.t"
+            )
         db.execute(number_macro())
         db.execute("SET enable_external_access = false; SET lock_configuration = true")
         return db

@@ -1,18 +1,15 @@
-"""Messages that lead a model from a failed or empty query to one that works."""
+"""Messages that lead a model from a failed query to one that works."""
 
 from __future__ import annotations
 
 import re
-from contextlib import suppress
-from typing import Any, NamedTuple
 
-from ponder.toolkits.csv.duck import Connection, duckdb, reason
-from ponder.toolkits.csv.names import listed, literal, quote, shown
+from ponder.toolkits.csv.duck import duckdb, reason
+from ponder.toolkits.csv.names import listed, literal, quote
 from ponder.toolkits.csv.results import Column, Table
 from ponder.toolkits.spelling import nearest
 
 _NO_COLUMN = re.compile(r'(?:Referenced column|does not have a column named) "(.+?)"(?: |$)')
-_MAX_LOOKUPS = 3
 
 
 def explain(error: Exception, tables: list[Table], used: list[Column]) -> str:
@@ -51,50 +48,3 @@ def way_round(column: Column) -> str:
     if "decimal=" in column.warning:
         return f"If you know the decimal mark, query with to_number({name}, mark); else say so."
     return f"In SQL, to_number({name}) or try_strptime({name}, format) skips what does not fit."
-
-
-def is_blank(rows: list[list[Any]]) -> bool:
-    """Over no rows, an aggregate still gives one row: of NULLs and zeros."""
-    return not rows or (len(rows) == 1 and all(value in (None, 0) for value in rows[0]))
-
-
-class Miss(NamedTuple):
-    """A text that a query looked for in vain."""
-
-    text: str
-    hint: str
-    nearest: str | None = None
-
-
-def misses(db: Connection, used: list[tuple[Table, Column]], texts: list[str]) -> list[Miss]:
-    places = [(table, column) for table, column in used if column.is_text][:20]
-    wanted = [text for text in texts if text.strip("% ")][:_MAX_LOOKUPS]
-    with suppress(duckdb.Error):  # running out of time here must not cost the result
-        return [miss for text in wanted if places and (miss := _near(db, places, text))]
-    return []
-
-
-def _near(db: Connection, places: list[tuple[Table, Column]], text: str) -> Miss | None:
-    found = [
-        (score, column, value)
-        for table, column in places
-        for score, value in db.execute(
-            f"SELECT greatest(jaro_winkler_similarity(lower(strip_accents(v)), $text), "
-            f"0.85 * contains(lower(v), $text)::INT) + (v = $exact)::INT, v "
-            f"FROM (SELECT DISTINCT {quote(column.name)} AS v FROM {quote(table.name)}) "
-            "WHERE v NOTNULL ORDER BY 1 DESC, 2 LIMIT 3",
-            {"text": text.strip("% ").lower()[:200], "exact": text},
-        ).fetchall()
-    ]
-    close = sorted((item for item in found if item[0] >= 0.8), key=lambda item: -item[0])[:3]
-    if any(value == text for _, _, value in close):
-        return None
-    if close:
-        options = ", ".join(f"{quote(c.name)} = {shown(value, 80)}" for _, c, value in close)
-        clear = len(close) == 1 or close[0][0] > close[1][0] + 0.05
-        hint = f"no value is {shown(text)}; nearest: {options}."
-        return Miss(text, hint, close[0][2] if clear else None)
-    labelled = [column for _, column in places if column.labels]
-    if len(labelled) == 1:
-        return Miss(text, labelled[0].say(f"has only {listed(map(shown, labelled[0].labels), 12)}"))
-    return None

@@ -12,7 +12,7 @@ from ponder.toolkits.csv.duck import connect
 
 def quote(name: str) -> str:
     """A name, in quotes only if it needs them: a small model copies what it sees."""
-    if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and name.lower() not in _keywords():
+    if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and not _is_reserved(name):
         return name
     return '"' + name.replace('"', '""') + '"'
 
@@ -54,9 +54,12 @@ def column_names(header: list[str]) -> list[str]:
 
 
 @cache
-def _keywords() -> frozenset[str]:
+def keywords() -> dict[str, str]:
+    """DuckDB's keywords, each with its category."""
     with connect() as connection:
-        found = connection.execute(
-            "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
-        )
-        return frozenset(word for (word,) in found.fetchall())
+        found = connection.execute("SELECT keyword_name, keyword_category FROM duckdb_keywords()")
+        return dict(found.fetchall())
+
+
+def _is_reserved(name: str) -> bool:
+    return keywords().get(name.lower(), "unreserved") != "unreserved"

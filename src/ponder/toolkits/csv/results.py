@@ -38,6 +38,11 @@ class Column:
         return self.warning.startswith("is text")
 
     @property
+    def has_strays(self) -> bool:
+        """Whether it would be numbers or dates, but for some of its cells."""
+        return self.warning.startswith("is text, because it holds")
+
+    @property
     def heading(self) -> str:
         return f"{quote(self.name)} {self.type}" + (f" in {self.unit}" if self.unit else "")
 

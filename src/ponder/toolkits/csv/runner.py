@@ -10,8 +10,9 @@ from typing import Any
 from ponder.core.errors import ToolError
 from ponder.toolkits.csv import hints, suggest
 from ponder.toolkits.csv.catalog import Catalog
-from ponder.toolkits.csv.database import Database
+from ponder.toolkits.csv.database import ROW_ID, Database
 from ponder.toolkits.csv.duck import Connection, duckdb, reason
+from ponder.toolkits.csv.misses import Miss, find_misses, is_blank
 from ponder.toolkits.csv.names import quote
 from ponder.toolkits.csv.results import CSVResult, Table
 from ponder.toolkits.csv.statement import AVERAGE_SCALE, Statement
@@ -28,17 +29,18 @@ class Runner:
 
     def run_written(self, sql: str, limit: int) -> CSVResult:
         """A model's own query. It gets the quotes that it lacks; other mending is only offered."""
-        sql = suggest.without_single_quotes(sql, self.catalog.given)
-        quoted = suggest.with_quotes(sql, self.catalog.given)
-        if quoted != sql and not self._binds(sql):
-            sql = quoted
+        sql = self.quoted(suggest.without_single_quotes(sql, self.catalog.given))
         try:
             return self.run(sql, limit)
         except ToolError as error:
-            meant = suggest.with_real_names(self._parse(sql), self.catalog.given)
-            if meant == sql or self._binds(sql) or not self._binds(meant):
-                raise
-            raise ToolError(f"{error}\n{INSTEAD}{meant}") from error
+            if meant := self._mended(sql, error):
+                raise ToolError(f"{error}\n{self._offer(meant)}") from error
+            raise
+
+    def quoted(self, sql: str) -> str:
+        """What is valid as written keeps its meaning."""
+        quoted = suggest.with_quotes(sql, self.catalog.given, self.catalog.plain)
+        return sql if quoted == sql or self._binds(sql) else quoted
 
     def run(self, sql: str, limit: int, *, count: bool = False) -> CSVResult:
         """Up to `limit` rows. With `count`, a result that is cut off says how long it was."""
@@ -47,9 +49,9 @@ class Runner:
         named = statement.columns
         used = [(t, c) for t in tables for c in t.columns if c.name.lower() in named]
         decimals = {c.name.lower() for _, c in used if c.type.startswith("DECIMAL")}
-        with self.database.session() as db:
+        with self.database.session(numbered=ROW_ID in named) as db:
             try:
-                columns = db.sql(sql).columns
+                columns = [c.replace("count_star()", "count(*)") for c in db.sql(sql).columns]
                 rows = _fetch(db, statement.with_exact_averages(db, decimals), limit + 1)
                 truncated = len(rows) > limit
                 total = None if truncated else len(rows)
@@ -59,16 +61,31 @@ class Runner:
                 raise
             except duckdb.Error as error:
                 raise ToolError(hints.explain(error, tables, [c for _, c in used])) from error
-            misses = hints.misses(db, used, statement.texts) if hints.is_blank(rows) else []
-            notes = [*dict.fromkeys(miss.hint for miss in misses), *_offer(db, sql, misses)]
+            misses = list(find_misses(db, statement, tables)) if is_blank(rows) else []
+            notes = [*dict.fromkeys(miss.hint for miss in misses)]
+            notes += map(self._offer, _finds(db, sql, misses))
         notes += _cautions(tables, statement)
         return CSVResult(sql, columns, rows[:limit], truncated, total, notes[:MAX_NOTES])
+
+    def _mended(self, sql: str, error: ToolError) -> str | None:
+        tables = self.catalog.given
+        strayed = (column for table in tables for column in table.columns if column.has_strays)
+        if blamed := [column for column in strayed if column.say(column.warning) in str(error)]:
+            meant = suggest.with_numbers(sql, blamed)
+            with suppress(ToolError):
+                return None if is_blank(self.run(meant, 2).rows) else meant
+            return None
+        meant = suggest.with_real_names(self._parse(sql), tables)
+        return meant if meant != sql and not self._binds(sql) and self._binds(meant) else None
+
+    def _offer(self, sql: str) -> str:
+        return INSTEAD + suggest.without_quotes(sql, self.catalog.plain)
 
     def _binds(self, sql: str) -> bool:
         """Whether a query can be read, and all its names exist. It is not run."""
         try:
-            self._tables(self._parse(sql))
-            with self.database.session() as db:
+            self._tables(statement := self._parse(sql))
+            with self.database.session(numbered=ROW_ID in statement.columns) as db:
                 return bool(db.sql(sql).columns)
         except (ToolError, duckdb.Error):
             return False
@@ -95,13 +112,12 @@ class Runner:
         return list(tables.values())
 
 
-def _offer(db: Connection, sql: str, misses: list[hints.Miss]) -> list[str]:
+def _finds(db: Connection, sql: str, misses: list[Miss]) -> list[str]:
     """The query with the nearest values, if that one finds something."""
-    values = {miss.text: miss.nearest for miss in misses if miss.nearest}
-    meant = suggest.with_values(sql, values)
+    meant = suggest.in_any_case(suggest.with_values(sql, misses)) if misses else sql
     with suppress(duckdb.Error):
         if meant != sql and len(meant) <= len(sql) + MAX_ADDED:
-            return [] if hints.is_blank(_fetch(db, meant, 2)) else [INSTEAD + meant]
+            return [] if is_blank(_fetch(db, meant, 2)) else [meant]
     return []
 
 

@@ -58,6 +58,15 @@ class Statement:
         """The columns that are named, in lower case."""
         return {node["column_names"][-1].lower() for node in self._of("COLUMN_REF")}
 
+    def equated(self, text: str) -> set[str]:
+        """The columns that stand in `column = 'text'`, in lower case."""
+        return {
+            node["left"]["column_names"][-1].lower()
+            for node in self._of("COMPARE_EQUAL")
+            if node["left"]["type"] == "COLUMN_REF"
+            and node["right"].get("literal", {}).get("text") == text
+        }
+
     def with_exact_averages(self, db: Connection, decimals: set[str]) -> str:
         """The query, averaging these columns as decimals. DuckDB's `avg` gives a float."""
         averages = [node for node in self._nodes if _averages(node, decimals)]

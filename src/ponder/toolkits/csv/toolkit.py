@@ -16,7 +16,7 @@ from ponder.toolkits.csv.catalog import Catalog
 from ponder.toolkits.csv.database import Database
 from ponder.toolkits.csv.file import CSVFile, CSVOptions
 from ponder.toolkits.csv.names import quote
-from ponder.toolkits.csv.prompt import MAX_TABLES, overview
+from ponder.toolkits.csv.prompt import FIRST_ROWS, MAX_TABLES, illustration, overview
 from ponder.toolkits.csv.results import MAX_INFO_COLUMNS, CSVInfo, CSVResult, Table
 from ponder.toolkits.csv.runner import Runner
 from ponder.toolkits.query import ADVICE, unwrap_sql
@@ -31,7 +31,8 @@ class CSVToolkit(Toolkit):
     """Read-only tools over CSV files, each of which becomes a table named after its stem.
 
     The files are read here and now. `root` adds `csv_load`, for files in that folder that turn up
-    during a run. The options are those of `CSVFile`, and apply to every file but a `CSVFile`.
+    during a run. `examples` takes the place of the first rows and sample queries in the prompt;
+    "" shows none. The options are those of `CSVFile`, and apply to every file but a `CSVFile`.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class CSVToolkit(Toolkit):
         *files: Source | Iterable[Source],
         data: str | bytes | None = None,
         root: str | os.PathLike[str] | None = None,
+        examples: str | None = None,
         prefix: str = "",
         max_rows: int = 50,
         timeout: float | None = 30,
@@ -57,6 +59,7 @@ class CSVToolkit(Toolkit):
         self._database = Database(timeout, memory_limit)
         self._catalog = Catalog(self._database, given, folder, options)
         self._runner = Runner(self._database, self._catalog)
+        self._examples = self._illustration() if examples is None else examples
         offer = partial(_tool, repeatable=True, category="csv", timeout=None)
         tools = [
             offer(self.query, description=f"Run a SQL SELECT. {ADVICE}"),
@@ -77,7 +80,7 @@ class CSVToolkit(Toolkit):
         return list(self._catalog.given)
 
     async def prepare(self) -> str:
-        return overview(self.tables, self.prefix)
+        return overview(self.tables, self._catalog.plain, self._examples, self.prefix)
 
     def query(self, query: str) -> CSVResult:
         """Run a SQL SELECT."""
@@ -112,7 +115,7 @@ class CSVToolkit(Toolkit):
     ) -> CSVResult:
         """Summarise a column."""
         sql = builders.aggregate(self._catalog.table(table), function, column, where, group_by)
-        return self._runner.run(sql, self.max_rows, count=True)
+        return self._runner.run(self._runner.quoted(sql), self.max_rows, count=True)
 
     def load(self, path: str) -> CSVInfo:
         """Open a CSV file as a table."""
@@ -127,6 +130,13 @@ class CSVToolkit(Toolkit):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _illustration(self) -> str:
+        if len(self.tables) != 1 or len(self.tables[0].columns) > MAX_INFO_COLUMNS:
+            return ""
+        [table] = self.tables
+        first = self._runner.run(f"FROM {quote(table.name)} LIMIT {FIRST_ROWS}", FIRST_ROWS)
+        return illustration(table, first.rows, self._catalog.plain)
 
     def _rows(self, table: Table, condition: str) -> CSVResult:
         sql = f"SELECT * FROM {quote(table.name)} WHERE {condition}"
