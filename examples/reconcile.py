@@ -37,7 +37,9 @@ def build(folder: Path, model) -> Agent:
         db.execute("CREATE TABLE orders (order_id INTEGER PRIMARY KEY, amount INTEGER)")
         db.executemany("INSERT INTO orders VALUES (?, ?)", ORDERS)
     (folder / "report.csv").write_text(REPORT)
-    tools = [SQLToolkit(folder / "shop.db"), CSVToolkit(folder / "report.csv"), differences]
+    # Example queries would distract a small model from the plan.
+    orders = SQLToolkit(folder / "shop.db", examples="")
+    tools = [orders, CSVToolkit(folder / "report.csv", examples=""), differences]
     policy = Policy(allow=["sql_query", "csv_query", "differences"])
     engine = PlanAndExecute(planner=Stage(prompt=PLAN.prompt + HINT))
     return Agent(model, tools=tools, engine=engine, policy=policy)
