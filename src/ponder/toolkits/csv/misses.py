@@ -13,9 +13,9 @@ from ponder.toolkits.csv.statement import Statement
 
 MAX_TEXTS = 3
 MAX_COLUMNS = 20
-MAX_ROWS_TO_SEARCH = 100_000  # in the columns that a query does not name
+MAX_ROWS_TO_SEARCH = 100_000  # for a text in columns that it was not compared with
 
-# How like a text a cell is. Between these lies Jaro and Winkler's measure.
+# How like a text a cell is: Jaro-Winkler similarity, up to 1, and 2 for the very text.
 _NEAR, _PART, _SAME_LETTERS, _EXACT = 0.8, 0.85, 1, 2
 
 Place = tuple[Table, Column]

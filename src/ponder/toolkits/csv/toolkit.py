@@ -59,7 +59,6 @@ class CSVToolkit(Toolkit):
         self._database = Database(timeout, memory_limit)
         self._catalog = Catalog(self._database, given, folder, options)
         self._runner = Runner(self._database, self._catalog)
-        self._examples = self._illustration() if examples is None else examples
         offer = partial(_tool, repeatable=True, category="csv", timeout=None)
         tools = [
             offer(self.query, description=f"Run a SQL SELECT. {ADVICE}"),
@@ -73,6 +72,8 @@ class CSVToolkit(Toolkit):
             *([offer(self.load)] if folder else []),
         ]
         super().__init__(tools, prefix=prefix)
+        examples = self._illustration() if examples is None else examples
+        self._overview = overview(self.tables, self._catalog.plain, examples, self.prefix)
 
     @property
     def tables(self) -> list[Table]:
@@ -80,7 +81,7 @@ class CSVToolkit(Toolkit):
         return list(self._catalog.given)
 
     async def prepare(self) -> str:
-        return overview(self.tables, self._catalog.plain, self._examples, self.prefix)
+        return self._overview
 
     def query(self, query: str) -> CSVResult:
         """Run a SQL SELECT."""
