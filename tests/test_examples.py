@@ -51,6 +51,7 @@ def test_every_engine_has_an_example(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES / "patterns")
     loaded = (runpy.run_path(str(path)) for path in (EXAMPLES / "patterns").glob("*.py"))
     shown = {names["agent"].explain()["engine"] for names in loaded if "agent" in names}
+    del sys.modules["shop"]  # the command's tests have a module of that name too
     built_in = {"react", "functions", "structured", "autonomous", "cot", "plan", "reflect"}
     assert shown == built_in | {"supervisor", "code"} <= set(engine_names())
 
