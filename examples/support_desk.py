@@ -14,7 +14,7 @@ from pydantic import Field
 from ponder import Agent, Approve, Limits, Reject, ToolError, tool
 from ponder.engines import Supervisor
 
-REQUEST = "Where is order 1001? Also, refund 60 euros on order 1002."
+REQUEST = "Refund 60 euros on order 1002, and tell me if order 1001 has shipped."
 
 
 class Order(NamedTuple):
