@@ -11,6 +11,7 @@ from typing import Any, Generic, Literal, TypedDict, Unpack
 
 from typing_extensions import TypeVar
 
+from ponder.core.blocking import blocking
 from ponder.core.controls import Limits, Policy, State
 from ponder.core.errors import ToolError, UsageError
 from ponder.core.events import Event, Step
@@ -25,7 +26,6 @@ from ponder.packs.compose import compose, latest
 from ponder.packs.index import with_files_read
 from ponder.packs.pack import DEFAULTABLE
 from ponder.runtime import Engine, ModelSource, Run, engine_name, forks, lifecycle, listeners
-from ponder.runtime.blocking import blocking
 from ponder.runtime.flow import Flow, explain
 from ponder.runtime.listeners import Listener
 from ponder.runtime.settings import Job
@@ -272,7 +272,7 @@ class Agent(Generic[T]):
             agent = agent.configure(*given["overrides"])
         watching = [self.on_event, options.get("on_event")]
         if options.get("verbose", self.verbose):
-            from ponder.runtime.console import Console
+            from ponder.console import Console
 
             watching.append(Console())
         job = Job(

@@ -12,6 +12,7 @@ from ponder.cli.errors import in_flags
 from ponder.cli.loading import load_agent
 from ponder.cli.options import CSV_OPTIONS, Setup, flag
 from ponder.cli.storage import choose_store
+from ponder.core.blocking import blocking
 from ponder.core.controls import Limits
 from ponder.core.errors import ToolError, UsageError
 from ponder.core.extras import needs
@@ -21,7 +22,6 @@ from ponder.models.providers import PROVIDERS
 from ponder.models.settings import Settings
 from ponder.packs import Planning
 from ponder.runtime import ModelSource
-from ponder.runtime.blocking import blocking
 from ponder.tools import Toolkit, ToolRegistry
 
 

@@ -16,13 +16,13 @@ from ponder.cli.loading import load_deps
 from ponder.cli.options import Setup
 from ponder.cli.pauses import ask_about, describe
 from ponder.cli.storage import choose_store, look_up
+from ponder.console import Console, summary
+from ponder.core.blocking import blocking
 from ponder.core.codec import as_text
 from ponder.core.errors import StoreError, UsageError
 from ponder.core.outcome import Outcome
 from ponder.core.pauses import Answer, Approve, Pause
 from ponder.runtime import lifecycle
-from ponder.runtime.blocking import blocking
-from ponder.runtime.console import Console, summary
 from ponder.stores import MemoryStore
 
 _LIMITS = ("steps", "turns", "tokens", "cost", "seconds")

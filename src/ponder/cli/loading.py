@@ -13,8 +13,8 @@ from typing import Any
 
 from ponder.agent import Agent
 from ponder.cli import terminal
+from ponder.core.blocking import blocking
 from ponder.core.errors import UsageError, describe
-from ponder.runtime.blocking import blocking
 
 
 @cache

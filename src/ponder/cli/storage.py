@@ -11,9 +11,9 @@ import typer
 
 from ponder.agent import Agent
 from ponder.cli.loading import load_agent
+from ponder.core.blocking import blocking
 from ponder.core.errors import UnknownRun
 from ponder.core.store import RunInfo, Store
-from ponder.runtime.blocking import blocking
 from ponder.stores import open_store
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from ponder.runtime.console import printable
+from ponder.console import printable
 
 
 def say(text: str | Text, style: str = "") -> None:

@@ -29,6 +29,10 @@ class Profile:
     """In native mode, whether a call that the model wrote as text is run or sent back."""
     check_arguments: bool = False
     """Whether a first call is questioned, once, if its arguments seem to be made up."""
+    curb_repeats: bool = False
+    """Whether a repeated tool call is taken for a slip, even if the tool is repeatable."""
+    hide_shortcuts: bool = False
+    """Whether a tool with `shortcut_for` is left out while the tool that it names is offered."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from html import escape
 from typing import Any
 
+from ponder.console import printable
 from ponder.core.codec import as_text
 from ponder.core.events import ModelCall, Step
 from ponder.core.outcome import Outcome
 from ponder.evals import summary
 from ponder.evals.comparison import Comparison, Difference, Trial
 from ponder.evals.plot import plot
-from ponder.runtime.console import printable
 
 MAX_TEXT = 4000
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable, Iterator
 from html import escape
 
+from ponder.console import printable
 from ponder.evals.comparison import Standing
-from ponder.runtime.console import printable
 
 WIDTH, HEIGHT = 860, 380
 LEFT, RIGHT, TOP, BOTTOM = 64, 620, 16, 330

@@ -11,6 +11,7 @@ from os import PathLike
 from typing import Any, SupportsFloat
 
 from ponder.agent import Agent
+from ponder.core.blocking import blocking
 from ponder.core.errors import UsageError, describe
 from ponder.core.outcome import Outcome
 from ponder.core.store import Store
@@ -21,7 +22,6 @@ from ponder.evals.identity import fingerprint
 from ponder.evals.judge import Judge
 from ponder.evals.resuming import cut_short, run_once
 from ponder.evals.scorers import Scorer
-from ponder.runtime.blocking import blocking
 from ponder.stores import open_store
 from ponder.tools.tool import call_off_loop
 

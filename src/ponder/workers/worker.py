@@ -121,7 +121,7 @@ async def _beat() -> None:
 def _listeners(agent: Agent[Any]) -> list[Listener]:
     listeners = [] if agent.on_event is None else [agent.on_event]
     if agent.verbose:
-        from ponder.runtime.console import Console
+        from ponder.console import Console
 
         listeners.append(Console())
     return listeners

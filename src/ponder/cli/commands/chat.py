@@ -16,8 +16,8 @@ from ponder.cli.driver import Driver
 from ponder.cli.errors import EXIT
 from ponder.cli.options import By, Setup, Thread, with_setup
 from ponder.cli.pauses import user_name
+from ponder.core.blocking import blocking
 from ponder.core.outcome import Outcome
-from ponder.runtime.blocking import blocking
 
 
 @with_setup

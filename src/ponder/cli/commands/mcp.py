@@ -12,10 +12,10 @@ from ponder.cli.listening import listen
 from ponder.cli.loading import load_deps
 from ponder.cli.options import CSV_OPTIONS, Setup, flag, option, with_setup
 from ponder.cli.storage import choose_store
+from ponder.core.blocking import blocking
 from ponder.core.errors import UsageError
 from ponder.core.events import Event
 from ponder.core.outcome import Outcome
-from ponder.runtime.blocking import blocking
 from ponder.tools import ToolSource
 
 if TYPE_CHECKING:

@@ -20,10 +20,10 @@ from ponder.cli import setups, terminal
 from ponder.cli.options import AgentName, AsJson, By, RunId, StoreUrl, option
 from ponder.cli.pauses import user_name
 from ponder.cli.storage import choose_store
+from ponder.core.blocking import blocking
 from ponder.core.errors import Busy, UsageError
 from ponder.core.store import RunInfo, RunStatus
 from ponder.runtime import lifecycle
-from ponder.runtime.blocking import blocking
 
 app = typer.Typer()
 

@@ -16,9 +16,9 @@ from ponder.cli.loading import load_deps
 from ponder.cli.options import AgentName, Setup, StoreUrl, flag, option
 from ponder.cli.signals import on_first_signal
 from ponder.cli.storage import choose_store
+from ponder.core.blocking import blocking
 from ponder.core.errors import UsageError
 from ponder.core.store import Store
-from ponder.runtime.blocking import blocking
 from ponder.stores import SQLiteStore
 
 if TYPE_CHECKING:

@@ -13,6 +13,8 @@ from ponder.cli import setups, terminal
 from ponder.cli.options import AgentName, AsJson, RunId, StoreUrl, option
 from ponder.cli.pauses import describe
 from ponder.cli.terminal import labelled
+from ponder.console import summary
+from ponder.core.blocking import blocking
 from ponder.core.codec import as_text, encode, plain
 from ponder.core.errors import UsageError
 from ponder.core.events import AgentStarted, Event, ModelCall, PauseAnswered, Step
@@ -20,8 +22,6 @@ from ponder.core.messages import Json
 from ponder.core.model import Request
 from ponder.core.outcome import Outcome
 from ponder.runtime import lifecycle
-from ponder.runtime.blocking import blocking
-from ponder.runtime.console import summary
 from ponder.runtime.records import write_answer, write_message
 
 _LABELS = {

@@ -13,8 +13,8 @@ from ponder.cli.loading import load_agent, load_deps
 from ponder.cli.options import StoreUrl, flag, option
 from ponder.cli.signals import on_first_signal
 from ponder.cli.storage import choose_store
+from ponder.core.blocking import blocking
 from ponder.core.errors import UsageError
-from ponder.runtime.blocking import blocking
 
 if TYPE_CHECKING:
     from ponder.workers import Worker

@@ -13,7 +13,6 @@ from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from ponder.core.errors import UsageError
-from ponder.runtime.scope import cancel
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -71,7 +70,10 @@ def _background(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
 
 async def _wind_down() -> None:
     """As `asyncio.run` ends: closing the loop's generators closes its connection pools."""
-    await cancel([task for task in asyncio.all_tasks() if task is not asyncio.current_task()])
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
     await asyncio.get_running_loop().shutdown_asyncgens()
 
 
