@@ -95,6 +95,11 @@ def test_the_links_resolve(page):
     assert broken_links(page) == []
 
 
+def test_the_site_lists_every_page():
+    listed = re.findall(r"^ +- (?:.+: )?(\S+\.md)$", (ROOT / "mkdocs.yml").read_text("utf-8"), re.M)
+    assert {ROOT / "docs" / page for page in listed} == set((ROOT / "docs").rglob("*.md"))
+
+
 def test_a_faulty_page_is_caught(tmp_path):
     page = tmp_path / "page.md"
     page.write_text(
