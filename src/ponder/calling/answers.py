@@ -6,9 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from ponder.calling import literals
-from ponder.core.coercion import KINDS
 from ponder.core.messages import Json
-from ponder.core.schema import allows, embed
+from ponder.core.schema import KINDS, allows, embed
 
 
 def as_object(schema: Json) -> Json:

@@ -1,4 +1,9 @@
-"""Python values as JSON and back. What JSON lacks is written `{"$": tag, "v": value}`."""
+"""Python values as JSON data, and back.
+
+A value that JSON has no type for is written as a tag, `{"$": kind, "v": value}`. There are two
+writers. `encode` writes a value's data alone, and its output never changes, because ids are hashed
+from it. `preserve` adds what it takes to show the value in full and to rebuild it later.
+"""
 
 from __future__ import annotations
 
@@ -6,26 +11,29 @@ import dataclasses
 import json
 import math
 from base64 import b64decode, b64encode
+from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
-from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from ponder.core.messages import Image
+from ponder.core.messages import Image, Json
 
 MAX_DEPTH = 100
 MAX_INT_BITS = 14_000  # Python refuses to read or write an integer of over 4,300 digits
 
+_TOO_DEEP = f"the value is circular or nested more than {MAX_DEPTH} levels deep"
+_SCALARS: Any = float | int | str | bytes | bytearray | memoryview | Decimal | UUID | Image
+_SCALARS |= date | time | timedelta
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "float": float,
     "int": lambda digits: int(Decimal(digits)),
     "decimal": Decimal,
-    "datetime": datetime.fromisoformat,
     "date": date.fromisoformat,
     "time": time.fromisoformat,
     "timedelta": lambda parts: timedelta(*parts),
@@ -34,17 +42,41 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "image": lambda parts: Image(*decode(parts)),
     "set": lambda items: {_hashable(decode(item)) for item in items},
     "map": lambda pairs: {_hashable(decode(key)): decode(value) for key, value in pairs},
+    "text": str,
 }
 
 
+class Fields(dict[str, Any]):
+    """The fields of a stored model or dataclass, read back where its class is not known.
+
+    It remembers its stored form, so that a tool which takes that class gets the same object.
+    """
+
+    __slots__ = ("stored",)
+    stored: Json
+
+    @property
+    def unchanged(self) -> bool:
+        """Whether the fields are still the ones that were stored."""
+        return hasattr(self, "stored") and encode(dict(self)) == encode(decode(self.stored["v"]))
+
+
 def encode(value: Any, depth: int = 0) -> Any:
-    """Any value as JSON data. An object of an unknown kind is kept as its `str()`."""
+    """Return a value's data as JSON data. An object of an unknown kind becomes its `str()`.
+
+    Use this for tool arguments and for anything that is hashed or compared on a replay.
+    """
     kind = type(value)
     if value is None or kind in (str, bool) or (kind is int and value.bit_length() < MAX_INT_BITS):
         return value
     if depth > MAX_DEPTH:
-        raise ValueError(f"the value is circular or nested more than {MAX_DEPTH} levels deep")
+        raise ValueError(_TOO_DEEP)
     depth += 1
+    if kind is Fields:
+        computed = getattr(value, "stored", {}).get("computed", ())
+        value, kind = {key: item for key, item in value.items() if key not in computed}, dict
+    if kind is dict:
+        return _mapping(value, encode, depth)
     match value:
         case Enum():
             return encode(value.value, depth)
@@ -55,12 +87,10 @@ def encode(value: Any, depth: int = 0) -> Any:
             return int(value) if small else _tag("int", str(Decimal(value)))
         case str():
             return str.__str__(value)
-        case Mapping() if all(type(key) is str and key != "$" for key in value):
-            return {key: encode(item, depth) for key, item in value.items()}
-        case Mapping():
-            return _tag("map", [encode(pair, depth) for pair in value.items()])
         case bytes() | bytearray() | memoryview():
             return _tag("bytes", b64encode(value).decode())
+        case Mapping():
+            return _mapping(value, encode, depth)
         case Sequence() | Iterator():
             return [encode(item, depth) for item in value]
         case Set():
@@ -81,30 +111,81 @@ def encode(value: Any, depth: int = 0) -> Any:
             return _tag("timedelta", [value.days, value.seconds, value.microseconds])
         case Image():
             return _tag("image", encode([value.source, value.media_type]))
-        case BaseModel():
-            return encode(value.model_dump(by_alias=True, round_trip=True, warnings=False), depth)
+    if is_model(kind):
+        return encode(value.model_dump(by_alias=True, round_trip=True, warnings=False), depth)
     if dataclasses.is_dataclass(kind):
-        fields = (field.name for field in dataclasses.fields(kind) if field.init or field.repr)
-        return {name: encode(getattr(value, name), depth) for name in fields}
+        return {name: encode(getattr(value, name), depth) for name in field_keys(kind)}
     for method in ("tolist", "to_dict"):  # NumPy and data frames, without importing them
         if hasattr(kind, method):
             return encode(getattr(value, method)(), depth)
     return str(value)
 
 
+def preserve(value: Any, depth: int = 0) -> Any:
+    """Return a value as JSON data from which `Shape.restore` can rebuild it.
+
+    Use this for results, outputs and people's answers. Beyond what `encode` writes, it keeps
+    class names, computed fields, the names in a tuple, time zones and a data frame's labels.
+    """
+    kind = type(value)
+    if value is None or kind in (str, bool) or (kind is int and value.bit_length() < MAX_INT_BITS):
+        return value
+    if depth > MAX_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    depth += 1
+    match value:
+        case Fields() if value.unchanged:
+            return value.stored
+        case Enum():
+            return _tag("object", preserve(value.value, depth), type=kind.__name__)
+        case datetime() if zone := getattr(value.tzinfo, "key", None):
+            return encode(value) | {"zone": zone}
+        case _ if isinstance(value, _SCALARS):
+            return encode(value, depth)
+        case Mapping():
+            return _mapping(value, preserve, depth)
+        case Sequence() | Iterator():
+            items = [preserve(item, depth) for item in value]
+            names = () if kind is list else _names_in(value)
+            return _tag("tuple", items, type=kind.__name__, names=names) if names else items
+        case Set():
+            return _tag("set", sorted((preserve(item, depth) for item in value), key=repr))
+    if is_model(kind) or dataclasses.is_dataclass(kind):
+        return _object(value, depth)
+    if hasattr(kind, "iloc") or hasattr(kind, "dtype") or kind.__name__ == "NAType":
+        from ponder.core.frames import preserve_array
+
+        return preserve_array(value, lambda part: preserve(part, depth))
+    for method in ("tolist", "to_list", "to_pylist", "to_dict"):
+        if hasattr(kind, method):
+            return preserve(getattr(value, method)(), depth)
+    return _tag("text", str(value))
+
+
 def decode(data: Any) -> Any:
-    """The value that `encode` stands for, in plain containers."""
+    """Return the value that stored data stands for, with plain containers in place of classes."""
     if isinstance(data, list):
         return [decode(item) for item in data]
     if not isinstance(data, dict):
         return data
-    if "$" in data:
-        return _DECODERS[data["$"]](data["v"])
-    return {key: decode(item) for key, item in data.items()}
+    match data.get("$"):
+        case None:
+            return {key: decode(item) for key, item in data.items()}
+        case "object" | "frame":
+            value = decode(data["v"])
+            if isinstance(value, dict):
+                value = Fields(value)
+                value.stored = data
+            return value
+        case "tuple":
+            return _named_tuple(data["type"], tuple(data["names"]), decode(data["v"]))
+        case "datetime":
+            return _in_zone(datetime.fromisoformat(data["v"]), data.get("zone"))
+    return _DECODERS[data["$"]](data["v"])
 
 
 def plain(data: Any) -> Any:
-    """Encoded data without its tags, for a model or a person to read."""
+    """Return stored data without its tags, for a model or a person to read."""
     if isinstance(data, list):
         return [plain(item) for item in data]
     if not isinstance(data, dict):
@@ -113,7 +194,11 @@ def plain(data: Any) -> Any:
         case None:
             return {key: plain(item) for key, item in data.items()}
         case "map":
-            return {str(plain(key)): plain(item) for key, item in data["v"]}
+            pairs = plain(data["v"])
+            shown = {str(key): item for key, item in pairs}
+            return shown if len(shown) == len(pairs) else pairs  # 1 and "1" are two keys
+        case "tuple":
+            return dict(zip(data["names"], plain(data["v"]), strict=True))
         case "image":
             return "[image]"
         case "timedelta":
@@ -121,16 +206,24 @@ def plain(data: Any) -> Any:
     return plain(data["v"])
 
 
+def as_data(value: Any) -> Any:
+    """Return a value as plain JSON data, with all that a model or a person is shown of it."""
+    return plain(preserve(value))
+
+
 def as_text(value: Any) -> str:
-    """A value as a model reads it: text as it is, anything else as JSON."""
+    """Return a value as a model reads it: text as it is, and anything else as JSON."""
     if isinstance(value, str):
         return value
-    data = plain(encode(value))
-    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+    data = as_data(value)
+    return data if isinstance(data, str) else _spaced(data)
+
+
+_spaced = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def dumps(data: Any) -> bytes:
-    """JSON data as compact UTF-8."""
+    """Write JSON data as compact UTF-8."""
     try:
         return to_json(data)
     except PydanticSerializationError:  # half a surrogate pair has no UTF-8 form, only an escape
@@ -138,20 +231,123 @@ def dumps(data: Any) -> bytes:
 
 
 def loads(text: str | bytes) -> Any:
-    """The data in JSON text. Bytes that are not UTF-8 become U+FFFD."""
+    """Parse JSON text. Bytes that are not UTF-8 become U+FFFD."""
     try:
         return from_json(text, cache_strings="keys")
     except (ValueError, TypeError):  # it is also strict on surrogates and nesting
         return json.loads(text if isinstance(text, str) else text.decode(errors="replace"))
 
 
-def _tag(tag: str, value: Any) -> dict[str, Any]:
-    return {"$": tag, "v": value}
+def is_model(kind: Any) -> bool:
+    """Return whether a class is a pydantic model, without importing pydantic."""
+    return hasattr(kind, "__pydantic_root_model__")
+
+
+def field_keys(kind: Any) -> dict[str, str]:
+    """Map the stored fields of a model or dataclass to the keys that they are shown under."""
+    known = getattr(kind, "__pydantic_fields__", {})
+    names = (
+        known if is_model(kind) else [f.name for f in dataclasses.fields(kind) if f.init or f.repr]
+    )
+    return {name: getattr(known.get(name), "serialization_alias", None) or name for name in names}
+
+
+def _object(value: Any, depth: int) -> Json:
+    """`v` is what the class chooses to show, and `state` has each field that differs from that."""
+    kind, keys = type(value), field_keys(type(value))
+    stored = _tag("object", None, type=kind.__name__)
+    own = getattr(value, "__dict__", {})
+    if any(name not in keys and not hasattr(kind, name) for name in own):
+        stored["derived"] = True  # it has attributes that are not fields
+    if not (is_model(kind) or "__pydantic_serializer__" in vars(kind)):
+        stored["v"] = {name: preserve(getattr(value, name), depth) for name in keys}
+        return stored
+    dump = _dump(value, round_trip=True)
+    rooted = getattr(kind, "__pydantic_root_model__", False)
+    dump = {"root": dump} if rooted else dump
+    shown = preserve(dump, depth)
+    by_key, state = isinstance(shown, dict) and "$" not in shown, {}
+    for name, key in keys.items():
+        if getattr(kind.__pydantic_fields__.get(name), "exclude", False) or not hasattr(
+            value, name
+        ):
+            continue
+        item, is_shown = getattr(value, name), by_key and key in shown
+        if is_shown and (item is dump[key] or isinstance(item, Iterator)):
+            continue
+        exact = preserve(item, depth)
+        if is_shown and dumps(encode(decode(exact))) == dumps(encode(decode(shown[key]))):
+            shown[key] = exact
+        else:
+            state[name] = exact
+    if by_key and not rooted and kind.__pydantic_decorators__.computed_fields:
+        computed = {k: item for k, item in _dump(value, round_trip=False).items() if k not in shown}
+        shown |= preserve(computed, depth)
+        stored["computed"] = list(computed)
+    if unset := [name for name in keys if name not in getattr(value, "model_fields_set", keys)]:
+        stored["unset"] = unset
+    stored["v"] = shown["root"] if rooted else shown
+    return stored | {"state": state} if state else stored
+
+
+def _dump(value: Any, round_trip: bool) -> Any:
+    options: Json = {"by_alias": True, "round_trip": round_trip, "warnings": False}
+    if is_model(type(value)):
+        return value.model_dump(**options)
+    return value.__pydantic_serializer__.to_python(value, **options)
+
+
+def _mapping(value: Mapping[Any, Any], write: Callable[[Any, int], Any], depth: int) -> Json:
+    for key in value:
+        if type(key) is not str or key == "$":
+            return _tag("map", [write(pair, depth) for pair in value.items()])
+    return {key: item if type(item) is str else write(item, depth) for key, item in value.items()}
+
+
+def _names_in(row: Any) -> list[str]:
+    """The names in a named tuple or a database row, if each item has one of its own."""
+    names = list(getattr(row, "_fields", None) or (row.keys() if hasattr(row, "keys") else ()))
+    distinct = {name for name in names if isinstance(name, str)}
+    return names if names and len(distinct) == len(names) == len(row) else []
+
+
+def _named_tuple(name: str, names: tuple[str, ...], items: Sequence[Any]) -> Any:
+    return _tuple_class(name, names)(*items)
+
+
+@lru_cache(maxsize=256)
+def _tuple_class(name: str, names: tuple[str, ...]) -> Any:
+    """A model reads such a tuple as a JSON object, so it may be indexed by name as well."""
+
+    def item(row: Any, key: Any) -> Any:
+        if isinstance(key, str):
+            key = names.index(key) if key in names else int(key)
+        return tuple.__getitem__(row, key)
+
+    members = {"__slots__": (), "__getitem__": item, "_fields": names}
+    members["__reduce__"] = lambda row: (_named_tuple, (name, names, tuple(row)))
+    return type(name, (namedtuple("Row", names, rename=True),), members)
+
+
+def _in_zone(moment: datetime, zone: str | None) -> datetime:
+    if zone is None:
+        return moment
+    from zoneinfo import ZoneInfo
+
+    try:
+        local = [moment.replace(tzinfo=ZoneInfo(zone), fold=fold) for fold in (0, 1)]
+    except (LookupError, ValueError):  # this machine does not know the zone
+        return moment
+    return next((each for each in local if each.utcoffset() == moment.utcoffset()), moment)
+
+
+def _tag(tag: str, value: Any, **details: Any) -> Json:
+    return {"$": tag, "v": value, **details}
 
 
 def _hashable(value: Any) -> Any:
     if isinstance(value, dict):
         value = [list(pair) for pair in value.items()]
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return tuple(map(_hashable, value))
     return frozenset(value) if isinstance(value, set) else value

@@ -1,11 +1,20 @@
-"""Importing things only when they are used."""
+"""Other packages: importing them on first use, and recognising their objects without an import."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 
-from ponder.core.errors import MissingExtra
+from ponder.core.errors import MissingExtra, UsageError
+
+_ADAPTERS = {
+    ("langchain_core", "BaseTool"): "langchain_tool",
+    ("langchain_core", "BaseChatModel"): "LangChainModel",
+    ("langchain_core", "RunnableBinding"): "LangChainModel",
+    ("llama_index", "BaseTool"): "llamaindex_tool",
+    ("pydantic_ai", "Tool"): "pydantic_ai_tool",
+    ("pydantic_ai", "Model"): "PydanticAIModel",
+}
 
 
 @contextmanager
@@ -24,11 +33,21 @@ def needs(extra: str) -> Iterator[None]:
 def lazy_exports(
     package: str, modules: Mapping[str, str]
 ) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`, which import a name's module when it is used."""
+    """Return a package's `__getattr__` and `__dir__`, to import each name on its first use."""
 
     def get(name: str) -> object:
         if name not in modules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(f"{package}.{modules[name]}"), name)
+        found = getattr(import_module(f"{package}.{modules[name]}"), name)
+        setattr(sys.modules[package], name, found)
+        return found
 
     return get, lambda: sys.modules[package].__all__
+
+
+def refuse_foreign(part: object) -> None:
+    """Raise a `UsageError` that names the adapter, if this is another framework's tool or model."""
+    for base in type(part).__mro__:
+        if adapter := _ADAPTERS.get((base.__module__.partition(".")[0], base.__name__)):
+            name = type(part).__name__
+            raise UsageError(f"Wrap this {name} in ponder.interop.{adapter}(...).")

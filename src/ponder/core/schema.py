@@ -13,6 +13,17 @@ from ponder.core.messages import Json
 
 MAX_REPEATED = 2000  # bytes; copies of copies of larger parts would grow exponentially
 
+KINDS = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+"""JSON Schema's name for each of Python's JSON types."""
+
 _NAMED = {"properties", "patternProperties", "dependencies", "dependentSchemas"}
 _NAMED |= {"$defs", "definitions"}
 _NESTED = {"anyOf", "oneOf", "allOf", "not", "if", "then", "else", "propertyNames", "contains"}
@@ -22,7 +33,7 @@ _CLUTTER = {"title", "$ref", "$defs", "definitions", "$id", "$schema", "discrimi
 
 
 def map_children(schema: Json, change: Callable[[Json], Json]) -> Json:
-    """A copy of a schema in which `change` has been applied to each direct subschema."""
+    """Return a copy of a schema in which `change` has been applied to each direct subschema."""
 
     def apply(child: Any) -> Any:
         return change(child) if isinstance(child, dict) else child
@@ -37,8 +48,11 @@ def map_children(schema: Json, change: Callable[[Json], Json]) -> Json:
 
 
 def tidy(schema: Json) -> Json:
-    """Drop titles and inline references. Those that recur, or repeat a large part, stay, with
-    their targets under `$defs` at the root."""
+    """Return a schema without titles, and with its references inlined.
+
+    A reference stays if it is recursive or would repeat a large part. Its target then goes under
+    `$defs` at the root.
+    """
     inlined: dict[str, Json | None] = {}  # None while it is being inlined
     kept: dict[str, str] = {}
 
@@ -74,7 +88,7 @@ def _follow(root: Json, ref: str) -> Json:
 
 
 def branches(schema: Json) -> list[Json]:
-    """The alternatives that a schema allows, each with at most one type."""
+    """Return the alternatives that a schema allows, each with at most one type."""
     if options := schema.get("anyOf") or schema.get("oneOf"):
         base = {key: value for key, value in schema.items() if key not in ("anyOf", "oneOf")}
         return [
@@ -86,13 +100,13 @@ def branches(schema: Json) -> list[Json]:
 
 
 def allows(schema: Any, kind: str) -> bool:
-    """Whether a schema may take a value of this JSON type."""
+    """Return whether a schema may take a value of this JSON type."""
     kinds = (None, kind, "number") if kind == "integer" else (None, kind)
     return not isinstance(schema, dict) or any(b.get("type") in kinds for b in branches(schema))
 
 
 def embed(fields: dict[str, Json]) -> Json:
-    """The schema of an object that has exactly these fields."""
+    """Return the schema of an object that has exactly these fields."""
     schemas, definitions = _hoist(fields.values())
     return {
         "type": "object",
@@ -103,11 +117,13 @@ def embed(fields: dict[str, Json]) -> Json:
 
 
 def any_of(options: list[Json]) -> Json:
+    """Return a schema that allows what any one of these allows."""
     schemas, definitions = _hoist(options)
     return options[0] if len(options) == 1 else {"anyOf": schemas} | definitions
 
 
 def array_of(item: Json, **bounds: int) -> Json:
+    """Return the schema of an array of such items. `bounds` are keywords such as `maxItems`."""
     (schema,), definitions = _hoist([item])
     return {"type": "array", "items": schema, **bounds} | definitions
 
@@ -134,14 +150,14 @@ def _renamed(schema: Json, suffix: str) -> Json:
 
 
 def sketch(schema: Any, *, notes: bool = False) -> str:
-    """A schema as a short type expression, which costs a small model far fewer tokens."""
+    """Write a schema as a short type expression, which takes far fewer tokens than its JSON."""
     if not isinstance(schema, dict):
         return "any"
     return " | ".join(dict.fromkeys(_sketch(option, notes) for option in branches(schema)))
 
 
 def sketch_fields(schema: Json, *, notes: bool = False) -> str:
-    """An object's fields, as in `query: string, limit?: integer`."""
+    """Write an object's fields, as in `query: string, limit?: integer`."""
     fields = []
     for name, field in schema.get("properties", {}).items():
         mark = "" if name in schema.get("required", ()) else "?"

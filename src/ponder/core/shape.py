@@ -1,68 +1,320 @@
-"""Holding what a model writes to a Python type or a JSON Schema."""
+"""Checking what a model wrote against a Python type or a JSON Schema."""
 
 from __future__ import annotations
 
+import json
+import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args, get_origin
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator, ValidationError, core_schema
 
-from ponder.core.codec import decode, dumps, encode, plain
-from ponder.core.coercion import coerce
+from ponder.core.codec import Fields, decode, dumps, encode, plain
 from ponder.core.errors import ToolError, UsageError
 from ponder.core.messages import Json
-from ponder.core.schema import map_children, tidy
+from ponder.core.schema import KINDS, map_children, tidy
 
 MAX_PROBLEMS = 5
+MAX_EXACT = 2**53  # a float holds every whole number up to this one
+MASK = "*" * 10  # how pydantic shows a secret
+
+_DATES = {"date": "2030-01-31", "date-time": "2030-01-31T09:30:00", "time": "09:30:00"}
+_NOT_FINITE = re.compile(r"\s*[-+]?(s?nan|inf|infinity)\s*", re.IGNORECASE)
+_NUMERIC = re.compile(r"\s*[-+]?[\d.]+\s*")
 
 
 class Shape:
-    """A Python type or a JSON Schema, as something that values are checked against."""
+    """A Python type or a JSON Schema, which values are validated against and restored as."""
 
-    def __init__(self, source: Any) -> None:
+    finite = False
+    """Whether to refuse NaN and infinity."""
+
+    def __init__(self, source: Any, *, restore_only: bool = False) -> None:
+        """With `restore_only`, any type will do, since nothing is validated against it."""
         self.source = source
-        if isinstance(source, dict):
-            self._check = _schema_check(self.schema)
-            return
-        try:
-            self._adapter = TypeAdapter(source)
-        except PydanticUserError as error:
-            raise UsageError(f"{source!r} can't be validated: {error.message}") from error
-        self._check = self._type_check
+        self._is_schema = isinstance(source, dict)
+        self._is_plain = self._is_schema or _is_json(source)
+        if not restore_only:
+            self._check = _schema_check(self.schema) if self._is_schema else self._type_check
+            _ = self._is_schema or self._adapter  # a bad type is reported where it is given
 
     @cached_property
     def schema(self) -> Json:
-        if isinstance(self.source, dict):
+        """The JSON Schema that a model is shown."""
+        if self._is_schema:
             return tidy(self.source)
+        from pydantic import PydanticUserError
+
         try:
             return tidy(self._adapter.json_schema())
         except PydanticUserError as error:
             raise UsageError(f"{self.source!r} has no JSON Schema: {error.message}") from error
 
     def validate(self, value: Any) -> Any:
-        """Convert what a model wrote, or raise a `ToolError` that tells it what is wrong."""
-        return self._check(coerce(value, self.schema))
+        """Convert what a model wrote, or raise a `ToolError` that tells it what is wrong.
+
+        Objects within the value were validated when they were made, and are taken as they are.
+        """
+        mender = _Mender(self)
+        value = mender.mend(value, self.schema, "")
+        if mender.problems:
+            raise _problems(mender.problems)
+        if mender.has_objects and not self._is_schema:
+            return self._type_check(value, self._sparing)
+        return self._check(value)
 
     def restore(self, data: Any) -> Any:
-        """A value from the journal, as this type if it fits, and else as it was stored."""
-        value = decode(data)
-        if not isinstance(self.source, dict):
-            with suppress(ToolError, TypeError, ValidationError):
-                typed = self._check(value)
-                return list(typed) if isinstance(typed, Iterator) else typed
-        return value
+        """Rebuild a stored value as this type, without running its validators again.
 
-    def _type_check(self, value: Any) -> Any:
+        Data that does not fit the type comes back as plain data.
+        """
+        return decode(data) if self._is_plain else self._restorer.restore(data)
+
+    @cached_property
+    def _adapter(self) -> Any:
+        from pydantic import PydanticUserError, TypeAdapter
+
         try:
-            return self._adapter.validate_python(value)
+            return TypeAdapter(self.source)
+        except PydanticUserError as error:
+            raise UsageError(f"{self.source!r} can't be validated: {error.message}") from error
+
+    @cached_property
+    def _restorer(self) -> Any:
+        from ponder.core.restore import Restorer
+
+        return Restorer(self.source)
+
+    @cached_property
+    def _sparing(self) -> SchemaValidator:
+        return SchemaValidator(_spare_instances(self._adapter.core_schema), _use_prebuilt=False)
+
+    def _type_check(self, value: Any, validator: SchemaValidator | None = None) -> Any:
+        try:
+            return (validator or self._adapter.validator).validate_python(value)
         except ValidationError as error:
             # A strict type takes a date or an enum from JSON text, but not from a Python string.
-            with suppress(ValueError):
-                return self._adapter.validate_json(dumps(plain(encode(value))))
-            raise _problems((e["loc"], e["msg"]) for e in error.errors()) from error
+            if any(e["type"].endswith(("_type", "is_instance_of")) for e in error.errors()):
+                with suppress(ValueError):
+                    return self._adapter.validate_json(dumps(plain(encode(value))))
+            found = ((".".join(map(str, e["loc"])), e["msg"][:200]) for e in error.errors())
+            raise _problems(f"{at}: {text}".removeprefix(": ") for at, text in found) from error
+
+
+class Parameters(Shape):
+    """A function's parameters, as a pydantic model that has a field for each."""
+
+    finite = True  # NaN is neither above nor below any amount, so it would pass an approval check
+
+    def __init__(
+        self,
+        model: Any,
+        names: Mapping[str, str],
+        aliases: Mapping[str, str],
+        fixed: Collection[str],
+    ) -> None:
+        """`names` maps fields to parameters, and `aliases` parameters to what a model calls them.
+
+        The parameters in `fixed` have their values already, and a model may not give them.
+        """
+        super().__init__(model)
+        self._names, self._aliases, self._fixed = names, aliases, fixed
+
+    def validate(self, value: Json) -> Json:
+        """Return the keyword arguments for a call, or raise a `ToolError` for the model."""
+        for name in self._fixed:
+            if name in value:
+                raise ToolError(f"{name}: There is no such parameter")
+        if self._aliases:
+            value = {self._aliases.get(name, name): item for name, item in value.items()}
+        valid = super().validate(dict(value))
+        fields = valid.__dict__
+        return (valid.__pydantic_extra__ or {}) | {n: fields[key] for key, n in self._names.items()}
+
+
+class _Mender:
+    """Mends a model's slips in typing where nothing can be lost, as in "2" for 2.
+
+    It reports the conversions that pydantic would make at the cost of the value's meaning.
+    """
+
+    __slots__ = ("has_objects", "problems", "shape")
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self.has_objects = shape, False
+        self.problems: list[str] = []
+
+    def mend(self, value: Any, schema: Any, path: str) -> Any:
+        if type(value) is Fields:
+            value = self._revive(value)
+        kind = KINDS.get(type(value))
+        if kind is None:
+            self.has_objects = True
+            names = getattr(value, "_fields", None) if isinstance(value, tuple) else None
+            if not names:
+                return value
+            as_array = _fitting(self._options(schema), "array")
+            return value if as_array else dict(zip(names, value, strict=True))
+        stated = schema.get("type") if isinstance(schema, dict) else None
+        if kind == stated and kind not in ("array", "object", "number") and "format" not in schema:
+            return value
+        options = self._options(schema)
+        if not (fitting := _fitting(options, kind)):
+            for reading in _readings(value):
+                if fitting := _fitting(options, KINDS[type(reading)]):
+                    value = reading
+                    break
+        if isinstance(value, list):
+            return [
+                self.mend(item, _either(_item_schema(o, n) for o in fitting), f"{path}{n}.")
+                for n, item in enumerate(value)
+            ]
+        if isinstance(value, dict):
+            return self._mend_fields(value, fitting, path)
+        if wanted := self._loss(value, options, fitting):
+            self.problems.append(f"{path[:-1] or 'The value'} must be {wanted}")
+        return value
+
+    def _mend_fields(self, value: Json, options: list[Json], path: str) -> Json:
+        if len(options) > 1:
+            options = [option for option in options if _could_be(option, value)] or options
+        mended = {}
+        for key, item in value.items():
+            if len(options) == 1:
+                field = _field_schema(options[0], key)
+            else:
+                field = _either(filter(None, (_field_schema(each, key) for each in options)))
+            # Models write null for a field that they mean to leave out.
+            left_out = item is None and not _fitting(self._options(field), "null")
+            if not left_out or any(key in option.get("required", ()) for option in options):
+                mended[key] = self.mend(item, field, f"{path}{key}.")
+        return mended
+
+    def _loss(self, value: Any, options: list[Json], fitting: list[Json]) -> str | None:
+        """What should have been written, if converting this value would change its meaning."""
+        kinds = dict.fromkeys(option.get("type", "any") for option in options)
+        if isinstance(value, bool):
+            return None if fitting else f"{' or '.join(kinds)}, not {json.dumps(value)}"
+        if isinstance(value, str):
+            formats = [option.get("format", "") for option in fitting]
+            if formats and all(each in _DATES for each in formats) and _NUMERIC.fullmatch(value):
+                return f'written like "{_DATES[formats[0]]}"'  # 20300131 would be a time in 1970
+            if value == MASK and "password" in formats:
+                return "the secret itself, which is never stored, and not its mask"
+            if self.shape.finite and "number" in kinds and _NOT_FINITE.fullmatch(value):
+                return None if fitting else "a finite number"
+        elif isinstance(value, float):
+            if not math.isfinite(value):
+                return "a finite number" if self.shape.finite and "any" not in kinds else None
+            if not fitting and "string" in kinds:
+                return "a string, in quotes"  # by now, 3.10 can't be told from 3.1
+            if not fitting and "integer" in kinds and value.is_integer():
+                return "an integer, with all its digits and no point or exponent"
+        elif isinstance(value, int) and abs(value) > MAX_EXACT and not self.shape._is_schema:
+            rounded = value.bit_length() > 1000 or float(value) != value
+            if rounded and kinds.keys() - {"null"} == {"number"}:
+                return "a number that a float can hold exactly, or written with an exponent"
+        return None
+
+    def _options(self, schema: Any) -> list[Json]:
+        """The alternatives that a schema allows, each with its reference followed."""
+        if not isinstance(schema, dict):
+            return [{}]
+        if "$ref" in schema:
+            name = schema["$ref"].rpartition("/")[2]
+            target = self.shape.schema.get("$defs", {}).get(name, {})
+            return [{}] if "$ref" in target else self._options(target)
+        if choices := schema.get("anyOf") or schema.get("oneOf"):
+            base = {key: part for key, part in schema.items() if key not in ("anyOf", "oneOf")}
+            return [base | option for choice in choices for option in self._options(choice)]
+        if isinstance(schema.get("type"), list):
+            return [schema | {"type": kind} for kind in schema["type"]]
+        return [schema]
+
+    def _revive(self, fields: Fields) -> Any:
+        """A stored object as itself, if the type has a place for its class, or else as data."""
+        if not self.shape._is_plain and fields.unchanged:
+            masked = dumps({"$": "text", "v": MASK}) in dumps(fields.stored)
+            value = fields if masked else self.shape._restorer.guess(fields.stored)
+            if not isinstance(value, Fields):
+                return value
+        return dict(fields)
+
+
+def _fitting(options: list[Json], kind: str) -> list[Json]:
+    kinds = (None, kind, "number") if kind == "integer" else (None, kind)
+    return [option for option in options if option.get("type") in kinds]
+
+
+def _readings(value: Any) -> Iterator[Any]:
+    """Other JSON values that say exactly the same."""
+    if isinstance(value, str):
+        try:
+            encode(read := json.loads(value))  # refuses what is nested too deeply to store
+        except (ValueError, RecursionError):
+            return
+        if not isinstance(read, float) or math.isfinite(read):
+            yield read
+        if isinstance(read, float):
+            yield from _readings(read)
+    elif type(value) is float and value.is_integer() and abs(value) < MAX_EXACT:
+        yield int(value)
+    elif type(value) is int:
+        yield str(value)
+
+
+def _either(schemas: Iterable[Any]) -> Any:
+    found = list(schemas)
+    return found[0] if len(found) == 1 else {"anyOf": found}
+
+
+def _item_schema(array: Json, position: int) -> Any:
+    first = array.get("prefixItems", ())
+    return first[position] if position < len(first) else array.get("items")
+
+
+def _field_schema(schema: Json, key: str) -> Any:
+    fields = schema.get("properties", {})
+    if key in fields:
+        return fields[key]
+    patterns = schema.get("patternProperties", {})
+    return _either(patterns.values()) if patterns else schema.get("additionalProperties")
+
+
+def _could_be(schema: Json, value: Json) -> bool:
+    """Whether an object has the required fields and the constants of one member of a union."""
+    fields = schema.get("properties", {})
+    constants = {k: f["const"] for k, f in fields.items() if isinstance(f, dict) and "const" in f}
+    complete = all(key in value for key in schema.get("required", ()))
+    return complete and all(value.get(key, each) == each for key, each in constants.items())
+
+
+def _is_json(hint: Any) -> bool:
+    """Whether a type has only values that JSON holds as they are."""
+    if hint in (Any, None, *KINDS):
+        return True
+    return get_origin(hint) in (list, dict, type(int | str)) and all(map(_is_json, get_args(hint)))
+
+
+def _spare_instances(node: Any) -> Any:
+    """Pydantic runs a class's model validators even on an instance. This core schema does not."""
+    if type(node) is list:
+        return [_spare_instances(item) for item in node]
+    if type(node) is not dict:
+        return node
+    copy = {key: _spare_instances(part) for key, part in node.items()}
+    inner = node
+    while inner.get("type") in ("function-after", "function-wrap"):
+        inner = inner["schema"]
+    if inner is node or inner["type"] not in ("model", "dataclass") or "ref" not in node:
+        return copy
+    kind, ref = inner["cls"], copy.pop("ref")
+    return core_schema.no_info_wrap_validator_function(
+        lambda value, validate: value if isinstance(value, kind) else validate(value), copy, ref=ref
+    )
 
 
 def _schema_check(schema: Json) -> Callable[[Any], Any]:
@@ -84,7 +336,7 @@ def _schema_check(schema: Json) -> Callable[[Any], Any]:
             validate(plain(encode(value)))
         except fastjsonschema.JsonSchemaException as error:
             found = (e.message.removeprefix("data.") for e in getattr(error, "errors", [error]))
-            raise _problems(((), text.removeprefix("data ")) for text in found) from error
+            raise _problems(text.removeprefix("data ")[:200] for text in found) from error
         return value
 
     return check
@@ -98,8 +350,8 @@ def _draft_7(schema: Json) -> Json:
     return schema
 
 
-def _problems(found: Iterable[tuple[Iterable[object], str]]) -> ToolError:
-    lines = [f"{'.'.join(map(str, path))}: {text[:200]}".removeprefix(": ") for path, text in found]
+def _problems(found: Iterable[str]) -> ToolError:
+    lines = list(found)
     if len(lines) > MAX_PROBLEMS:
         lines[MAX_PROBLEMS:] = [f"and {len(lines) - MAX_PROBLEMS} more"]
     return ToolError("; ".join(lines))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ponder.core.codec import as_text, decode, encode
+from ponder.core.codec import as_text, decode, preserve
 from ponder.core.controls import Limits
 from ponder.core.errors import PonderError, ToolError, UnreadableReply, UsageError, describe
 from ponder.core.messages import Call, Message
@@ -165,7 +165,7 @@ def side_effects(scope: Scope) -> Iterator[ToolResult]:
 
 def write_report(report: Report) -> dict[str, Any]:
     ending = {"status": report.status, "stop_reason": report.stop_reason, "error": report.error}
-    return ending | {"output": encode(report.output)}
+    return ending | {"output": preserve(report.output)}
 
 
 def read_output(spec: Spec | None, record: Record) -> Any:
@@ -227,7 +227,7 @@ async def _last_word(scope: Scope, reason: str) -> Any:
 
 async def _answer(frame: Frame, run: Run) -> Any:
     value = await conform(frame, run, await frame.spec.engine(run))
-    encode(value)  # what can't be stored is the engine's error
+    preserve(value)  # what can't be stored is the engine's error
     frame.state.answer = value
     check_stop_when(frame)
     return value

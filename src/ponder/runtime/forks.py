@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from ponder.core.codec import as_text, decode, encode
+from ponder.core.codec import as_text, decode, encode, preserve
 from ponder.core.errors import UsageError
 from ponder.core.events import Step
 from ponder.core.outcome import Outcome
@@ -134,7 +134,8 @@ async def replay(job: Job, run_id: str) -> Outcome[Any]:
     if end.get("status") == "ok":
         if report is None:
             raise scope.mismatch("the end", "an answer", "something more")
-        if (report.status, encode(report.output)) != ("ok", end.get("output")):
+        written = (preserve(report.output), encode(report.output))  # as now, and as in format 1
+        if report.status != "ok" or end.get("output") not in written:
             before = f"the answer {as_text(decode(end.get('output')))[:200]!r}"
             raise scope.mismatch("the end", before, f"end with {report.text[:200]!r}")
     return await attempts.stored_outcome(job, journal)

@@ -9,7 +9,7 @@ from dataclasses import fields
 from decimal import Decimal
 from typing import Any, TypeAlias
 
-from ponder.core.codec import as_text, decode, dumps, encode, plain
+from ponder.core.codec import as_text, decode, dumps, encode, plain, preserve
 from ponder.core.errors import describe
 from ponder.core.messages import Call, Image, Json, Message
 from ponder.core.pauses import Answer, Approve, Reject, Respond, Retry
@@ -85,7 +85,7 @@ def write_value(value: Any) -> Json:
     """The fields of a tool's result."""
     try:
         text = str(value.for_model()) if hasattr(type(value), "for_model") else None
-        return {"value": encode(value), "text": text}
+        return {"value": preserve(value), "text": text}
     except Exception as error:  # the tool has run, so this must not read as if it had failed
         return {"value": f"The tool ran, but its result can't be stored: {describe(error)}"}
 
@@ -131,7 +131,7 @@ def read_usage(data: Json) -> Usage:
 
 
 def write_answer(answer: Answer) -> Json:
-    values = {field.name: encode(getattr(answer, field.name)) for field in fields(answer)}
+    values = {field.name: preserve(getattr(answer, field.name)) for field in fields(answer)}
     return compact({"answer": type(answer).__name__.lower(), **values})
 
 

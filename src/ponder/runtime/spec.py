@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 from ponder.core.codec import dumps
 from ponder.core.controls import Limits, Policy, State
 from ponder.core.errors import UsageError
-from ponder.core.foreign import refuse_foreign
+from ponder.core.extras import refuse_foreign
 from ponder.core.messages import Json
 from ponder.core.model import Model
 from ponder.core.prompts import Prompts

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from ponder.core.errors import UsageError
-from ponder.core.foreign import refuse_foreign
+from ponder.core.extras import refuse_foreign
 from ponder.tools.tool import Tool, tool
 
 

@@ -1,4 +1,4 @@
-"""What a function's signature says about it."""
+"""Reading a function's signature and docstring, to describe it to a model as a tool."""
 
 from __future__ import annotations
 
@@ -13,83 +13,72 @@ from dataclasses import dataclass
 from types import UnionType
 from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import ConfigDict, Field, PydanticUserError, create_model
-
-from ponder.core.errors import ToolError, UsageError
+from ponder.core.errors import UsageError
 from ponder.core.messages import Json
-from ponder.core.shape import Shape
-from ponder.tools.docstrings import read_docstring
+from ponder.core.shape import Parameters, Shape
 
 D = TypeVar("D")
 
 _UNRESOLVED = (NameError, AttributeError, SyntaxError, TypeError)
+_SPHINX = re.compile(r"^:(param|arg|return|raise)", re.MULTILINE)
+_NUMPY = re.compile(r"^\w[\w ]*\n-{3,}$", re.MULTILINE)
+_GOOGLE = re.compile(r"^(?=(?:Args|Arguments|Parameters|Params|Returns|Raises):\n )", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
 class ToolContext(Generic[D]):
-    """Given to a tool that has a parameter of this type. The model never sees it."""
+    """What a tool may know about the call that it is serving.
+
+    Give the tool a parameter of this type and the runtime fills it in. The model never sees it.
+    """
 
     deps: D
+    """What the run was given as `deps=`, such as a database client. It is never stored."""
     idempotency_key: str
     """The same for this call on every resume and retry, and different for every other call."""
     run_id: str
+    """The id of the run that made the call."""
     agent: str
+    """The name of the agent that made the call."""
     thread: str | None = None
+    """The conversation that the run belongs to, if any."""
 
 
 class Signature:
-    """A function's parameters as a schema, and the way back from arguments to a call."""
+    """A function's name, description, parameter schema and return type."""
 
     def __init__(self, function: Callable[..., Any], *, scoped: bool = False) -> None:
-        """A `scoped` function takes a `Run` first, which is none of the model's business."""
+        """Read a function. A `scoped` one takes a `Run` first, which the model is not shown."""
         target = _unwrap(function)
         self.name: str = getattr(target, "__name__", type(target).__name__)
-        self.description, notes = read_docstring(_docstring(target))
+        self.description, notes = _read_docstring(_docstring(target))
         self.context = context_parameter(function)
-        self._fixed = set(function.keywords if isinstance(function, functools.partial) else ())
-        every = [p for p in _parameters(self.name, function) if p.name not in self._fixed]
+        fixed = set(function.keywords if isinstance(function, functools.partial) else ())
+        every = [p for p in _parameters(self.name, function) if p.name not in fixed]
         self.method = inspect.isfunction(target) and bool(every) and every[0].name == "self"
         """Whether the function is defined in a class, and has yet to be bound to an instance."""
         named = [p for p in every[self.method + scoped :] if p.kind is not p.VAR_KEYWORD]
         self.positional = [p.name for p in named if p.kind is p.POSITIONAL_ONLY]
         # Fields go by alias, so a parameter may be called `schema`, `json` or `_private`.
-        self._names = {f"p{i}": p for i, p in enumerate(named) if p.name != self.context}
-        fields: dict[str, Any] = {
-            key: _field(p, _parameter_type(self.name, p, target), notes.get(p.name))
-            for key, p in self._names.items()
-        }
-        open_ended = any(p.kind is p.VAR_KEYWORD for p in every)
-        # NaN is neither above nor below any amount, so it would slip past an approval predicate.
-        config = ConfigDict(extra="allow" if open_ended else "forbid", allow_inf_nan=False)
+        names = {f"p{i}": p for i, p in enumerate(named) if p.name != self.context}
+        hints = {key: _parameter_type(self.name, p, target) for key, p in names.items()}
+        fields = {key: _field(p, hints[key], notes.get(p.name)) for key, p in names.items()}
+        shown = {p.name: _alias(p, hints[key]) for key, p in names.items()}
+        aliases = {name: alias for name, alias in shown.items() if name not in shown.values()}
+        extra = "allow" if any(p.kind is p.VAR_KEYWORD for p in every) else "forbid"
         try:
-            self._shape, self.parameters = _build(self.name, fields, config)
+            model = _model(self.name, fields, extra)
+            shape = Parameters(model, {key: p.name for key, p in names.items()}, aliases, fixed)
+            self.parameters = _schema_of(shape)
         except UsageError as error:
-            raise self._blame(fields, error) from error
+            raise _blame(self.name, names, fields, error) from error
+        self.validate = shape.validate
+        """Turns a model's arguments into the function's, or raises a `ToolError`."""
         self.returns = _return_shape(function, target)
-
-    def validate(self, arguments: Json) -> Json:
-        if taken := sorted(self._fixed & arguments.keys()):
-            raise ToolError(f"{taken[0]}: There is no such parameter")
-        valid = self._shape.validate(arguments)
-        named = {p.name: getattr(valid, key) for key, p in self._names.items()}
-        return named | (valid.model_extra or {})
-
-    def _blame(self, fields: dict[str, Any], error: UsageError) -> UsageError:
-        for key, field in fields.items():
-            try:
-                _build(self.name, {key: field}, ConfigDict())
-            except UsageError as cause:
-                if "typing_extensions" in str(cause):  # a TypedDict, on Python 3.11
-                    return cause
-                return UsageError(
-                    f"Tool {self.name}: a model can't write the parameter `{self._names[key]}`. "
-                    "Use a type that JSON can carry, or pass it in `deps` and take a ToolContext."
-                )
-        return error
 
 
 def context_parameter(function: Callable[..., Any]) -> str | None:
-    """The name of the parameter that takes a `ToolContext`, if there is one."""
+    """Return the name of the parameter that takes a `ToolContext`, if there is one."""
     with suppress(ValueError):  # some built-in functions have no signature
         for parameter in inspect.signature(function).parameters.values():
             try:
@@ -119,6 +108,26 @@ def _docstring(target: Any) -> str:
     if inspect.isroutine(target) or target.__doc__:
         return inspect.getdoc(target) or ""
     return inspect.cleandoc(target.__call__.__doc__ or "")
+
+
+def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
+    """The description, and each parameter's, in the Google, NumPy or Sphinx style."""
+    style = "sphinx" if _SPHINX.search(text) else "numpy" if _NUMPY.search(text) else "google"
+    if style == "google" and ":\n" not in text:  # spares the import
+        return text, {}
+    import griffe
+
+    # Griffe wants a blank line before a section, which people often leave out.
+    docstring = griffe.Docstring("\n" + _GOOGLE.sub("\n", text))
+    prose, notes = [], dict[str, str]()
+    for section in docstring.parse(griffe.Parser(style), warnings=False):
+        if section.kind == "text":
+            prose.append(section.value.strip())
+        elif section.kind == "admonition":
+            prose.append(f"{section.title}: {section.value.description}")
+        elif section.kind in ("parameters", "other parameters"):
+            notes |= {p.name: " ".join(p.description.split()) for p in section.value}
+    return "\n\n".join(filter(None, prose)), notes
 
 
 def _parameters(name: str, function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -153,27 +162,60 @@ def _parameter_type(name: str, parameter: inspect.Parameter, target: Any) -> Any
 
 
 def _return_shape(function: Callable[..., Any], target: Any) -> Shape | None:
-    with suppress(UsageError, *_UNRESOLVED):  # any value can be stored, so any type is allowed
+    with suppress(*_UNRESOLVED):
         hint = _resolve(inspect.signature(function).return_annotation, target)
         if hint not in (Any, str, type(None)):
-            return Shape(hint)
+            return Shape(hint, restore_only=True)
     return None
 
 
+def _alias(parameter: inspect.Parameter, hint: Any) -> str:
+    """The name that a model knows a parameter by."""
+    for item in (parameter.default, *reversed(getattr(hint, "__metadata__", ()))):
+        alias = getattr(item, "validation_alias", None)
+        for choice in getattr(alias, "choices", [alias]):
+            if isinstance(choice, str):
+                return choice
+    return parameter.name
+
+
 def _field(parameter: inspect.Parameter, hint: Any, note: str | None) -> tuple[Any, Any]:
+    from pydantic import Field
+
     metadata = getattr(hint, "__metadata__", ())
     note = next((item for item in metadata if isinstance(item, str)), note)
     if note and not any(getattr(item, "description", None) for item in metadata):
         hint = Annotated[hint, Field(description=note)]
     default = ... if parameter.default is parameter.empty else parameter.default
-    return Annotated[hint, Field(alias=parameter.name)], default
+    aliased = any(getattr(item, "validation_alias", None) for item in metadata)
+    return hint if aliased else Annotated[hint, Field(alias=parameter.name)], default
 
 
-def _build(name: str, fields: dict[str, Any], config: ConfigDict) -> tuple[Shape, Json]:
+def _model(name: str, fields: Json, extra: Any = "forbid") -> Any:
+    from pydantic import PydanticUserError, create_model
+
     try:
-        shape = Shape(create_model(name, __config__=config, **fields))
+        return create_model(name, __config__={"extra": extra, "allow_inf_nan": False}, **fields)
     except PydanticUserError as error:
         raise UsageError(f"Tool {name}: {error.message}") from error
+
+
+def _schema_of(shape: Shape) -> Json:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Default value .* is not JSON serializable")
-        return shape, shape.schema
+        return shape.schema
+
+
+def _blame(name: str, parameters: Json, fields: Json, error: UsageError) -> UsageError:
+    """Find the parameter that has no schema, so that the error can name it."""
+    for key, field in fields.items():
+        try:
+            _schema_of(Shape(_model(name, {key: field})))
+        except UsageError as cause:
+            if "typing_extensions" in str(cause):  # a TypedDict, on Python 3.11
+                return cause
+            return UsageError(
+                f"Tool {name}: a model can't write the parameter `{parameters[key]}`. "
+                "Use a type that JSON can carry, or pass it in `deps` and take a ToolContext."
+            )
+    return error
