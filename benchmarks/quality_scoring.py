@@ -4,7 +4,7 @@ import re
 import unicodedata
 from contextlib import suppress
 
-from ponder.evals.matching import same_rows, word_f1, words
+from ponder.evals.scorers import same_rows, word_f1, words
 
 
 def spider(rows, item):

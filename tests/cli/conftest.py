@@ -13,7 +13,7 @@ import pytest
 from support.wire import Wire
 
 from ponder.cli import main
-from ponder.cli.loading import load_agent
+from ponder.cli.assembly import load_agent
 from ponder.engines import registry
 
 HERE = Path(__file__).parent

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -51,6 +52,30 @@ def test_all_means_the_pauses_that_fit_and_have_no_other_answer(ponder, paused, 
     result = ponder("resume", run, "--approve", "all", "--edit", f'{nine}={{"amount": 4}}')
     assert (result.status, sorted(ledger())) == (3, ["refund 4", "refund 5"])
     assert ponder("resume", run, "--respond", f"{colour}=a=1.50").out.endswith("a=1.50\n")
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"), [("3.10", "3.10"), ("3.1", 3.1), ("NaN", "NaN"), ("[1, 2]", [1, 2])]
+)
+def test_a_response_keeps_its_spelling(ponder, paused, typed, value):
+    run, wait = paused("Write", "shop:editor")
+    review = ponder("resume", run, "--approve", wait, "--json").json["pauses"][0]["id"]
+    assert ponder("resume", run, "--respond", f"{review}={typed}", "--json").json["output"] == value
+
+
+def test_an_edited_amount_is_not_rounded(ponder, paused, ledger):
+    run, pause = paused("refund 5")
+    ponder("resume", run, "--edit", f'{pause}={{"amount": 9007199254740993.0}}')
+    assert ledger() == ["refund 9007199254740993"]
+
+
+def test_a_new_data_folder_is_private(ponder):
+    usual = os.umask(0o022)
+    try:
+        assert ponder("runs").status == 0
+    finally:
+        os.umask(usual)
+    assert Path("../data/ponder").stat().st_mode & 0o777 == 0o700
 
 
 def test_without_a_terminal_nothing_is_decided(ponder, paused, ledger):

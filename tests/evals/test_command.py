@@ -14,7 +14,7 @@ from support.wire import Reply, error
 
 from ponder import Call
 from ponder.cli import main
-from ponder.cli.loading import load_agent
+from ponder.cli.assembly import load_agent
 
 APP = '''
 from ponder import Agent, ToolContext, tool

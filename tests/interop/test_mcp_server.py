@@ -129,11 +129,12 @@ async def test_a_client_cannot_revive_a_cancelled_run_or_read_anothers():
     agent = Agent(
         ScriptedModel([Call("refund", {"amount": 1})]), name="shop", tools=[refund_tool()]
     )
-    await agent.cancel((await agent.run("Go", run_id="mine")).run_id)
-    await agent.replace(name="payroll", model=ScriptedModel(["Secret."])).run("Go", run_id="other")
+    await agent.cancel((await agent.run("Go", run_id="mcp_1")).run_id)
+    await agent.replace(model=ScriptedModel(["Secret."])).run("Go", run_id="ticket-1")
+    await agent.replace(name="payroll", model=ScriptedModel(["Secret."])).run("Go", run_id="mcp_2")
     async with Client(await mcp_server(agent)) as client:
-        assert "(cancelled)" in said(await client.call_tool("shop_continue", {"run_id": "mine"}))
-        for run_id in ("other", "none"):
+        assert "(cancelled)" in said(await client.call_tool("shop_continue", {"run_id": "mcp_1"}))
+        for run_id in ("mcp_2", "ticket-1", "none"):
             assert "has no run" in said(await client.call_tool("shop_continue", {"run_id": run_id}))
 
 
@@ -183,17 +184,81 @@ async def test_the_command_serves_a_file_over_http_to_ponders_own_client():
                 r"Serving at (http://127.0.0.1:\d+/mcp)\n", process.stderr.readline()
             )[1]
             model = ScriptedModel([Call("csv_query", {"query": "SELECT 6 * 7 AS n"}), "42"])
-            async with MCPToolkit(url) as toolkit:
+            login = dict([re.search(r"(Authorization): (.+)", process.stderr.readline()).groups()])
+            async with MCPToolkit(url, headers=login) as toolkit:
                 (result,) = (await Agent(model, tools=[toolkit]).run("Go")).results("csv_query")
             async with httpx2.AsyncClient() as http:
-                from_a_page = await http.post(url, json={}, headers={"origin": "https://a.example"})
+                foreign = login | {"origin": "https://a.example"}
+                from_a_page = await http.post(url, json={}, headers=foreign)
+                stranger = await http.post(url, json={})
             process.send_signal(signal.SIGINT)
             assert "Traceback" not in process.stderr.read()
         finally:
             process.kill()
     assert json.dumps(result["data"]["rows"]) == "[[42]]"
     assert "staff" in model.requests[0].messages[0].content
-    assert from_a_page.status_code == 403
+    assert (from_a_page.status_code, stranger.status_code) == (403, 401)
+
+
+@pytest.mark.parametrize("token", [None, "sesame"])
+async def test_the_http_app_needs_its_token(token):
+    server = await mcp_server([refund_tool(False)], token=token)
+    assert server.token == token or (token is None and len(server.token) >= 32)
+    app = server.streamable_http_app(json_response=True, stateless_http=True)
+    ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+    http = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://127.0.0.1:1")
+    async with server.session_manager.run(), http:
+        for header in ("", "Bearer", "Bearer wrong", f"Basic {server.token}"):
+            for method in ("POST", "GET", "DELETE"):
+                reply = await http.request(method, "/mcp", headers={"Authorization": header})
+                assert reply.status_code == 401
+        login = {"Authorization": f"Bearer {server.token}"}
+        assert (await http.post("/mcp", json=ping, headers=login)).status_code == 200
+
+
+def test_a_token_from_the_environment_is_used_and_not_logged():
+    command = [*PONDER, "mcp", "--csv", STAFF, "--http", "0"]
+    env = os.environ | {"PONDER_TOKEN": "sesame"}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
+        try:
+            url = process.stderr.readline().split()[-1]
+            reply = httpx2.post(url, json={}, headers={"Authorization": "Bearer sesame"})
+        finally:
+            process.terminate()
+        assert "sesame" not in process.stderr.read()
+    assert (reply.status_code, process.returncode) == (400, 0)
+
+
+async def test_an_unexpected_exceptions_message_stays_in_the_log(caplog):
+    def connect() -> str:
+        raise ConnectionError("postgres://ada:hunter2@db")
+
+    async with Client(await mcp_server(connect)) as client:
+        failure = said(await client.call_tool("connect"))
+    assert ("ConnectionError" in failure, "hunter2" in failure) == (True, False)
+    assert "hunter2" in caplog.text
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_client_that_gives_up_does_not_cut_off_a_side_effect(mode):
+    begun, gate, ledger = asyncio.Event(), asyncio.Event(), []
+
+    async def ship() -> None:
+        begun.set()
+        await gate.wait()
+        ledger.append("shipped")
+
+    server = await mcp_server(ship)
+    async with Client(server, mode=mode) as client:
+        call = asyncio.create_task(client.call_tool("ship"))
+        await begun.wait()
+        call.cancel()
+        await client.list_tools()
+        gate.set()
+        await server.stop()
+        await asyncio.wait([call])
+        assert "did not run" in said(await client.call_tool("ship"))
+    assert ledger == ["shipped"]
 
 
 def test_the_command_refuses_what_it_cannot_do(monkeypatch, capsys):
@@ -201,6 +266,8 @@ def test_the_command_refuses_what_it_cannot_do(monkeypatch, capsys):
         cases = {
             "Say what to serve": [],
             "--max-steps is about an agent": ["--csv", STAFF, "--max-steps", 3],
+            "--token goes with --http": ["--csv", STAFF, "--token", "t"],
+            "A token is": ["--csv", STAFF, "--http", 0, "--token", ""],
             "Can't listen on port": ["--csv", STAFF, "--http", taken.getsockname()[1]],
         }
         for words, arguments in cases.items():

@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import sys
 import threading
@@ -297,3 +298,17 @@ for name in ("MCPToolkit", "mcp_server", "OpenTelemetry"):
 """
     said = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert (said.count("ponder-agents[mcp]"), said.count("ponder-agents[otel]")) == (2, 1)
+
+
+async def test_a_sequential_pydantic_ai_tool_does_not_overlap_itself():
+    account = {"balance": 0}
+
+    async def deposit(amount: int) -> int:
+        before = account["balance"]
+        await asyncio.sleep(0.05)
+        account["balance"] = before + amount
+        return account["balance"]
+
+    model = ScriptedModel([[Call("deposit", {"amount": n}) for n in (1, 2, 4)], "Done."])
+    await Agent(model, tools=[pydantic_ai_tool(ai.Tool(deposit, sequential=True))]).run("Go")
+    assert account == {"balance": 7}

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import uuid
 import warnings
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -56,6 +57,11 @@ def echo(text: str) -> str:
     return text
 
 
+@tool(repeatable=True)
+def recite() -> str:
+    return uuid.uuid4().hex * 30_000
+
+
 def reply(request):
     results = [message.content for message in request.messages if message.role == "tool"]
     task = next(message.content for message in request.messages if message.role == "user")
@@ -84,6 +90,7 @@ def broken():
 
 agent = Agent(ScriptedModel(reply), tools=[pay, refund, ship, think], name="desk", store="runs.db")
 noisy = agent.replace(tools=[echo], on_event=complain)
+wordy = agent.replace(tools=[recite])
 deps = "till"
 
 

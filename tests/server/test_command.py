@@ -15,7 +15,7 @@ from support.temporal import temporal_server
 
 from ponder import Agent
 from ponder.cli import main
-from ponder.cli.loading import load_agent
+from ponder.cli.assembly import load_agent
 from ponder.testing import ScriptedModel
 
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -106,6 +106,26 @@ def test_a_server_that_is_told_to_stop_leaves_nothing_in_doubt(server, number):
     _, api = server("--agent", "desk")
     assert api.until(run, "ok")["output"] == "shipped paid"
     assert lines("ledger") == ["ship", "pay None"]
+
+
+@pytest.mark.parametrize("stall", ["reading", "sending"])
+def test_a_stalled_client_is_dropped_at_shutdown(server, stall):
+    process, api = server("--agent", "desk:wordy", "--token", "t")
+    run = api.start("recite " * 8)
+    head = "HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer t\r\n"
+    request = {
+        "reading": f"GET /api/runs/{run['run_id']}/stream {head}\r\n",
+        "sending": f"POST /api/runs {head}Expect: 100-continue\r\nContent-Length: 9\r\n\r\n",
+    }
+    with socket.socket() as client:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        client.connect(("127.0.0.1", int(api.url.rpartition(":")[2])))
+        client.sendall(request[stall].encode())
+        received = b""
+        while (b"data:" if stall == "reading" else b"100") not in received:
+            received += client.recv(1024)
+        process.terminate()
+        assert (process.wait(60), lines("log")) == (0, [])
 
 
 def test_a_mounted_server_starts_and_stops_with_its_app(launch, connect):

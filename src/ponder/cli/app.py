@@ -7,9 +7,8 @@ import sys
 
 import typer
 
-from ponder.cli import terminal
-from ponder.cli.commands import ask, chat, compare, explain, mcp, resume, runs, serve, show, worker
-from ponder.cli.errors import BAD_INPUT, EXIT, in_flags
+from ponder.cli import compare, runs, services, tasks, terminal
+from ponder.cli.options import BAD_INPUT, EXIT, in_flags
 from ponder.core.errors import PonderError, UsageError
 
 app = typer.Typer(
@@ -21,16 +20,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-# A command is a file in commands/ and a line here. All are imported for --help: keep them light.
-app.command()(ask.ask)
-app.command()(chat.chat)
-app.command()(resume.resume)
-app.command()(show.show)
-app.command()(explain.explain)
+# --help imports every command, so commands import heavy packages only when they run.
+app.command()(tasks.ask)
+app.command()(tasks.chat)
+app.command()(tasks.resume)
+app.command()(runs.show)
+app.command()(tasks.explain)
 app.command()(compare.compare)
-app.command()(serve.serve)
-app.command()(mcp.mcp)
-app.command()(worker.worker)
+app.command()(services.serve)
+app.command()(services.mcp)
+app.command()(services.worker)
 app.add_typer(runs.app, name="runs")
 
 

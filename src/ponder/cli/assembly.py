@@ -1,27 +1,36 @@
-"""From options to an agent. Whatever can be checked without a model is checked here."""
+"""Build an agent from options: import the user's code, and choose a model, tools and a store."""
 
 from __future__ import annotations
 
+import importlib
+import inspect
 import os
+import sys
+import traceback
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, reduce
+from pathlib import Path
+from types import ModuleType
 from typing import Any
+
+import typer
 
 from ponder.agent import Agent
 from ponder.cli import terminal
-from ponder.cli.errors import in_flags
-from ponder.cli.loading import load_agent
-from ponder.cli.options import CSV_OPTIONS, Setup, flag
-from ponder.cli.storage import choose_store
+from ponder.cli.options import CSV_OPTIONS, Setup, flag, in_flags
 from ponder.core.blocking import blocking
 from ponder.core.controls import Limits
-from ponder.core.errors import ToolError, UsageError
+from ponder.core.errors import ToolError, UnknownRun, UsageError, describe
 from ponder.core.extras import needs
 from ponder.core.model import Model
+from ponder.core.store import RunInfo, Store
 from ponder.models import Fallback, Local, OpenAIChat, resolve
 from ponder.models.providers import PROVIDERS
 from ponder.models.settings import Settings
 from ponder.packs import Planning
 from ponder.runtime import ModelSource
+from ponder.stores import open_store
 from ponder.tools import Toolkit, ToolRegistry
 
 
@@ -116,3 +125,106 @@ def _sql(setup: Setup) -> list[Toolkit]:
     except ToolError as error:
         raise UsageError(f"Can't read --db. {terminal.one_line(str(error))}") from error
     return [toolkit]
+
+
+@cache
+def load_agent(name: str) -> Agent[Any]:
+    """The agent at "module:name" or "file.py:name", or the one that a function there returns."""
+    agent = load(name, "agent")
+    if not isinstance(agent, Agent):
+        raise UsageError(f"--agent {name} is a {type(agent).__name__}, not an Agent.")
+    return agent
+
+
+def load_deps(name: str | None) -> Any:
+    return load(name, "deps") if name else None
+
+
+def load(name: str, usual: str, *, call: bool = True) -> Any:
+    """What a name stands for; a function or class is called. `usual` follows a bare module."""
+    source, attribute = split(name, usual)
+    try:
+        with terminal.prints_aside():
+            found: Any = reduce(getattr, attribute.split("."), _import(source))
+            makes = call and (inspect.isroutine(found) or inspect.isclass(found))
+            made = found() if makes else found
+            return _wait(made) if inspect.isawaitable(made) else made
+    except Exception as error:
+        why = terminal.one_line(describe(error))
+        raise UsageError(f"Can't load {name}. {why}{_place(error)}") from error
+
+
+def split(name: str, usual: str) -> tuple[str, str]:
+    source, _, attribute = name.rpartition(":")
+    named = source and attribute.replace(".", "").isidentifier()  # not C:\agent.py
+    return (source, attribute) if named else (name, usual)
+
+
+def _import(source: str) -> ModuleType:
+    sys.path.insert(0, str(Path.cwd()))
+    if not source.endswith(".py"):
+        return importlib.import_module(source)
+    path = Path(source).expanduser().resolve()
+    if not path.is_file():
+        raise UsageError(f"There is no file at {path}.")
+    sys.path.insert(0, str(path.parent))  # as for a script, so that it finds its neighbours
+    module = importlib.import_module(path.stem)
+    if getattr(module, "__file__", None) != str(path):
+        raise UsageError(f"Another module is called {path.stem!r}. Rename the file.")
+    return module
+
+
+@blocking
+async def _wait(awaitable: Any) -> Any:
+    """On the loop that runs the agent, since connections belong to the loop that made them."""
+    return await awaitable
+
+
+def _place(error: Exception) -> str:
+    """The last line of the user's own code that the error passed through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
+    theirs = [frame for frame in frames if not frame.filename.startswith(ours)]
+    return f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+
+
+def data_folder() -> Path:
+    """Return the folder for the default store and saved options. A new one is private."""
+    folder = _data_path()
+    with suppress(OSError):  # whatever then writes there reports the error
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def _data_path() -> Path:
+    if folder := os.environ.get("XDG_DATA_HOME"):
+        return Path(folder, "ponder").absolute()
+    if sys.platform in ("win32", "darwin"):
+        return Path(typer.get_app_dir("ponder", roaming=False))
+    return Path.home() / ".local/share/ponder"
+
+
+def default_store() -> str:
+    return os.environ.get("PONDER_STORE") or str(data_folder() / "runs.db")
+
+
+def choose_store(given: str | None, agent: Agent[Any] | str | None = None) -> Store:
+    """--store, else the agent's own, else the default. A named agent is loaded only if needed."""
+    if given is None and agent is not None:
+        own = (load_agent(agent) if isinstance(agent, str) else agent).store
+        if isinstance(own, Store) and type(own) is not type(Agent().store):
+            return own
+    return open_store(default_store() if given is None else given)
+
+
+def look_up(store: Store, run_id: str) -> RunInfo | None:
+    return blocking(store.info)(run_id)
+
+
+def require(store: Store, run_id: str) -> RunInfo:
+    if info := look_up(store, run_id):
+        return info
+    raise UnknownRun(
+        f"The store has no run {run_id!r}. `ponder runs` lists those that it has, "
+        "and --store or --agent picks another store."
+    )

@@ -1,31 +1,43 @@
-"""Starting and resuming runs in front of a person."""
+"""Start and resume runs at a terminal, and prompt the user about their pauses."""
 
 from __future__ import annotations
 
+import getpass
+import json
+import math
 import secrets
 import shlex
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
+from rich.text import Text
+
 from ponder.cli import setups, terminal
-from ponder.cli.assembly import assemble
-from ponder.cli.errors import in_flags, reworded
-from ponder.cli.loading import load_deps
-from ponder.cli.options import Setup
-from ponder.cli.pauses import ask_about, describe
-from ponder.cli.storage import choose_store, look_up
+from ponder.cli.assembly import assemble, choose_store, load_deps, look_up
+from ponder.cli.options import Setup, in_flags, reworded
+from ponder.cli.signals import INTERRUPTIONS, until_signal
 from ponder.console import Console, summary
 from ponder.core.blocking import blocking
 from ponder.core.codec import as_text
 from ponder.core.errors import StoreError, UsageError
 from ponder.core.outcome import Outcome
-from ponder.core.pauses import Answer, Approve, Pause
+from ponder.core.pauses import Answer, Approve, Pause, PauseKind, Reject, Respond, Retry
 from ponder.runtime import lifecycle
 from ponder.stores import MemoryStore
 
 _LIMITS = ("steps", "turns", "tokens", "cost", "seconds")
+
+_CHOICES: dict[PauseKind, tuple[str, ...]] = {
+    "approval": ("approve", "edit", "reject", "stand in", "later"),
+    "review": ("approve", "edit", "reject", "later"),
+    "question": (),
+    "wait": ("go on now", "later"),
+    "unknown_outcome": ("try again", "stand in", "reject", "later"),
+}
 
 
 class Driver:
@@ -38,7 +50,7 @@ class Driver:
     def start(self, task: str, thread: str | None) -> Outcome[Any]:
         run_id = secrets.token_hex(6)  # known from the start, to be told after Ctrl-C
         try:
-            start = partial(self.agent.run_sync, task, run_id=run_id, thread=thread)
+            start = partial(self.agent.run, task, run_id=run_id, thread=thread)
             return self._watch(run_id, start)
         finally:
             if not self._resumable(run_id):
@@ -48,7 +60,7 @@ class Driver:
         # A run that was given its own model or limits goes back to them unless told otherwise.
         limited = any(name.startswith("max_") for name in self.setup.given())
         resume = partial(
-            self.agent.resume_sync,
+            self.agent.resume,
             run_id,
             answers,
             model=self.agent.model if self.setup.model else None,
@@ -85,22 +97,23 @@ class Driver:
         elif outcome.output is not None:
             terminal.say(as_text(outcome.output))
         for pause in outcome.pauses:
-            terminal.note(describe(pause))
+            terminal.note(describe_pause(pause))
         terminal.note(summary(reworded(outcome)))
         if outcome.status != "ok":
             limit = (outcome.stop_reason or "").removeprefix("max_")
             self._how_to_resume(outcome.run_id, f" --max-{limit} N" if limit in _LIMITS else "")
 
-    def _watch(self, run_id: str, work: Callable[..., Outcome[Any]]) -> Outcome[Any]:
+    def _watch(self, run_id: str, work: Callable[..., Awaitable[Outcome[Any]]]) -> Outcome[Any]:
         remembering = setups.remembering(run_id, self.setup, self.store)
         with remembering, self._interruptible(run_id), terminal.prints_aside():
-            return work(deps=self._deps, on_event=Console(answer=False), verbose=False)
+            console = Console(answer=False)
+            return until_signal(partial(work, deps=self._deps, on_event=console, verbose=False))
 
     @contextmanager
     def _interruptible(self, run_id: str) -> Iterator[None]:
         try:
             yield
-        except KeyboardInterrupt:
+        except INTERRUPTIONS:
             terminal.note("\nInterrupted.", "yellow")
             self._how_to_resume(run_id)
             raise
@@ -114,3 +127,103 @@ class Driver:
             return not isinstance(self.store, MemoryStore) and bool(look_up(self.store, run_id))
         except StoreError:
             return True  # for all we know
+
+
+def describe_pause(pause: Pause) -> Text:
+    lines = [f"{pause.id} · {pause.kind} · {pause.agent}", pause.prompt]
+    if pause.kind == "unknown_outcome":
+        lines.append(f"{pause.tool}({as_text(pause.arguments)})")
+    lines += [f"{number}. {option}" for number, option in enumerate(pause.options, 1)]
+    if pause.deadline:
+        lines.append(f"Until {pause.deadline.astimezone():%Y-%m-%d %H:%M:%S %Z}.")
+    return terminal.labelled("pause", "\n".join(lines), "bold yellow")
+
+
+def ask_about(pauses: Sequence[Pause], by: str | None) -> dict[str, Answer]:
+    """The answers by pause id. Ctrl-D leaves the rest for later."""
+    answers, now = {}, datetime.now(UTC)
+    with suppress(EOFError):
+        for pause in pauses:
+            if pause.kind == "wait" and pause.deadline and pause.deadline <= now:
+                continue
+            terminal.note(describe_pause(pause))
+            if answer := (_question if pause.kind == "question" else _decision)(pause, by):
+                answers[pause.id] = answer
+    return answers
+
+
+def response(pause: Pause | None, text: str, by: str | None) -> Respond:
+    """Build the answer to a pause. A question takes text; a tool result or a draft may be JSON."""
+    value = text if pause and pause.kind == "question" else parse_value(text)
+    respelt = isinstance(value, float) and repr(value) != text.strip()  # 3.10 may be a version
+    return Respond(text if respelt else value, by=by)
+
+
+def user_name() -> str | None:
+    with suppress(KeyError, OSError):  # an account without a name, as in some containers
+        return getpass.getuser()
+    return None
+
+
+def _question(pause: Pause, by: str | None) -> Answer | None:
+    numbered = {str(number): option for number, option in enumerate(pause.options, 1)}
+    while not (text := terminal.read("Your answer, /reject or /later:").strip()):
+        pass
+    if text in ("/reject", "/later"):
+        return _rejection(by) if text == "/reject" else None
+    return response(pause, text if text in pause.options else numbered.get(text, text), by)
+
+
+def _decision(pause: Pause, by: str | None) -> Answer | None:
+    match _choose(_CHOICES[pause.kind]):
+        case "approve" | "go on now":
+            return Approve(by=by)
+        case "edit" if pause.kind == "approval":
+            return Approve(_edits(pause.arguments or {}) or None, by=by)
+        case "edit":
+            return response(pause, terminal.read("Your version:"), by)
+        case "stand in":
+            return response(pause, terminal.read(f"The result to give for {pause.tool}:"), by)
+        case "reject":
+            return _rejection(by)
+        case "try again":
+            return Retry(by=by)
+    return None
+
+
+def _choose(choices: tuple[str, ...]) -> str:
+    """There is no default, so that a stray Enter decides nothing."""
+    menu = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)
+    while True:
+        typed = terminal.read(f"{menu}?").strip().lower()
+        for choice in choices:
+            if typed and choice.startswith(typed):
+                return choice
+
+
+def _rejection(by: str | None) -> Reject:
+    return Reject(terminal.read("Why? (optional)").strip() or None, by=by)
+
+
+def _edits(arguments: dict[str, Any]) -> dict[str, Any]:
+    terminal.note("Enter keeps a value.", "dim")
+    edits = {}
+    for name, value in arguments.items():
+        if typed := terminal.read(f"{name} [{as_text(value)}]:"):
+            edits[name] = typed if isinstance(value, str) else parse_value(typed)
+    return edits
+
+
+def parse_value(text: str) -> Any:
+    """Parse typed text as JSON without rounding any number. Other text is returned unchanged."""
+    try:
+        return json.loads(text, parse_float=_exact, parse_constant=_exact)
+    except (ValueError, ArithmeticError, RecursionError):
+        return text
+
+
+def _exact(digits: str) -> float | Decimal:
+    number, exact = float(digits), Decimal(digits)
+    if not math.isfinite(number):
+        raise ValueError(digits)
+    return number if Decimal(repr(number)) == exact else exact

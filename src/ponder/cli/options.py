@@ -1,26 +1,49 @@
-"""Options that several commands share."""
+"""The command line's vocabulary: shared options, exit statuses, and errors worded as flags."""
 
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import wraps
 from typing import Annotated, Any, Literal, get_type_hints
 
 import typer
+
+from ponder.core.outcome import Outcome
 
 CSV_OPTIONS = (
     *("separator", "encoding", "quote", "escape", "skip_rows"),
     *("header", "decimal", "day_first", "missing", "as_text"),
 )
 
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.", show_default=False)]
+
+EXIT = {"ok": 0, "error": 1, "paused": 3, "stopped": 4}
+BAD_INPUT = 2
+
+_PHRASES = {
+    "header=False": "--no-header",
+    "as_text=True": "--as-text '*'",
+    "day_first=": "--day-first or --month-first",
+    ", or pass it as root=": "",
+    "Pass its content as data=": "Save its content in one",
+    " Pass a file's content as data=.": "",
+    " with CSVFile(path, name=...)": "",
+    ", or pass api_key=": "",
+    "OpenAIChat(NAME, base_url=...)": "--model NAME --base-url URL",
+    ', or pass on_pending="reject" to decline what it waits for': "",
+    "tools= with": "the --agent, --csv or --db that has",
+}
+_ANSWER = re.compile(r"\b(Approve|Reject|Respond|Retry)\((?:value)?\)|(?<=\(\)), not \w+\(.*\)\.$")
+_KEYWORD = re.compile(rf"(?<= )({'|'.join(CSV_OPTIONS)}|base_url|model|deps)=(?=(')|[ ,.)]|$)")
+
 
 def option(help: str, metavar: str | None = None, *flags: str) -> Any:
     return typer.Option(*flags, help=help, metavar=metavar, show_default=False)
 
 
-RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.", show_default=False)]
 AsJson = Annotated[bool, option("Print only JSON on standard output.", None, "--json")]
 Thread = Annotated[str | None, option("Continue the conversation of this name.", "NAME")]
 By = Annotated[str | None, option("Who is deciding; by default, your login name.", "NAME")]
@@ -104,3 +127,16 @@ def with_setup(command: Callable[..., None]) -> Callable[..., None]:
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def in_flags(message: str) -> str:
+    """A message that names keyword arguments, with the options that stand for them."""
+    for phrase, instead in _PHRASES.items():
+        message = message.replace(phrase, instead)
+    message = _ANSWER.sub(lambda found: flag(found[1].lower()) if found[1] else ".", message)
+    return _KEYWORD.sub(lambda found: flag(found[1]) + " " * bool(found[2]), " " + message)[1:]
+
+
+def reworded(outcome: Outcome[Any]) -> Outcome[Any]:
+    diagnostics = [replace(each, remedy=in_flags(each.remedy)) for each in outcome.diagnostics]
+    return replace(outcome, error=in_flags(outcome.error or ""), diagnostics=diagnostics)

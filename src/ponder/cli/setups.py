@@ -17,10 +17,17 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from ponder.cli import terminal
-from ponder.cli.assembly import default_model, names_provider
-from ponder.cli.loading import split
+from ponder.cli.assembly import (
+    choose_store,
+    data_folder,
+    default_model,
+    default_store,
+    look_up,
+    names_provider,
+    require,
+    split,
+)
 from ponder.cli.options import Setup, flag
-from ponder.cli.storage import choose_store, data_folder, default_store, look_up, require
 from ponder.core.errors import NewerFormat, UsageError
 from ponder.core.store import Store
 from ponder.stores import SQLiteStore, open_store

@@ -2,9 +2,8 @@
 
 from ponder.evals.cases import Case, read_cases
 from ponder.evals.comparison import Comparison, Difference, Standing, Trial
-from ponder.evals.judge import Judge
 from ponder.evals.page import html_report
-from ponder.evals.running import compare, compare_sync
+from ponder.evals.running import Judge, compare, compare_sync
 from ponder.evals.scorers import Scorer, exact, f1, number, rows
 
 __all__ = [

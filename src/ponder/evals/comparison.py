@@ -1,25 +1,37 @@
-"""What a comparison found."""
+"""The results of a comparison: trials, statistics, and the table that reports them."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import accumulate, combinations
 from statistics import fmean, median
 from typing import Any, Literal, TypeAlias
 
+from rich.cells import cell_len
+
 from ponder.core.codec import encode, plain
+from ponder.core.errors import ContextOverflow
 from ponder.core.messages import Json
 from ponder.core.outcome import Outcome
 from ponder.core.usage import Usage
 from ponder.evals.cases import Case
-from ponder.evals.resuming import cut_short
-from ponder.evals.statistics import ALPHA, holm, mcnemar, wilson
 
 Verdict: TypeAlias = Literal["right", "wrong", "paused", "failed", "unscored"]
+
+_OUTSIDE = ("model_error", "store_error", "usage_error", "busy", "cancelled")
+
+ALPHA = 0.05
+_Z = 1.959964  # the normal quantile for 1 - ALPHA, two-sided
+
+_LEFT_OUT = {
+    "paused": "paused for a person",
+    "failed": "cut short by a failure outside the agent",
+    "unscored": "not scored",
+}
 
 
 @dataclass(frozen=True)
@@ -145,8 +157,6 @@ class Comparison:
         return f"<Comparison of {', '.join(self.standings)}: {len(self.trials)} trials>"
 
     def __str__(self) -> str:
-        from ponder.evals.summary import as_table
-
         return as_table(self)
 
     @cached_property
@@ -155,6 +165,11 @@ class Comparison:
         for trial in self.trials:
             grouped.setdefault(trial.agent, []).append(trial)
         return grouped
+
+
+def cut_short(outcome: Outcome[Any]) -> bool:
+    """Whether it ended for a reason that says nothing about the agent, such as an outage."""
+    return outcome.stop_reason in _OUTSIDE and not isinstance(outcome.exception, ContextOverflow)
 
 
 def _standing(name: str, trials: Sequence[Trial]) -> Standing:
@@ -186,3 +201,88 @@ def _tally(ours: Sequence[Trial], theirs: Sequence[Trial]) -> tuple[str, str, in
     if losses > wins:
         return theirs[0].agent, ours[0].agent, len(gaps), losses, wins
     return ours[0].agent, theirs[0].agent, len(gaps), wins, losses
+
+
+def wilson(correct: int, n: int) -> tuple[float, float]:
+    """The 95% interval of a proportion (Wilson, 1927), which stays sound near 0 and 1."""
+    if not n:
+        return 0.0, 1.0
+    centre = correct + _Z**2 / 2
+    margin = _Z * math.sqrt(correct * (n - correct) / n + _Z**2 / 4)
+    low, high = (centre - margin) / (n + _Z**2), (centre + margin) / (n + _Z**2)
+    return low if correct else 0.0, high if correct < n else 1.0
+
+
+def mcnemar(wins: int, losses: int) -> float:
+    """The exact two-sided p-value, from the cases that only one side got right."""
+    n = wins + losses
+    ways = accumulate(range(min(wins, losses)), lambda c, k: c * (n - k) // (k + 1), initial=1)
+    return min(1.0, 2 * sum(ways) / (1 << n))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """P-values adjusted so that many tests together are wrong no more often than one is."""
+    adjusted, floor = list(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        floor = adjusted[index] = min(1.0, max(floor, p_values[index] * (len(p_values) - rank)))
+    return adjusted
+
+
+def as_table(comparison: Comparison) -> str:
+    rows = [[" ".join(cell.split()) for cell in row] for row in table(comparison)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for name, *figures in rows:
+        padded = (each.rjust(width) for each, width in zip(figures, widths[1:], strict=True))
+        lines.append("  ".join([name + " " * (widths[0] - cell_len(name)), *padded]))
+    findings = [*map(str, comparison.differences), *cautions(comparison)]
+    return "\n".join(
+        [*lines, "", *(" ".join(each.split()) for each in findings), legend(comparison)]
+    )
+
+
+def table(comparison: Comparison) -> list[list[str]]:
+    """The header, then a row for each agent."""
+    graded = any(trial.score not in (None, 0, 1) for trial in comparison.trials)
+    rows = [_row(standing, graded) for standing in comparison.standings.values()]
+    return [list(rows[0]), *(list(row.values()) for row in rows)]
+
+
+def _row(standing: Standing, graded: bool) -> dict[str, str]:
+    def shown(value: object, form: str) -> str:
+        return "-" if value is None else form.format(value)
+
+    return {
+        "agent": standing.agent,
+        "right": f"{standing.correct}/{standing.n}",
+        "accuracy": shown(standing.accuracy, "{:.0%}"),
+        "95% interval": shown(standing.interval, "{0[0]:.0%}-{0[1]:.0%}"),
+        **({"mean score": shown(standing.score, "{:.2f}")} if graded else {}),
+        "calls": shown(standing.calls, "{:.1f}"),
+        "tokens": shown(standing.tokens, "{:,.0f}"),
+        "cost": shown(standing.cost, "${:.5f}"),
+        "time": shown(standing.seconds, "{:.2f} s"),
+        "p95": shown(standing.seconds_p95, "{:.2f} s"),
+    }
+
+
+def cautions(comparison: Comparison) -> Iterator[str]:
+    """What the figures leave out, and which wrong answers were not answers at all."""
+    for name in comparison.standings:
+        trials = [trial for trial in comparison.trials if trial.agent == name]
+        for verdict, what in _LEFT_OUT.items():
+            if found := [trial for trial in trials if trial.verdict == verdict]:
+                first = f"Case {found[0].case.id}: {found[0].note[:200]}"
+                yield f"{name}: {len(found)} of {len(trials)} {what}, and left out. {first}"
+        ended = [t.outcome.stop_reason or "" for t in trials if t.verdict == "wrong"]
+        if early := [reason for reason in ended if reason]:
+            reasons = ", ".join(sorted(set(early)))
+            yield f"{name}: {len(early)} of the {len(ended)} wrong ended early ({reasons})."
+
+
+def legend(comparison: Comparison) -> str:
+    text = f"Scorer: {comparison.scorer}. Calls, tokens and cost are means for a case"
+    text += "; time is the median."
+    if reused := sum(trial.reused for trial in comparison.trials):
+        text += f" {reused} of {len(comparison.trials)} runs came from the store."
+    return text

@@ -1,11 +1,13 @@
-"""The built-in scorers."""
+"""The built-in scorers, which compare answers as text, numbers, words or rows."""
 
 from __future__ import annotations
 
 import json
 import math
 import re
+import string
 import unicodedata
+from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -15,7 +17,6 @@ from ponder.core.codec import as_text, encode, plain
 from ponder.core.errors import UsageError
 from ponder.core.outcome import Outcome
 from ponder.evals.cases import Case
-from ponder.evals.matching import same_rows, word_f1
 
 Score: TypeAlias = float | tuple[float, str]
 Scorer: TypeAlias = Callable[[Case, Outcome[Any]], Score | Awaitable[Score]]
@@ -26,6 +27,11 @@ _IN_TEXT = re.compile(rf"(?:(?<!\w)(-)[$€£¥]?)?({_POINT})")
 _COMMA = re.compile(r"[-+]?(?:(?:\d{1,3}(?:\.\d{3})+|\d+),\d+|\d{1,3}(?:\.\d{3}){2,})")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _CITATION = re.compile(r"(?<=.)\[\d+\]")
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_VERDICTS = (["yes"], ["no"], ["noanswer"])
+
+Rows = Sequence[Sequence[Hashable]]
 
 
 def exact(case: Case, outcome: Outcome[Any]) -> bool:
@@ -144,3 +150,36 @@ def _cell(value: Any) -> Hashable:
         whole = math.isfinite(value) and value == int(value)
         return int(value) if whole else float(f"{value:.12g}")
     return value if value is None or isinstance(value, int) else as_text(value)
+
+
+def words(text: str) -> list[str]:
+    """In lower case, without ASCII punctuation or English articles, as SQuAD compares answers."""
+    return [
+        w for w in text.lower().translate(_NO_PUNCTUATION).split() if w not in ("a", "an", "the")
+    ]
+
+
+def word_f1(given: str, expected: str) -> float:
+    ours, theirs = words(given), words(expected)
+    if ours == theirs:
+        return float(bool(ours) or given.lower().split() == expected.lower().split())
+    if ours in _VERDICTS or theirs in _VERDICTS:  # there is no half of a yes
+        return 0.0
+    return 2 * (Counter(ours) & Counter(theirs)).total() / (len(ours) + len(theirs))
+
+
+def same_rows(given: Rows, expected: Rows, *, ordered: bool = False) -> bool:
+    """Whether the rows are equal under some order of the columns. Repeated rows count."""
+    if len(given) != len(expected) or len({len(row) for row in (*given, *expected)}) > 1:
+        return False
+    ours, theirs = list(zip(*given, strict=True)), list(zip(*expected, strict=True))
+    if ordered:
+        return Counter(ours) == Counter(theirs)
+
+    def extends(chosen: list[tuple[Hashable, ...]], left: Counter[tuple[Hashable, ...]]) -> bool:
+        so_far = theirs[: len(chosen)]
+        if Counter(zip(*chosen, strict=True)) != Counter(zip(*so_far, strict=True)):
+            return False
+        return not left or any(extends([*chosen, each], left - Counter([each])) for each in left)
+
+    return extends([], Counter(ours))

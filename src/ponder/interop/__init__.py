@@ -6,8 +6,8 @@ from ponder.core.extras import lazy_exports
 
 _MODULES = {
     "LangChainModel": "langchain_model",
-    "MCPToolkit": "mcp.toolkit",
-    "OpenTelemetry": "otel.listener",
+    "MCPToolkit": "mcp.client",
+    "OpenTelemetry": "otel",
     "PydanticAIModel": "pydantic_ai_model",
     "langchain_retriever": "langchain_tools",
     "langchain_tool": "langchain_tools",
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from ponder.interop.langchain_model import LangChainModel
     from ponder.interop.langchain_tools import langchain_retriever, langchain_tool
     from ponder.interop.llamaindex_tools import llamaindex_retriever, llamaindex_tool
+    from ponder.interop.mcp.client import MCPToolkit
     from ponder.interop.mcp.server import mcp_server
-    from ponder.interop.mcp.toolkit import MCPToolkit
-    from ponder.interop.otel.listener import OpenTelemetry
+    from ponder.interop.otel import OpenTelemetry
     from ponder.interop.pydantic_ai_model import PydanticAIModel
     from ponder.interop.pydantic_ai_tools import pydantic_ai_tool
 else:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
+from contextlib import nullcontext
 from typing import Any, Unpack
+from weakref import WeakValueDictionary
 
 import pydantic_ai as ai
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
@@ -13,6 +16,8 @@ from ponder.core.messages import Image, Json
 from ponder.interop.content import WithData, binary, joined
 from ponder.tools import Tool, ToolContext
 from ponder.tools.tool import ToolOptions
+
+_sequential: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # a lock for each run
 
 
 def pydantic_ai_tool(tool: ai.Tool[Any], /, **options: Unpack[ToolOptions]) -> Tool:
@@ -36,7 +41,9 @@ def pydantic_ai_tool(tool: ai.Tool[Any], /, **options: Unpack[ToolOptions]) -> T
             conversation_id=_context.thread,
         )
         try:
-            return _value(await _run(tool, arguments, context))
+            lock = _sequential.setdefault(_context.run_id, asyncio.Lock())
+            async with lock if tool.sequential else nullcontext():
+                return _value(await _run(tool, arguments, context))
         except (ModelRetry, ToolFailed) as error:
             raise ToolError(error.message) from error
         except ApprovalRequired as error:

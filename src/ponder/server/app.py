@@ -1,12 +1,14 @@
-"""`Server`: the ASGI app."""
+"""`Server`, the ASGI app, and how it starts and stops."""
 
 from __future__ import annotations
 
 import asyncio
 import re
-import secrets
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -20,13 +22,13 @@ from starlette.types import Receive, Scope, Send
 from ponder.agent import Agent
 from ponder.core.errors import UsageError
 from ponder.core.store import RunInfo, Store
+from ponder.core.tokens import choose_token
 from ponder.server import errors, reading, reference, shapes, writing
 from ponder.server.feeds import Feeds
-from ponder.server.guard import Guard, host_name
 from ponder.server.inbox import Inbox
+from ponder.server.intake import Guard, host_name
 from ponder.server.runner import LocalRunner, Runner
 from ponder.server.service import Service
-from ponder.server.signals import on_exit_signal
 from ponder.stores import open_store
 
 PAGE = Path(__file__).with_name("page")
@@ -57,11 +59,12 @@ class Server:
         origins: Iterable[str] = (),
     ) -> None:
         _check_parts(agent, store, deps=deps, deps_for=deps_for, workers=workers)
-        self.token = _token(token)
+        self.token = choose_token(token)
         kept: Any = store if agent is None else agent.store
         opened = open_store(kept) if isinstance(kept, str | PathLike) else kept
         self._feeds = Feeds(opened)
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._stopping: asyncio.Task[None] | None = None
         self._local = None
         if agent and not workers:
             self._local = LocalRunner(agent, self._feeds, deps_for or (lambda _: deps))
@@ -90,25 +93,31 @@ class Server:
     def end_streams(self) -> None:
         """Call this, from any thread, when it is time to stop: ASGI servers wait for streams."""
         if self._loop:
-            self._loop.call_soon_threadsafe(self._feeds.close)
+            self._loop.call_soon_threadsafe(self._stop)
 
     def _start(self) -> None:
         self._loop = asyncio.get_running_loop()
         if self._local:
             self._local.start()
 
+    def _stop(self) -> None:
+        """Stop the runs now, since a stalled client can delay the end of the lifespan."""
+        self._feeds.close()
+        if self._local and not self._stopping:
+            self._stopping = asyncio.create_task(self._local.stop())
+
     @asynccontextmanager
     async def _lifespan(self, _: Any) -> AsyncIterator[None]:
-        self._feeds.closed = False
+        self._feeds.closed, self._stopping = False, None
         self._start()
         try:
-            with on_exit_signal(self.end_streams):
+            with _on_exit_signal(self.end_streams):
                 yield
         finally:
-            self._feeds.close()
+            self._stop()
             self._loop = None
-            if self._local:
-                await self._local.stop()
+            if self._stopping:
+                await self._stopping
 
 
 def _api(lifespan: Any) -> FastAPI:
@@ -142,12 +151,6 @@ def _check_parts(agent: object, store: object, **ways: object) -> None:
         raise UsageError(f"Give either {given[0]} or {given[1]}. Workers have their own deps.")
 
 
-def _token(given: str | None) -> str:
-    if given is not None and not (isinstance(given, str) and re.fullmatch("[!-~]+", given)):
-        raise UsageError("A token is one or more ASCII letters, digits or marks, with no spaces.")
-    return given or secrets.token_urlsafe(24)
-
-
 def _hosts(given: Iterable[str]) -> set[str]:
     names = {name.lower() for name in ([given] if isinstance(given, str) else given)}
     for name in names:
@@ -162,3 +165,20 @@ def _origins(given: Iterable[str]) -> set[str]:
         if not re.fullmatch(r"https?://[^/*]+", origin):
             raise UsageError(f"An origin is like 'https://app.example.com', not {origin!r}.")
     return origins
+
+
+@contextmanager
+def _on_exit_signal(callback: Callable[[], None]) -> Iterator[None]:
+    """Call back before the ASGI server's own handlers. Without those, do nothing."""
+
+    def handle(theirs: Callable[..., object], *arguments: Any) -> None:
+        callback()
+        theirs(*arguments)
+
+    with ExitStack() as restoring:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if callable(theirs := signal.getsignal(number)):
+                    signal.signal(number, partial(handle, theirs))
+                    restoring.callback(signal.signal, number, theirs)
+        yield

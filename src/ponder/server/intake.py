@@ -1,22 +1,98 @@
-"""What a request must pass before a route sees it: the token, then the limits on its body."""
+"""The checks that a request passes before its route: Host, Origin, token and body size."""
 
 from __future__ import annotations
 
 import json
 import math
-import secrets
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
+from urllib.parse import unquote_plus, urlsplit
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ponder.server.errors import Refusal
-from ponder.server.guard import URL_TOKEN
+from ponder.core import tokens
+from ponder.server.errors import Refusal, refuse
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+URL_TOKEN = "ponder.token"  # where in a request's scope the token from its URL is kept
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "font-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
 
 MAX_BODY = 2**20
 MAX_NESTING = 32
+
+
+class Guard:
+    """Checking Host keeps out a site that points its own name here, and Origin any other site."""
+
+    def __init__(self, app: ASGIApp, hosts: Collection[str], origins: Collection[str]) -> None:
+        self._app = app
+        self._hosts = {*LOOPBACK, *hosts}
+        self._origins = origins
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        _take_token(scope)
+        objection = self._objection(scope)
+        await (refuse(403, objection) if objection else self._app)(scope, receive, send_guarded)
+
+    def _objection(self, scope: Scope) -> str | None:
+        headers = Headers(scope=scope)
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        reached_at = (scope.get("server") or LOOPBACK)[0]
+        if host_name(host) not in {*self._hosts, reached_at}:
+            return (
+                f"This server does not answer to the name {host!r}. "
+                "Allow it with --allow-host, or with hosts= in Python."
+            )
+        if origin not in (None, f"http://{host}", f"https://{host}", *self._origins):
+            return f"This server takes no requests from pages at {origin!r}."
+        return None
+
+
+def host_name(host: str) -> str | None:
+    """The name or address in a Host header, without its port. None if it is malformed."""
+    with suppress(ValueError):
+        parts = urlsplit(f"//{host}")
+        if parts.netloc == host and parts.username is None and parts.port != 0:
+            return parts.hostname
+    return None
+
+
+def _take_token(scope: Scope) -> None:
+    """The scope is changed in place, because that is where an access log reads the URL from."""
+    kept = []
+    for pair in scope["query_string"].decode("latin-1").split("&"):
+        name, _, value = pair.partition("=")
+        if name == "token":
+            scope[URL_TOKEN] = unquote_plus(value)
+        else:
+            kept.append(pair)
+    scope["query_string"] = "&".join(kept).encode("latin-1")
 
 
 class CheckedRoute(APIRoute):
@@ -33,12 +109,11 @@ class CheckedRoute(APIRoute):
 
 
 def _check_token(request: Request) -> None:
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer":  # a URL's token is for EventSource, which can't send headers
-        given = request.scope.get(URL_TOKEN, "") if request.method == "GET" else ""
-    if not secrets.compare_digest(given.strip().encode(), request.app.state.token.encode()):
-        why = "Send the server's token, as the header Authorization: Bearer TOKEN."
-        raise Refusal(401, why, {"WWW-Authenticate": "Bearer"})
+    # A token in the URL is for EventSource, which can't send headers.
+    in_url = request.scope.get(URL_TOKEN, "") if request.method == "GET" else ""
+    header = request.headers.get("authorization", "")
+    if not tokens.has_token(request.app.state.token, header, otherwise=in_url):
+        raise Refusal(401, tokens.MISSING, tokens.CHALLENGE)
 
 
 class _Limited(Request):

@@ -15,7 +15,7 @@ _MODULES = {
     "WebToolkit": "web",
     "ask_human": "human",
     "calculator": "arithmetic",
-    "html_to_text": "html",
+    "html_to_text": "web",
     "json_query": "json",
 }
 
@@ -24,12 +24,11 @@ if TYPE_CHECKING:
     from ponder.toolkits.csv import CSVToolkit
     from ponder.toolkits.dates import DateToolkit
     from ponder.toolkits.files import FileToolkit
-    from ponder.toolkits.html import html_to_text
     from ponder.toolkits.human import HumanToolkit, ask_human
     from ponder.toolkits.json import json_query
     from ponder.toolkits.query import QueryResult
     from ponder.toolkits.sql import SQLToolkit
-    from ponder.toolkits.web import WebPage, WebToolkit
+    from ponder.toolkits.web import WebPage, WebToolkit, html_to_text
 else:
     # Type checkers must not see this, or they would accept any misspelt name.
     __getattr__, __dir__ = lazy_exports(__name__, _MODULES)

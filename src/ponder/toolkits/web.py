@@ -1,27 +1,38 @@
-"""Fetching a web page, from public addresses only."""
+"""Fetch web pages from public addresses, and convert HTML to text."""
 
 from __future__ import annotations
 
 import asyncio
 import re
 import socket
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from ipaddress import ip_address, ip_network
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Any
 
 import aiohttp
 
 from ponder.core.errors import ToolError, UsageError
-from ponder.toolkits.addresses import is_public
-from ponder.toolkits.html import main_text
+from ponder.core.extras import needs
 from ponder.tools import Toolkit, tool
 from ponder.tools.tool import call_off_loop
+
+with needs("web"), warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "SOCKS support")  # for a downloader that is not used here
+    import trafilatura
 
 MAX_REDIRECTS = 10
 
 _TEXT = re.compile(r"text/.+|application/(.+\+)?(json|xml|yaml|javascript|x-ndjson)")
+
+_UNICAST_V6 = ip_network("2000::/3")
+_NAT64 = ip_network("64:ff9b::/96")
+# Not public, though some releases of Python say that they are. The last is Azure's host service.
+_SPECIAL = [ip_network(n) for n in ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32")]
+
+MAX_LENGTH = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -134,3 +145,36 @@ def _reason(error: Exception) -> str:
         case ValueError():
             return f"That is not a valid URL: {error}"
     return f"The download failed: {error}"
+
+
+def is_public(address: IPv4Address | IPv6Address) -> bool:
+    if isinstance(address, IPv6Address):
+        if carried := _carried_address(address):
+            return is_public(carried)
+        return address in _UNICAST_V6 and address.is_global
+    special = address.is_multicast or any(address in network for network in _SPECIAL)
+    return address.is_global and not special
+
+
+def _carried_address(address: IPv6Address) -> IPv4Address | None:
+    """The IPv4 address that a connection to this one would really reach."""
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour
+
+
+@tool(repeatable=True, category="web")
+def html_to_text(html: str) -> str:
+    """The main text of an HTML page, as Markdown."""
+    if len(html) > MAX_LENGTH:
+        raise ToolError(f"The HTML is longer than {MAX_LENGTH:,} characters.")
+    whole = "<html" in html.lower()
+    return main_text(html if whole else f"<html><body>{html}</body></html>")
+
+
+def main_text(html: str | bytes, url: str | None = None) -> str:
+    """Without scripts, menus and footers. Links are made absolute against `url`."""
+    text = trafilatura.extract(
+        html, url, output_format="markdown", include_links=True, favor_recall=True
+    )
+    return text or trafilatura.html2txt(html)

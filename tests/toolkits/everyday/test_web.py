@@ -12,7 +12,7 @@ from aiohttp import web
 from ponder.core.codec import encode
 from ponder.core.errors import ToolError, UsageError
 from ponder.toolkits import WebToolkit, html_to_text
-from ponder.toolkits.addresses import is_public
+from ponder.toolkits.web import is_public
 
 PAGE = f"""<html><head><meta charset="windows-1252"><script>track()</script></head><body>
 <nav><a href="/">Home</a></nav><article><h1>Café prices</h1>

@@ -1,22 +1,82 @@
-"""`ponder resume`."""
+"""The commands that give one agent a task: `ask`, `chat`, `resume` and `explain`."""
 
 from __future__ import annotations
 
-import json
+import secrets
+import shlex
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
 
 from ponder.cli import setups, terminal
-from ponder.cli.driver import Driver
-from ponder.cli.errors import EXIT
-from ponder.cli.options import AsJson, By, RunId, Setup, option, with_setup
-from ponder.cli.pauses import response, user_name
+from ponder.cli.assembly import assemble
+from ponder.cli.driver import Driver, parse_value, response, user_name
+from ponder.cli.options import EXIT, AsJson, By, RunId, Setup, Thread, option, with_setup
+from ponder.core.blocking import blocking
 from ponder.core.errors import UsageError
+from ponder.core.outcome import Outcome
 from ponder.core.pauses import ANSWERS, Answer, Approve, Pause, Reject, Retry
 
+Task = Annotated[str, typer.Argument(metavar="TASK", help="What to do; - reads standard input.")]
+
 Repeated = list[str] | None
+
+
+@with_setup
+def ask(task: Task, setup: Setup, thread: Thread = None, as_json: AsJson = False) -> None:
+    """Give an agent a task, and watch it work."""
+    task = _piped() if task == "-" else task
+    driver = Driver(setup)
+    outcome = driver.start(task, thread)
+    driver.report(outcome, as_json=as_json)
+    raise typer.Exit(EXIT[outcome.status])
+
+
+def _piped() -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig").strip()
+    except UnicodeDecodeError as error:
+        raise UsageError(f"Standard input is not UTF-8 text: {error}") from error
+
+
+@with_setup
+def chat(setup: Setup, thread: Thread = None, by: By = None) -> None:
+    """Talk with an agent, answering its pauses as they come."""
+    driver, by = Driver(setup), by or user_name()
+    thread = f"chat-{secrets.token_hex(3)}" if thread is None else thread
+    terminal.note(f"To come back: --thread {shlex.quote(thread)}. To leave: Ctrl-D.", "dim")
+    if terminal.attended() and (waiting := blocking(driver.agent.pending)(thread)):
+        _conclude(driver, driver.consult(waiting[0].run_id, by))
+    for message in _messages():
+        try:
+            outcome = driver.start(message, thread)
+        except KeyboardInterrupt:
+            if terminal.attended():
+                continue
+            raise
+        if outcome.status == "paused" and terminal.attended():
+            outcome = driver.consult(outcome.run_id, by)
+        _conclude(driver, outcome)
+
+
+def _messages() -> Iterator[str]:
+    lines = iter(lambda: terminal.read(">"), None) if terminal.attended() else sys.stdin
+    with suppress(EOFError):
+        for line in map(str.strip, lines):
+            if line == "/exit":
+                return
+            if line:
+                yield line
+
+
+def _conclude(driver: Driver, outcome: Outcome[Any]) -> None:
+    """A paused thread takes no more messages, and a script's next line counts on this one."""
+    driver.report(outcome)
+    if outcome.status == "paused" or (outcome.status != "ok" and not terminal.attended()):
+        raise typer.Exit(EXIT[outcome.status])
 
 
 @with_setup
@@ -90,9 +150,16 @@ def _pairs(flag: str, values: Repeated) -> Iterator[tuple[str, str]]:
 
 
 def _arguments(text: str) -> dict[str, Any]:
-    try:
-        if isinstance(arguments := json.loads(text), dict):
-            return arguments
-    except (ValueError, RecursionError):
-        pass
+    if isinstance(arguments := parse_value(text), dict):
+        return arguments
     raise UsageError("""--edit takes a JSON object, as in --edit PAUSE='{"amount": 4}'.""")
+
+
+@with_setup
+def explain(setup: Setup, as_json: AsJson = False) -> None:
+    """Print the stages that an agent can go through, as a Mermaid diagram."""
+    flow = assemble(setup).explain()
+    if as_json:
+        terminal.say_json(flow)
+    else:
+        terminal.say(flow.mermaid())

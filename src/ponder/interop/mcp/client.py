@@ -1,29 +1,41 @@
-"""An MCP server's tools."""
+"""`MCPToolkit`: use an MCP server's tools, over stdio or streamable HTTP."""
 
 from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Callable, Collection, Mapping
+import os
+import shlex
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from os import PathLike
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+from urllib.parse import urlsplit
 
 from ponder.core.codec import encode, plain
 from ponder.core.errors import ToolError, UnknownOutcome, UsageError
 from ponder.core.extras import needs
-from ponder.interop.mcp import results
-from ponder.interop.mcp.connection import Connection, explain
-from ponder.interop.mcp.transports import Address, locate
+from ponder.interop.content import WithData, binary, joined, readable
+from ponder.interop.mcp.connection import Connect, Connection, explain
 from ponder.tools import Tool, Toolkit
 
 with needs("mcp"):
+    import httpx2
     import mcp_types as types
-    from mcp import Client, MCPError
+    from mcp import Client, MCPError, StdioServerParameters
+    from mcp.client.stdio import stdio_client
+    from mcp.client.streamable_http import streamable_http_client
 
 MAX_PAGES = 100
 
 _NO_REPLY = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR)
 _BARE_HTTP_ERROR = "Server returned an error response"  # the SDK's words for a proxy's 504, say
+
+Address: TypeAlias = str | Sequence[str | os.PathLike[str]]
+
+MAX_EVENT_BYTES = 64 * 2**20  # the SDK's own limit is less than many a screenshot
 
 
 class MCPToolkit(Toolkit):
@@ -149,7 +161,7 @@ def _caller(connection: Connection, name: str) -> Callable[..., Any]:
                 raise ToolError(explain(error)) from error
             lost = f"The MCP server {connection.name} gave no result: {explain(error)}"
             raise UnknownOutcome(lost) from error
-        return results.read(result)
+        return _read_result(result)
 
     return call
 
@@ -163,3 +175,95 @@ def _is_refusal(error: Exception) -> bool:
 
 def _names(names: Collection[str]) -> frozenset[str]:
     return frozenset([names] if isinstance(names, str) else names)
+
+
+def locate(
+    server: Address,
+    headers: Mapping[str, str] | None,
+    env: Mapping[str, str] | None,
+    cwd: str | os.PathLike[str] | None,
+) -> tuple[str, Connect]:
+    """How to connect, and a name for messages. Paths and arguments may hold secrets; it doesn't."""
+    if isinstance(server, str) and server.lower().startswith(("http://", "https://")):
+        if env is not None or cwd is not None:
+            raise UsageError("env= and cwd= are for a server that is a command, not a URL.")
+        return urlsplit(server).netloc.rpartition("@")[2], partial(_over_http, server, headers)
+    if headers is not None:
+        raise UsageError("headers= is for a server that is a URL, not a command.")
+    command, *args = _words(server)
+    parameters = StdioServerParameters(
+        command=command, args=args, env=dict(env or {}), cwd=None if cwd is None else Path(cwd)
+    )
+    return Path(command).name, partial(_over_stdio, parameters)
+
+
+def _words(server: Address) -> list[str]:
+    try:
+        given = shlex.split(server, posix=os.name != "nt") if isinstance(server, str) else server
+        words = [os.fspath(word) for word in given]
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"An MCP server is a URL or a command: {error}") from error
+    if not words or "://" in words[0]:
+        raise UsageError("An MCP server is an http:// or https:// URL, or a command.")
+    return words
+
+
+def _over_stdio(parameters: StdioServerParameters) -> Client:
+    # The child inherits standard error itself: in a notebook, `sys.stderr` is not a real file.
+    return _client(stdio_client(parameters, errlog=None))  # type: ignore[arg-type]
+
+
+@asynccontextmanager
+async def _over_http(url: str, headers: Mapping[str, str] | None) -> AsyncIterator[Client]:
+    patience = httpx2.Timeout(30, read=None)  # each call has its tool's timeout
+    async with httpx2.AsyncClient(headers=headers, timeout=patience) as http:
+        transport = streamable_http_client(
+            url,
+            http_client=http,
+            max_sse_event_size=MAX_EVENT_BYTES,
+            keep_open_on_network_error=True,
+        )
+        async with _client(transport) as client:
+            yield client
+
+
+def _client(transport: Any) -> Client:
+    # A result that misses its schema is still the result of a call that ran.
+    return Client(transport, cache=None, validate_tool_results=False)
+
+
+def _read_result(result: types.CallToolResult) -> Any:
+    content, data = joined(map(_part, result.content)), result.structured_content
+    if result.is_error:
+        raise ToolError(readable(content or data or "The tool failed, and gave no reason."))
+    if data is None:
+        return content
+    # Servers wrap a value that is not an object, and usually repeat it as text.
+    value = data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
+    return value if not content or _repeats(result, value) else WithData(content, data)
+
+
+def _part(block: types.ContentBlock) -> Any:
+    match block:
+        case types.TextContent():
+            return block.text
+        case types.ImageContent() | types.AudioContent():
+            return binary(block.data, block.mime_type)
+        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
+            return f"{resource.uri}\n{resource.text}"
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as resource):
+            return binary(resource.blob, resource.mime_type, resource.uri)
+    return block.model_dump_json(by_alias=True, exclude_none=True)
+
+
+def _repeats(result: types.CallToolResult, value: Any) -> bool:
+    """Whether the content says just what the data does, whole or item by item."""
+    said = [_parsed(b.text) if isinstance(b, types.TextContent) else b for b in result.content]
+    items = value if isinstance(value, list) else [value]
+    return said in ([value], [_parsed(item) if isinstance(item, str) else item for item in items])
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return text

@@ -1,10 +1,11 @@
-"""`ponder compare`."""
+"""`ponder compare`: score several agents on a file of cases."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,15 +14,15 @@ import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from ponder import evals
 from ponder.agent import Agent
-from ponder.cli import loading, setups, terminal
-from ponder.cli.assembly import assemble, names_provider
-from ponder.cli.errors import EXIT, in_flags
-from ponder.cli.options import CSV_OPTIONS, AsJson, Setup, option, with_setup
-from ponder.cli.storage import choose_store
+from ponder.cli import setups, terminal
+from ponder.cli.assembly import assemble, choose_store, load, load_deps, names_provider
+from ponder.cli.options import CSV_OPTIONS, EXIT, AsJson, Setup, in_flags, option, with_setup
+from ponder.cli.signals import INTERRUPTIONS, until_signal
 from ponder.core.errors import UsageError
 from ponder.core.store import Store
-from ponder.evals import Comparison, Judge, Scorer, Trial, compare_sync, html_report, read_cases
+from ponder.evals import Comparison, Judge, Scorer, Trial, html_report, read_cases
 from ponder.evals.scorers import SCORERS
 from ponder.stores import MemoryStore
 
@@ -60,10 +61,11 @@ def compare(
     variants = _variants(setup, agent=agents, engine=engines, model=models)
     # Not the agent's own store, where these runs' pauses would pass for real ones.
     store = choose_store(setup.store)
-    deps = loading.load_deps(setup.deps)
+    deps = load_deps(setup.deps)
     contenders = _assemble(variants)
     with terminal.prints_aside(), _progress(len(listed) * len(variants), store) as advance:
-        comparison = compare_sync(
+        work = partial(
+            evals.compare,
             contenders,
             listed,
             scorer=scoring,
@@ -73,6 +75,7 @@ def compare(
             tag=tag,
             on_trial=advance,
         )
+        comparison = until_signal(work)
     if as_json:
         terminal.say_json(comparison.to_dict())
     else:
@@ -122,7 +125,7 @@ def _scorer(name: str) -> Scorer:
             f"--scorer is {', '.join(SCORERS)} or module:function, not {name!r}. "
             "For a model as the judge, use --judge MODEL."
         )
-    found: Scorer = loading.load(name, "score", call=False)
+    found: Scorer = load(name, "score", call=False)
     return found
 
 
@@ -162,7 +165,7 @@ def _progress(total: int, store: Store) -> Iterator[Callable[[Trial], None]]:
     try:
         with bar:
             yield lambda _: bar.advance(task)
-    except KeyboardInterrupt:
+    except INTERRUPTIONS:
         again = "" if isinstance(store, MemoryStore) else " The same command goes on from here."
         terminal.note(f"Interrupted.{again}", "yellow")
         raise

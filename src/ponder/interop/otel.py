@@ -1,23 +1,81 @@
-"""The spans of one attempt at a run: from its start, or a resume, to its end or next pause."""
+"""Export runs as OpenTelemetry traces that follow the GenAI semantic conventions."""
 
 from __future__ import annotations
 
+import asyncio
 import time
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from typing import Any
 
+from ponder.core.codec import as_text
 from ponder.core.events import AgentFinished, AgentStarted, Event, ModelCall, PauseAnswered, Step
 from ponder.core.extras import needs
 from ponder.core.messages import Json, Message
 from ponder.core.outcome import Outcome
-from ponder.interop.otel import attributes
 
 with needs("otel"):
     from opentelemetry import context, trace
     from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 
+_NO_OUTCOME_FOLLOWS = ("cancelled", "usage_error")
 
-class Tree:
+
+@dataclass(frozen=True, slots=True)
+class _Attempt:
+    tree: _Tree
+    task: asyncio.Task[Any]
+    on_done: Callable[[object], None]
+
+
+class OpenTelemetry:
+    """A listener for `on_event=`. Any number of agents and runs can share one.
+
+    Args:
+        provider: By default the global one, which sends nothing until you have set it up.
+        content: Also record prompts, replies, arguments, results and error messages.
+    """
+
+    deltas = False  # tracing must not change how a model is called
+
+    def __init__(self, provider: trace.TracerProvider | None = None, *, content: bool = False):
+        self._tracer = trace.get_tracer("ponder", version("ponder-agents"), provider)
+        self._content = content
+        self._attempts: dict[str, _Attempt] = {}
+
+    def __call__(self, event: Event | Outcome[Any]) -> None:
+        attempt = self._attempts.get(event.run_id)
+        match event:
+            case AgentStarted(key=""):
+                self._close(event.run_id)
+                self._begin(event)
+            case Outcome() if attempt and attempt.tree.ending:  # not a second caller's "busy"
+                self._close(event.run_id, event)
+            case AgentStarted() | AgentFinished() | ModelCall() | Step() | PauseAnswered() if (
+                attempt
+            ):
+                attempt.tree.add(event)
+                if (ending := attempt.tree.ending) and ending.stop_reason in _NO_OUTCOME_FOLLOWS:
+                    self._close(event.run_id)
+
+    def _begin(self, start: AgentStarted) -> None:
+        def on_done(_: object) -> None:  # an interrupted run may send no last event
+            self._close(start.run_id)
+
+        task = asyncio.current_task()
+        assert task
+        task.add_done_callback(on_done)
+        tree = _Tree(self._tracer, start, self._content)
+        self._attempts[start.run_id] = _Attempt(tree, task, on_done)
+
+    def _close(self, run_id: str, outcome: Outcome[Any] | None = None) -> None:
+        if attempt := self._attempts.pop(run_id, None):
+            attempt.task.remove_done_callback(attempt.on_done)
+            attempt.tree.close(outcome)
+
+
+class _Tree:
     """A key spells out its ancestors: `#2/billing#1` happened inside the effect `#2`.
 
     That effect may be a tool call or a sub-agent, which has a span, or a group of branches, which
@@ -61,7 +119,7 @@ class Tree:
         root = self._span("")
         for pause in outcome.pauses if outcome else ():
             about = {"ponder.pause.id": pause.id, "ponder.pause.kind": pause.kind}
-            about = attributes.present(about | {"gen_ai.tool.name": pause.tool})
+            about = _present(about | {"gen_ai.tool.name": pause.tool})
             root.add_event("ponder.pause", about, _nanoseconds(now))
         self._end_agent("", now, status, reason, ending.error if ending else None)
 
@@ -99,7 +157,7 @@ class Tree:
                 self._span("").add_event("ponder.answer", about, _nanoseconds(event.time))
 
     def _model_call(self, call: ModelCall) -> None:
-        about = attributes.of_model_call(call, self._content)
+        about = _model_attributes(call, self._content)
         span = self._open(f"chat {call.model}", call, about, SpanKind.CLIENT)
         if call.problem:
             self._fail(span, "unreadable_reply", call.problem)
@@ -116,7 +174,7 @@ class Tree:
     ) -> None:
         if key in self._answers:
             answer = Message("assistant", self._answers.pop(key))
-            self._span(key).set_attributes(attributes.written(answer, reason or "stop"))
+            self._span(key).set_attributes(_output_attributes(answer, reason or "stop"))
         if status == "error":
             self._fail(self._span(key), reason or "error", error)
         self._end(key, at, {"ponder.status": status, "ponder.stop_reason": reason})
@@ -126,11 +184,11 @@ class Tree:
         if key not in self._spans:
             event = self._work[key]
             if isinstance(event, Step):
-                name, about = f"execute_tool {event.tool}", attributes.of_tool(event, self._content)
+                name, about = f"execute_tool {event.tool}", _tool_attributes(event, self._content)
             else:
-                name, about = f"invoke_agent {event.agent}", attributes.of_agent(event)
+                name, about = f"invoke_agent {event.agent}", _agent_attributes(event)
             if isinstance(event, AgentStarted) and event.task and self._content:
-                about |= attributes.sent(Message("user", event.task))
+                about |= _input_attributes(Message("user", event.task))
             self._spans[key], self._unfinished[key] = self._open(name, event, about), None
         return self._spans[key]
 
@@ -141,13 +199,13 @@ class Tree:
         if event.key:
             parent = max((key for key in _ancestors(event.key) if key in self._work), key=len)
             within = trace.set_span_in_context(self._span(parent), within)
-        about = attributes.present(about | {"gen_ai.conversation.id": self._start.thread})
+        about = _present(about | {"gen_ai.conversation.id": self._start.thread})
         began = _nanoseconds(max(event.time, self._start.time))
         return self._tracer.start_span(name, within, kind, about, start_time=began)
 
     def _end(self, key: str, at: float, about: Json) -> None:
         span = self._span(key)
-        span.set_attributes(attributes.present(about))
+        span.set_attributes(_present(about))
         span.end(_nanoseconds(at))
         del self._unfinished[key]
 
@@ -172,3 +230,71 @@ def _end_of(event: Event) -> float:
 
 def _nanoseconds(seconds: float) -> int:
     return round(seconds * 1000) * 10**6
+
+
+def _agent_attributes(event: Event) -> Json:
+    return _origin(event, "invoke_agent") | {"ponder.engine": event.engine}
+
+
+def _tool_attributes(step: Step, content: bool) -> Json:
+    named = {"gen_ai.tool.name": step.tool, "gen_ai.tool.type": "function"}
+    arguments = as_text(step.arguments) if content else None
+    return _origin(step, "execute_tool") | named | {"gen_ai.tool.call.arguments": arguments}
+
+
+def _model_attributes(call: ModelCall, content: bool) -> Json:
+    usage = call.usage
+    finish = "error" if call.problem else "tool_call" if call.message.calls else "stop"
+    found = _origin(call, "chat") | {
+        "gen_ai.request.model": call.model,
+        "gen_ai.response.finish_reasons": [finish],
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
+        "ponder.cost": None if usage.cost is None else float(usage.cost),
+    }
+    if content:
+        found |= _input_attributes(*call.request.messages) | _output_attributes(
+            call.message, finish
+        )
+    return found
+
+
+def _input_attributes(*messages: Message) -> Json:
+    return {"gen_ai.input.messages": as_text([_message(message) for message in messages])}
+
+
+def _output_attributes(message: Message, finish: str) -> Json:
+    return {"gen_ai.output.messages": as_text([_message(message) | {"finish_reason": finish}])}
+
+
+def _present(attributes: Json) -> Json:
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _origin(event: Event, operation: str) -> Json:
+    return {
+        "gen_ai.operation.name": operation,
+        "gen_ai.agent.name": event.agent,
+        "ponder.run_id": event.run_id,
+        "ponder.key": event.key or None,
+        "ponder.stage": event.stage,
+    }
+
+
+def _message(message: Message) -> Json:
+    parts: list[Any] = []
+    if message.reasoning:
+        parts.append({"type": "reasoning", "content": message.reasoning})
+    if message.role == "tool":
+        response = {"id": message.call_id, "response": message.content}
+        parts.append({"type": "tool_call_response", **response})
+    elif message.content:
+        parts.append({"type": "text", "content": message.content})
+    parts += [{"type": "text", "content": "[image]"} for _ in message.images]
+    parts += [
+        {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
+        for call in message.calls
+    ]
+    return {"role": message.role, "parts": parts}
