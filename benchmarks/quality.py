@@ -120,7 +120,8 @@ def choose_model(options):
     if not options.base_url:
         return resolve(options.model)
     key = os.environ.get("PONDER_API_KEY")
-    return OpenAIChat(options.model, base_url=options.base_url, api_key=key, **harness.SAMPLING)
+    settings = {"repairs": True, "check_arguments": False, **harness.SAMPLING}
+    return OpenAIChat(options.model, base_url=options.base_url, api_key=key, **settings)
 
 
 def choose_engine(options):

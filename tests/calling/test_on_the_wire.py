@@ -122,16 +122,19 @@ WRITTEN = '{"name":"stock","arguments":{"sku":"A1"}}'
 @pytest.mark.parametrize(
     "text", [f"<tool_call>{WRITTEN}</tool_call>", f"On it.\n<tool_call>\n{WRITTEN}", WRITTEN]
 )
-async def test_a_call_written_as_text_is_recovered_or_corrected(agent, text):
-    recovered = await agent(Reply(text), Reply("Done.")).run("Go")
+async def test_a_call_written_as_text_runs_only_if_the_model_asks_for_that(agent, text):
+    recovered = await agent(Reply(text), Reply("Done."), model={"recover_calls": True}).run("Go")
     assert (recovered.results("stock"), recovered.output) == ([7], "Done.")
-    corrected = await agent(Reply(text), Reply("Done."), model={"recover_calls": False}).run("Go")
-    assert (made(corrected), problems(corrected)) == ([], [Prompts().call_as_text])
+    left = await agent(Reply(text), Reply("Done.")).run("Go")
+    expected = ([Prompts().call_as_text], "Done.") if text.startswith("<") else ([], text)
+    assert (made(left), problems(left), left.output) == ([], *expected)
 
 
 async def test_only_known_tools_are_recovered(agent):
     text = '<tool_call>{"name":"wipe","arguments":{}}</tool_call>'
-    outcome = await agent(Reply(text), Reply('{"name": "stock"}')).run("Go")
+    outcome = await agent(Reply(text), Reply('{"name": "stock"}'), model={"repairs": True}).run(
+        "Go"
+    )
     assert (made(outcome), outcome.output) == ([], '{"name": "stock"}')
 
 

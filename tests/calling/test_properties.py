@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.scripts import ENGINES, MODES, Chunked, gist, made, raw, steps, stock, streamed
 
 from ponder import Agent, Call, Message, Prompts, ReasoningDelta, Restart, TextDelta, Tool
-from ponder.calling import literals, pair
+from ponder.calling import pair, parsing
 from ponder.testing import Say, ScriptedModel
 
 quick = settings(derandomize=True, deadline=None, max_examples=50, database=None)
@@ -38,17 +38,17 @@ words = st.from_regex(r"[A-Za-z0-9é]([a-z ,.\n\"{}<*é]{0,40}[a-z])?", fullmatc
 @quick
 @given(noise)
 def test_a_reader_of_json_fails_only_with_a_value_error(text):
-    assert all(isinstance(value, dict | list) for value in literals.find(text))
+    assert all(isinstance(value, dict | list) for value, _, _ in parsing.find(text))
     with suppress(ValueError):
-        json.dumps(literals.load(text))
+        json.dumps(parsing.load(text))
 
 
 @quick
 @given(objects)
 def test_json_and_python_spellings_give_the_same_value(value):
     for text in (json.dumps(value), json.dumps(value, indent=1, ensure_ascii=False), repr(value)):
-        assert literals.load(text) == value
-        assert list(literals.find(f"Here it's: {text} Bye.")) == [value]
+        assert parsing.load(text) == value
+        assert [found.value for found in parsing.find(f"Here it's: {text} Bye.")] == [value]
 
 
 @quick
@@ -56,9 +56,9 @@ def test_json_and_python_spellings_give_the_same_value(value):
 def test_a_value_that_was_cut_off_is_never_completed(value, share):
     text = json.dumps(value)
     cut = text[: int(len(text) * share)]
-    assert all(found != value for found in literals.find(cut))
+    assert all(found.value != value for found in parsing.find(cut))
     with pytest.raises(ValueError):  # noqa: PT011
-        literals.load(cut)
+        parsing.load(cut)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -68,19 +68,25 @@ def test_what_is_spelled_is_read_back(mode, arguments, thought, answer):
     script = [Say(calls=[Call("f", each) for each in arguments], thought=thought), answer]
     agent = Agent(ScriptedModel(script, tool_calls=mode), tools=[Tool("f", {}, dict)])
     outcome = asyncio.run(agent.run("Go"))
-    stutter = mode == "json" and arguments[1:] == arguments[:1]
-    assert made(outcome) == [("f", each) for each in (arguments[:1] if stutter else arguments)]
+    assert made(outcome) == [("f", each) for each in arguments]
     assert (steps(outcome, "thought")[0].content, outcome.output) == (thought, answer)
 
 
 @pytest.mark.parametrize("mode", MODES)
 @settings(quick, max_examples=100)
-@given(noise, sizes, st.sampled_from(ENGINES), st.sampled_from([None, int, dict]), st.booleans())
+@given(
+    noise,
+    sizes,
+    st.sampled_from(ENGINES),
+    st.sampled_from([None, int, dict]),
+    st.booleans(),
+    st.booleans(),
+)
 def test_any_reply_in_any_pieces_gives_the_unstreamed_result(
-    mode, text, cuts, engine, output, armed
+    mode, text, cuts, engine, output, armed, repairs
 ):
     def agent():
-        model = Chunked([raw(text), *[1] * 4], cuts, tool_calls=mode)
+        model = Chunked([raw(text), *[1] * 4], cuts, tool_calls=mode, repairs=repairs)
         return Agent(model, tools=[stock] * armed, engine=engine, output=output)
 
     whole = asyncio.run(agent().run("Go"))

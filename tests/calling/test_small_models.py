@@ -17,8 +17,12 @@ def ask(product):
 
 async def test_a_reply_that_repeats_a_call_makes_it_once():
     runaway = [ask("tea"), ask("milk")] * (MAX_CALLS // 2)
-    model = ScriptedModel([runaway, [ask("x"), ask("x")], "ok"], tool_calls="json")
-    assert sorted((await Agent(model, tools=[price]).run("Go")).results("price")) == [1, 3, 4]
+    model = ScriptedModel([runaway, [ask("x"), ask("x")], "ok"], tool_calls="json", repairs=True)
+    assert sorted((await Agent(model, tools=[price]).run("Tea, milk, x")).results("price")) == [
+        1,
+        3,
+        4,
+    ]
 
 
 async def test_at_first_an_answer_has_to_come_after_an_empty_list_of_calls():
@@ -34,8 +38,8 @@ async def test_at_first_an_answer_has_to_come_after_an_empty_list_of_calls():
 
 
 async def test_after_a_cycle_the_schema_allows_only_an_answer():
-    model = ScriptedModel([ask("tea"), ask("milk")] * 2 + ["ok"], tool_calls="json")
-    await Agent(model, tools=[price]).run("Go")
+    model = ScriptedModel([ask("tea"), ask("milk")] * 2 + ["ok"], tool_calls="json", repairs=True)
+    await Agent(model, tools=[price]).run("Tea and milk")
     assert ["calls" in str(request.schema) for request in model.requests] == [True] * 4 + [False]
 
 

@@ -1,4 +1,6 @@
-"""Calls and answers as models really write them, in the json and text modes."""
+"""Calls and answers as small models really write them, in the json and text modes."""
+
+from dataclasses import replace
 
 import pytest
 from support.scripts import errors, gist, made, problems, raw, sent, steps, stock, streamed
@@ -7,6 +9,11 @@ from ponder import Agent, Prompts, Tool
 from ponder.testing import ScriptedModel
 
 pytestmark = pytest.mark.parametrize("mode", ["text", "json"])
+
+
+class Small(ScriptedModel):
+    async def profile(self):
+        return replace(await super().profile(), check_arguments=False)
 
 
 def greet(name: str, times: int = 1):
@@ -24,7 +31,9 @@ TOOLS = [stock, greet, move, ping, tag, Tool("loose", {"required": ["x"]}, dict)
 async def run(mode, *replies, **settings):
     def agent():
         script = [raw(reply) if isinstance(reply, str) else reply for reply in replies]
-        return Agent(ScriptedModel([*script, "Done."], tool_calls=mode), tools=TOOLS, **settings)
+        return Agent(
+            Small([*script, "Done."], tool_calls=mode, repairs=True), tools=TOOLS, **settings
+        )
 
     outcome = await agent().run("Go")
     assert gist((await streamed(agent()))[0]) == gist(outcome)

@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 import traceback
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -158,8 +159,10 @@ async def test_auto_asks_the_server_once(connect, wire, routes, found):
 
 
 async def test_explicit_settings_ask_nothing(connect, wire):
-    model = connect(tool_calls="text", context=99, recover_calls=False)
-    assert await model.profile() == Profile("text", 99, recover_calls=False)
+    model = connect(tool_calls="text", context=99, recover_calls=True)
+    assert await model.profile() == Profile("text", 99, recover_calls=True)
+    small = await connect(repairs=True, check_arguments=False).profile()
+    assert small == replace(Profile().with_repairs(), check_arguments=False)
     assert not wire.probes
 
 

@@ -1,127 +1,183 @@
-"""One request and its reply, in whichever mode the model needs."""
+"""One request to a model and its reply, in whichever calling mode the model needs.
+
+The json and text modes and the parser of `<think>` blocks are imported when first needed, since a
+hosted model needs none of them.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Literal
 
-from ponder.calling import answers, grounding, json_mode, literals, native, text_mode
-from ponder.calling.prompted import flatten
-from ponder.calling.streaming import Relay, split_reasoning
+from ponder.calling import native, parsing, repairs
+from ponder.calling.native import withhold
 from ponder.calling.turn import Reading, Turn
 from ponder.core.codec import as_text
 from ponder.core.messages import Message
 from ponder.core.model import Completion, Mode, Model, OnDelta, Profile, Request
-from ponder.core.schema import allows
 from ponder.core.usage import Usage
 
-_MODES = {"native": native, "json": json_mode, "text": text_mode}
+EAGER = 1024  # characters; past this, a stream is reparsed only after 2% of growth, to stay linear
 
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
+    """The result of one model call."""
+
     reading: Reading
+    """What the reply means."""
     message: Message
-    """The reply as the conversation keeps it, the same in every mode."""
+    """The reply as the conversation stores it, which is the same in every calling mode."""
     usage: Usage
 
 
 async def exchange(
     model: Model, profile: Profile, turn: Turn, on_delta: OnDelta | None
 ) -> Exchange:
+    """Send a turn to a model and parse its reply. `on_delta` gets the reply without its markup."""
     request = write_request(turn, profile.tool_calls)
-    peek = partial(native.peek, turn) if request.mode == "native" else _MODES[request.mode].peek
-    relay = Relay(peek, on_delta) if on_delta else None
+    mode = request.mode
+    relay = _Relay(turn, profile, mode, on_delta) if on_delta else None
     completion = await model.complete(request, relay)
     sent = completion.message
-    thinking, text = split_reasoning(sent.content)
-    reading = _read(turn, profile, request.mode, completion, text)
-    if profile.check_arguments and (doubt := grounding.doubt(turn, reading.calls)):
-        text = text or json_mode.spell("", reading.calls)  # for the trace
-        reading = Reading(problem=doubt, reason="made_up")
-    elif profile.check_arguments:
-        checked = (grounding.refuse_placeholder(turn, call) for call in reading.calls)
-        reading = replace(reading, calls=tuple(checked))
+    thinking, text = _split(sent.content, turn, mode, profile, completion.finish == "length")
+    reading = _read(turn, profile, mode, completion, text)
+    if reading.done and type(reading.answer) is not str:
+        answer = parsing.keep_digits(reading.answer, turn.output or parsing.TEXT)
+        reading = replace(reading, answer=answer)
+    if profile.check_arguments and (calls := reading.calls):
+        reading = repairs.check_arguments(turn, reading)
+        if reading.problem and not text:  # the trace should show what was doubted
+            from ponder.calling.json_mode import spell
+
+            text = spell("", calls)
     if relay and not reading.problem:
-        answer = as_text(reading.answer) if reading.done else ""
-        if reading.calls and request.mode == "native" and not native.text_is_thought(turn):
-            # Until the calls came, this could not be told from an answer.
-            relay.finish(sent.reasoning, thinking, "", reading.thought)
-        else:
-            relay.finish(sent.reasoning, thinking, reading.thought, answer)
+        relay.finish(sent.reasoning, thinking, reading)
     return Exchange(reading, _message(sent, reading, thinking, text), completion.usage)
 
 
 def write_request(turn: Turn, mode: Mode) -> Request:
-    if turn.as_json:
-        request = json_mode.write(turn)
-    elif mode == "native" or turn.tools:
-        request = _MODES[mode].write(turn)
-    else:  # with no tool to call, a model does best in its own words
-        rewrite = partial(_calls_only, turn, mode)
-        request = native.write(replace(turn, messages=flatten(turn.messages, rewrite)))
-    return replace(request, schema=None) if mode == "text" else request
+    """Write a turn as a request for a model whose calling mode is `mode`."""
+    if mode == "native" and not turn.as_json:
+        return native.write(turn)
+    from ponder.calling import prompted
+
+    return prompted.write(turn, mode)
 
 
-def _calls_only(turn: Turn, mode: Mode, message: Message) -> str:
-    if message.role == "assistant" and not message.calls:
-        return message.content
-    return str(_MODES[mode].rewrite(turn, message))
+def _split(text: str, turn: Turn, mode: Mode, profile: Profile, partial: bool) -> tuple[str, str]:
+    if "think>" not in text:
+        return "", text.strip()
+    from ponder.calling.reasoning import split_reasoning
+
+    return split_reasoning(text, turn, mode, profile, partial=partial)
 
 
 def _read(turn: Turn, profile: Profile, mode: Mode, completion: Completion, text: str) -> Reading:
-    made = list(completion.message.calls)
+    made, cut_off = completion.message.calls, completion.finish == "length"
     if completion.finish == "refusal":
         return Reading(problem="The provider withheld the reply.", reason="refusal")
-    if completion.finish == "length":
-        if made:
-            made[-1] = replace(made[-1], error=turn.prompts.cut_off)
-        elif not (mode == "text" and text_mode.until_observation(text) != text):
-            return Reading(problem=turn.prompts.cut_off, reason="truncated")
-    if not made and mode != "native":
-        return _read_prompted(turn, mode, text)
-    # Its history is in labelled lines, so it may label this answer too, though it was not asked to.
-    if not made and profile.tool_calls == "text":
-        labelled = text_mode.read(turn, text)
-        if labelled and labelled.done:
-            return _typed(turn, labelled)
-    return native.read(turn, text, made, recover=profile.recover_calls)
+    if made:
+        if cut_off:
+            made = (*made[:-1], replace(made[-1], error=turn.prompts.cut_off))
+        return native.read(turn, profile, text, made)
+    if mode == "native" and profile.tool_calls != "text" and not cut_off:
+        return native.read(turn, profile, text, ())
+    from ponder.calling import prompted
 
-
-def _read_prompted(turn: Turn, mode: Mode, text: str) -> Reading:
-    """Either written form is understood, whichever one was asked for."""
-    if turn.output and answers.is_bare(text, turn.output):
-        return Reading(done=True, answer=literals.load(text))
-    is_json = literals.unfence(text).startswith(("{", "[{"))
-    if not is_json and (reading := text_mode.read(turn, text)):
-        return _typed(turn, reading)
-    if reading := json_mode.read(turn, text if is_json else text_mode.until_observation(text)):
-        return reading if allows(turn.output, "string") else _typed(turn, reading)
-    if (prose := text_mode.thought_alone(text)) and turn.tool_choice == "none":
-        return _typed(turn, Reading(done=True, answer=prose))
-    if prose and turn.finish and mode == "text":
-        return Reading(prose)
-    return Reading(problem=_MODES[mode].correction(turn))
-
-
-def _typed(turn: Turn, reading: Reading) -> Reading:
-    """A typed answer that was written as text, as data."""
-    if turn.output and isinstance(reading.answer, str):
-        return replace(reading, answer=answers.from_text(reading.answer, turn.output))
-    return reading
+    if cut_off and not (mode == "text" and prompted.ran_on(profile, text)):
+        return Reading(problem=turn.prompts.cut_off, reason="truncated")
+    if mode != "native":
+        return prompted.read(turn, profile, mode, text)
+    return prompted.labelled_answer(turn, profile, text) or native.read(turn, profile, text, ())
 
 
 def _message(sent: Message, reading: Reading, thinking: str, text: str) -> Message:
     if reading.calls:
-        content = reading.thought
-    else:
-        content = as_text(reading.answer) if reading.done else text
+        text = reading.thought
+    elif reading.done:
+        text = _answer_text(reading)
     return Message(
         "assistant",
-        content,
+        text,
         reading.calls,
         reasoning=sent.reasoning or thinking,
         # The provider's own form holds its calls, so it can't go back once they have changed.
         opaque=sent.opaque if len(sent.calls) == len(reading.calls) else None,
         interim=not (reading.calls or reading.done),
     )
+
+
+def _answer_text(reading: Reading) -> str:
+    return reading.answer if type(reading.answer) is str else as_text(reading.answer)
+
+
+class _Relay:
+    """Passes a model's deltas on without their markup: no tags, labels or JSON syntax.
+
+    A partial reply can be misjudged. The relay then sends a restart, so the deltas since the last
+    restart always add up to the reply.
+    """
+
+    def __init__(self, turn: Turn, profile: Profile, mode: Mode, on_delta: OnDelta) -> None:
+        self._turn, self._profile, self._mode, self._on_delta = turn, profile, mode, on_delta
+        self._clear()
+
+    def __call__(self, kind: Literal["text", "reasoning", "restart"], text: str) -> None:
+        if kind == "text":
+            self._write(text)
+            return
+        if kind == "restart":
+            self._clear()
+        else:
+            self._reasoning.append(text)
+        self._on_delta(kind, text)
+
+    def finish(self, reasoning: str, thinking: str, reading: Reading) -> None:
+        """Send what is left of the provider's reasoning, the think block and the parsed reply."""
+        parts = [thinking, reading.thought, _answer_text(reading) if reading.done else ""]
+        if reading.calls and self._mode == "native" and not native.text_is_thought(self._turn):
+            parts[1:] = "", reading.thought  # until the calls came, it looked like an answer
+        if not all(map(str.startswith, parts, self._sent)):
+            self._restart()
+        if reasoning and not self._reasoning:
+            self("reasoning", reasoning)
+        self._advance(parts)
+
+    def _clear(self) -> None:
+        self._reasoning: list[str] = []
+        self._pieces: list[str] = []
+        self._sent = ["", "", ""]  # the think block, the thought and the answer
+        self._size = self._read = 0
+
+    def _restart(self) -> None:
+        self._sent = ["", "", ""]
+        self._on_delta("restart", "The reply was not what it first seemed.")
+        if self._reasoning:
+            self._on_delta("reasoning", "".join(self._reasoning))
+
+    def _write(self, piece: str) -> None:
+        self._pieces.append(piece)
+        self._size += len(piece)
+        if self._size >= EAGER and self._size <= self._read * 1.02:
+            return
+        self._read, self._pieces = self._size, ["".join(self._pieces)]
+        text = withhold(self._pieces[0], "<think>")
+        thinking, rest = _split(text, self._turn, self._mode, self._profile, True)
+        if thinking and not self._sent[0] and any(self._sent):
+            self._restart()  # a late `</think>` shows that all of it was reasoning
+        parts = withhold(thinking, "</think>"), *self._peek(withhold(rest, "</think>"))
+        self._advance([part.strip() for part in parts])
+
+    def _peek(self, text: str) -> tuple[str, str]:
+        if self._mode == "native":
+            return native.peek(self._turn, self._profile, text)
+        from ponder.calling import prompted
+
+        return prompted.peek(self._profile, self._mode, text)
+
+    def _advance(self, parts: list[str]) -> None:
+        for index, (part, sent) in enumerate(zip(parts, self._sent, strict=True)):
+            if len(part) > len(sent) and part.startswith(sent):
+                self._sent[index] = part
+                self._on_delta("text" if index == 2 else "reasoning", part[len(sent) :])

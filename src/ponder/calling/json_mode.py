@@ -1,21 +1,19 @@
-"""JSON mode: one object a turn, under a schema that the server enforces while decoding."""
+"""Json mode, in which each reply is one JSON object, under a schema that the server enforces."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from pydantic_core import from_json
 
-from ponder.calling import calls, literals
-from ponder.calling.prompted import example_call, example_thoughts, transcript
+from ponder.calling import parsing, repairs
 from ponder.calling.turn import Reading, Turn
 from ponder.core.codec import as_text, encode, plain
 from ponder.core.messages import Call, Json, Message
-from ponder.core.model import Request
+from ponder.core.model import Profile
 from ponder.core.prompts import fill
 from ponder.core.schema import any_of, array_of, embed
 
@@ -24,17 +22,17 @@ MAX_CALLS = 12
 MAX_THOUGHT = 400
 
 
-def write(turn: Turn) -> Request:
-    call, answer = _examples(turn)
+def instructions(turn: Turn) -> list[str]:
+    """Return the lines of the system prompt that say how to reply."""
+    call, answer = examples(turn)
     how = [fill(turn.prompts.json_call, example=call)] if turn.tools else []
     how += [turn.prompts.json_no_call] if turn.tools and turn.parallel else []
     how += [turn.prompts.json_thought] if turn.finish else []
-    how += [fill(turn.prompts.json_answer, example=answer)]
-    messages = transcript(turn, how, partial(rewrite, turn))
-    return Request(messages, schema=_schema(turn), temperature=turn.temperature, mode="json")
+    return [*how, fill(turn.prompts.json_answer, example=answer)]
 
 
 def rewrite(turn: Turn, message: Message) -> str:
+    """Return an earlier reply or a tool result as the text that this mode sends."""
     if message.role == "tool":
         result = fill(turn.prompts.result, tool=message.tool, result=message.content)
         return result if message.is_error else f"{result}\n{turn.prompts.after_result}".strip()
@@ -46,7 +44,7 @@ def rewrite(turn: Turn, message: Message) -> str:
 def spell(
     thought: str, made: Sequence[Call] = (), answer: Any = None, parallel: bool = True
 ) -> str:
-    """A reply as a model should write it."""
+    """Return a reply as a model should write it."""
     data: Json = {"thought": thought} if thought else {}
     if len(made) == 1 and not parallel:
         data |= {"action": made[0].name, "action_input": made[0].arguments}
@@ -57,17 +55,26 @@ def spell(
     return json.dumps(plain(encode(data)), ensure_ascii=False)
 
 
-def read(turn: Turn, text: str) -> Reading | None:
-    """The first object in the text that is a reply."""
-    return next(filter(None, (_reading(turn, data) for data in literals.find(text))), None)
+def read(turn: Turn, profile: Profile, text: str) -> Reading | None:
+    """Return the first JSON value in the text that is a reply, with its calls not yet settled.
 
-
-def correction(turn: Turn) -> str:
-    call, answer = _examples(turn)
-    return fill(turn.prompts.unreadable, call=call, answer=answer)
+    Without repairs, a call must be the whole reply, since one amid prose may be an example.
+    """
+    values = list(parsing.find(text))
+    for found in values:
+        if reading := _reading(turn, profile, found.value):
+            if reading.calls:
+                whole = parsing.unfence(text) == text[found.start : found.end]
+                return reading if whole or profile.recover_calls else None
+            alone = len(values) == 1 and parsing.stands_alone(text, found)
+            return reading if alone or profile.recover_answers else None
+    return None
 
 
 def peek(text: str) -> tuple[str, str]:
+    """Return the thought and the answer in a partial reply."""
+    if not text.startswith(("{", "```")):  # an object after prose may be part of the reasoning
+        return "", ""
     with suppress(ValueError):
         data = from_json(text[text.index("{") :].encode(), allow_partial="trailing-strings")
         thought, answer = data.get("thought"), data.get("answer")
@@ -75,32 +82,32 @@ def peek(text: str) -> tuple[str, str]:
     return "", ""
 
 
-def _reading(turn: Turn, data: Any) -> Reading | None:
+def _reading(turn: Turn, profile: Profile, data: Any) -> Reading | None:
     if isinstance(data, list):
         data = {"calls": data}
     thought = as_text(data.get("thought") or "").strip()
     listed = data.get("calls") or data.get("tool_calls") or [data]
-    found = [calls.from_object(item) for item in (listed if isinstance(listed, list) else [listed])]
-    made = [call for call in found if call and call.name.lower() not in calls.NO_ACTION]
+    found = [parsing.call_from(item) for item in (listed if isinstance(listed, list) else [listed])]
+    made = [call for call in found if call and call.name.lower() not in parsing.NO_ACTION]
     if made and len(made) == len(found):
-        if len(made) <= MAX_CALLS:  # a small model stutters, and a side effect must not
-            made = [call for index, call in enumerate(made) if call not in made[:index]]
-        return calls.acting(thought, made, turn.tools)
+        return Reading(thought, tuple(repairs.drop_stutter(made, profile, MAX_CALLS)))
     for key in ("answer", "final_answer"):
         if key in data and (data[key] is not None or turn.output):
             return Reading(thought, done=True, answer=data[key])
     return Reading(thought) if thought and turn.finish else None
 
 
-def _examples(turn: Turn) -> tuple[str, str]:
-    before_call, before_answer = example_thoughts(turn)
+def examples(turn: Turn) -> tuple[str, str]:
+    """Return an example of a call and one of an answer."""
+    before_call, before_answer = turn.example_thoughts()
     # Shown one call, a small model makes one, however many the task needs.
-    made = [example_call(turn)] * (2 if turn.parallel and not turn.thought else 1)
+    made = [turn.example_call()] * (2 if turn.parallel and not turn.thought else 1)
     call = spell(before_call, made, parallel=turn.parallel)
     return call, spell(before_answer, answer="...")
 
 
-def _schema(turn: Turn) -> Json:
+def schema(turn: Turn) -> Json:
+    """Return the JSON Schema of every reply that this turn allows."""
     thought = {"thought": {"type": "string", "maxLength": MAX_THOUGHT}}
     lead = thought if turn.thought else {}
     options = []
@@ -132,7 +139,7 @@ def _calling(turn: Turn) -> list[dict[str, Json]]:
 
 
 def _closed(parameters: Json) -> Json:
-    """Left open, a schema lets the decoder invent parameters."""
+    """Forbid extra parameters, which a constrained decoder would otherwise invent."""
     return {"additionalProperties": False} | parameters if parameters["properties"] else parameters
 
 

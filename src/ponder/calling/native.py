@@ -1,79 +1,105 @@
-"""Native mode: the provider's own function calling."""
+"""Native mode, in which tool calls travel in the provider's own function-calling fields."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+import zlib
+from collections.abc import Container, Sequence
 from dataclasses import replace
+from functools import partial
 
-from ponder.calling import answers, calls, literals
-from ponder.calling.names import renamed, wire_names
-from ponder.calling.streaming import withhold
+from ponder.calling import parsing, repairs
+from ponder.calling.parsing import TEXT
+from ponder.calling.repairs import CALL_TAG
 from ponder.calling.turn import Reading, Turn
-from ponder.core.messages import Call, Json, Message, ToolSpec
-from ponder.core.model import Request
+from ponder.core.messages import Call, Message, ToolSpec
+from ponder.core.model import LONG_HISTORY, Profile, Request, convert_history
 from ponder.core.prompts import fill
 from ponder.core.schema import sketch
 
-_TAG = "<tool_call>"
-_TEXT: Json = {"type": "string"}
+_LEGAL = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 class Finish(ToolSpec):
-    """The tool that takes the answer. It is read here, and never runs."""
+    """The extra tool through which a model gives its answer. It is parsed here, and never runs."""
 
 
 def write(turn: Turn) -> Request:
-    """A typed answer travels as a call to `finish` while tools are on offer, because a server that
-    enforces a response format from the first token would let no tool be called."""
+    """Write a request.
+
+    While tools are on offer, a typed answer travels as a call to `finish`, because a server that
+    enforces a response format from the first token would let no tool be called.
+    """
     messages, tools, schema = turn.messages, turn.tools, None
-    if not _can_call(turn) and turn.output is not None:
+    if turn.output is not None and not _can_call(turn):
         shape = fill(turn.prompts.output, shape=sketch(turn.output, notes=True))
-        messages, schema = with_system(messages, shape), answers.as_object(turn.output)
-    elif _can_call(turn) and turn.tool_choice == "auto":
-        tools = [*tools, *_finish(turn)]
-    names = wire_names(tools)
-    return Request(
-        renamed(messages, names),
-        [replace(tool, name=names[tool.name]) if tool.name in names else tool for tool in tools],
-        tool_choice=turn.tool_choice if tools else "auto",
-        parallel=turn.parallel,
-        schema=schema,
-        temperature=turn.temperature,
-    )
+        messages, schema = with_system(messages, shape), parsing.as_object(turn.output)
+    elif text_is_thought(turn) and turn.tool_choice == "auto":
+        tools = [*tools, _finish(turn)]
+    if names := _wire_names(tools):
+        tools = [replace(tool, name=names.get(tool.name, tool.name)) for tool in tools]
+    if len(messages) < LONG_HISTORY:
+        messages = _renamed(names, messages)
+    else:
+        messages = convert_history(messages, ("names", *names.items()), partial(_renamed, names))
+    choice = turn.tool_choice if tools else "auto"
+    return Request(messages, [*tools], choice, turn.parallel, schema, (), turn.temperature)
 
 
-def read(turn: Turn, text: str, made: Sequence[Call], *, recover: bool) -> Reading:
-    tools = [*turn.tools, *_finish(turn)]
-    real = {wire: name for name, wire in wire_names(tools).items()}
-    if not made and turn.tools and (written := _written_calls(text, tools, real)) is not None:
-        if not (written and recover):
-            return Reading(problem=turn.prompts.call_as_text)
-        text, made = text.partition(_TAG)[0].strip() if _TAG in text else "", written
+def read(turn: Turn, profile: Profile, text: str, made: Sequence[Call]) -> Reading:
+    """Interpret a reply's text and native calls. Text is a call only with `recover_calls`."""
+    finish = _finish(turn) if turn.output or turn.finish else None
+    tools = [*turn.tools, finish] if finish else turn.tools
+    real = {wire: name for name, wire in _wire_names(tools).items()}
+    if turn.tools and not made:
+        if not profile.recover_calls:
+            if text.startswith(CALL_TAG) and repairs.is_only_calls(text):
+                return Reading(problem=turn.prompts.call_as_text)
+        elif written := repairs.written_calls(text, tools, real, profile):
+            text, made = written
+            if not made:
+                return Reading(problem=turn.prompts.call_as_text)
     if made:
-        made = [replace(call, name=real[call.name]) if call.name in real else call for call in made]
-        return _acting(turn, text, [calls.settle(call, tools) for call in made], tools)
+        if real:
+            made = [replace(call, name=real.get(call.name, call.name)) for call in made]
+        if profile.guess_names:
+            made = repairs.guess_names(made, tools, profile)
+        calls = tuple([parsing.settle(call, tools) for call in made])
+        return _with_finish(turn, text, calls, finish.name) if finish else Reading(text, calls)
     if not text:
         return Reading(problem=turn.prompts.empty)
     if turn.finish and _can_call(turn):
         return Reading(text)
-    return Reading(done=True, answer=answers.from_text(text, turn.output) if turn.output else text)
+    answer = repairs.typed_answer(text, turn.output, profile) if turn.output else text
+    return Reading(done=True, answer=answer)
 
 
 def text_is_thought(turn: Turn) -> bool:
-    """Whether the answer comes in a call, so that the text beside it is not part of it."""
-    return _can_call(turn) and bool(turn.finish or turn.output)
+    """Whether the answer comes in a call to `finish`, so that text is never the answer."""
+    return bool(turn.finish or turn.output) and _can_call(turn)
 
 
-def peek(turn: Turn, text: str) -> tuple[str, str]:
-    """The thought and the text so far. JSON waits until it is known to be neither call nor data."""
-    if turn.output or (turn.tools and text.startswith(("{", "[{"))):
+def peek(turn: Turn, profile: Profile, text: str) -> tuple[str, str]:
+    """Return the thought and the answer in a partial reply, less what may become a call or data."""
+    if turn.output:
         return "", ""
-    shown = withhold(text.partition(_TAG)[0], _TAG)
-    return (shown, "") if text_is_thought(turn) else ("", shown)
+    if turn.tools and profile.recover_calls:
+        if text.startswith(("{", "[{")):
+            return "", ""
+        text = withhold(text.partition(CALL_TAG)[0], CALL_TAG)
+    elif turn.tools and CALL_TAG.startswith(text[: len(CALL_TAG)]):
+        return "", ""
+    return (text, "") if text_is_thought(turn) else ("", text)
+
+
+def withhold(text: str, marker: str) -> str:
+    """Return the text without an ending that could grow into `marker`."""
+    start = text.rfind(marker[0], -len(marker))
+    return text[:start] if start >= 0 and marker.startswith(text[start:]) else text
 
 
 def with_system(messages: Sequence[Message], addition: str) -> Sequence[Message]:
-    """The messages, with more text at the end of the system prompt."""
+    """Return the messages with more text at the end of the system prompt."""
     if not addition:
         return messages
     if not messages or messages[0].role != "system":
@@ -88,29 +114,26 @@ def _can_call(turn: Turn) -> bool:
     return bool(turn.tools) and turn.tool_choice != "none"
 
 
-def _finish(turn: Turn) -> list[Finish]:
-    if not (turn.output or turn.finish):
-        return []
+def _finish(turn: Turn) -> Finish:
     name = "finish"
     while any(tool.name == name for tool in turn.tools):
         name += "_"
-    return [Finish(name, turn.prompts.finish, answers.as_object(turn.output or _TEXT))]
+    return Finish(name, turn.prompts.finish, parsing.as_object(turn.output or TEXT))
 
 
-def _acting(turn: Turn, text: str, made: list[Call], tools: list[ToolSpec]) -> Reading:
-    """An answer beside other calls was written without their results, so it is not accepted."""
-    finish = next((tool.name for tool in tools if isinstance(tool, Finish)), None)
+def _with_finish(turn: Turn, text: str, made: Sequence[Call], finish: str) -> Reading:
+    """Read calls that may include `finish`, which is refused if it comes beside other calls."""
     if any(call.name != finish for call in made):
         early = turn.prompts.finish_early
         return Reading(
             text, tuple(replace(c, error=early) if c.name == finish else c for c in made)
         )
-    last, output = made[-1], turn.output or _TEXT
-    answer = answers.unwrapped(last.arguments, output)
+    last, output = made[-1], turn.output or TEXT
+    answer = parsing.unwrapped(last.arguments, output)
     if last.error == turn.prompts.cut_off:
         return Reading(problem=last.error, reason="truncated")
     if last.error or (not turn.output and answer is last.arguments):
-        shape = sketch(answers.as_object(output))
+        shape = sketch(parsing.as_object(output))
         wrong = fill(
             turn.prompts.invalid_output, problem=last.error or "it is missing", shape=shape
         )
@@ -118,15 +141,34 @@ def _acting(turn: Turn, text: str, made: list[Call], tools: list[ToolSpec]) -> R
     return Reading(text, done=True, answer=answer)
 
 
-def _written_calls(text: str, tools: list[ToolSpec], real: dict[str, str]) -> list[Call] | None:
-    """Calls that were written as text: None if there are none, empty if they can't be run."""
-    tagged = _TAG in text
-    if not tagged and not literals.unfence(text).startswith(("{", "[")):
-        return None
-    values = literals.find(text[text.index(_TAG) :] if tagged else text)
-    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
-    found = [calls.from_object(item, flat=tagged) for item in items]
-    known = [c for c in found if c and (c.name in real or calls.match(c.name, tools))]
-    if not (tagged or known):
-        return None  # an answer that happens to be JSON
-    return known if len(known) == len(found) else []
+def _wire_names(tools: Sequence[ToolSpec]) -> dict[str, str]:
+    """Map each tool name that a provider would refuse to a distinct one that it accepts."""
+    names: dict[str, str] = {}
+    for tool in tools:
+        if not _LEGAL.fullmatch(tool.name):
+            taken = {*names.values(), *(each.name for each in tools)}
+            names[tool.name] = _legal(tool.name, taken)
+    return names
+
+
+def _renamed(names: dict[str, str], messages: Sequence[Message]) -> list[Message]:
+    """Give every call in the messages a legal name, even if its tool is no longer on offer."""
+    renamed = []
+    for message in messages:
+        for call in message.calls:
+            if not _LEGAL.fullmatch(call.name):
+                calls = (
+                    replace(c, name=names.get(c.name) or _legal(c.name)) for c in message.calls
+                )
+                renamed.append(replace(message, calls=tuple(calls)))
+                break
+        else:
+            renamed.append(message)
+    return renamed
+
+
+def _legal(name: str, taken: Container[str] = ()) -> str:
+    legal = re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", name)
+    while len(legal) > 64 or legal in taken:
+        legal = f"{legal[:55]}_{zlib.crc32(ascii(name + legal).encode()):08x}"
+    return legal

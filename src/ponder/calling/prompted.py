@@ -1,59 +1,146 @@
-"""What the json and text modes share: tools in the prompt, and results as user messages."""
+"""Requests and replies for a model without native tool calls, in json or text mode.
+
+Tools are listed in the system prompt, and tool results go back as user messages.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
-from ponder.calling.native import with_system
-from ponder.calling.turn import Turn
-from ponder.core.messages import Call, Message, ToolSpec
+from ponder.calling import json_mode, native, parsing, repairs, text_mode
+from ponder.calling.turn import Reading, Turn
+from ponder.core.messages import Json, Message, ToolSpec
+from ponder.core.model import Mode, Profile, Request, convert_history
 from ponder.core.prompts import fill
-from ponder.core.schema import sketch, sketch_fields
+from ponder.core.schema import allows, sketch, sketch_fields
 
-PLACEHOLDER = "..."
+_FORMS = {"json": json_mode, "text": text_mode}
+_ANSWERING = {"final answer", "final_answer", "finish", "answer"}
 
 
-def transcript(
-    turn: Turn, how_to_reply: Sequence[str], rewrite: Callable[[Message], str]
-) -> Sequence[Message]:
-    """The turn's messages as plain text, for a model that has no place for tools."""
+def write(turn: Turn, mode: Mode) -> Request:
+    """Write a request for a model whose calling mode is `mode`, or for a turn with `as_json`."""
+    if turn.as_json or (turn.tools and mode == "json"):
+        schema = None if mode == "text" else json_mode.schema(turn)
+        messages = _transcript(turn, "json")
+        return Request(messages, schema=schema, temperature=turn.temperature, mode="json")
+    if turn.tools:
+        messages = _transcript(turn, "text")
+        return Request(messages, stop=text_mode.STOP, temperature=turn.temperature, mode="text")
+    # With no tool to call, a model does best in its own words.
+    request = native.write(replace(turn, messages=_flatten(turn, mode, answers=False)))
+    return replace(request, schema=None) if mode == "text" else request
+
+
+def read(turn: Turn, profile: Profile, mode: Mode, text: str) -> Reading:
+    """Parse a reply to a request in `mode`. A reply in the other mode's form is understood too."""
+    if turn.output and _is_bare(text, turn.output):
+        return Reading(done=True, answer=parsing.load(text))
+    loose = profile.recover_calls
+    is_json = parsing.unfence(text).startswith(("{", "[{"))
+    labelled = not is_json and (loose or mode == "text" or text_mode.starts_with_label(text))
+    if labelled and (reading := text_mode.read(text, loose)):
+        return _typed(turn, profile, _settled(turn, profile, reading))
+    written = text if is_json else text_mode.until_observation(text, loose)
+    if reading := json_mode.read(turn, profile, written):
+        reading = _settled(turn, profile, reading)
+        return reading if allows(turn.output, "string") else _typed(turn, profile, reading)
+    if (prose := text_mode.thought_alone(text, loose)) and turn.tool_choice == "none":
+        return _typed(turn, profile, Reading(done=True, answer=prose))
+    if prose and turn.finish and mode == "text":
+        return Reading(prose)
+    call, answer = _FORMS[mode].examples(turn)
+    return Reading(problem=fill(turn.prompts.unreadable, call=call, answer=answer))
+
+
+def labelled_answer(turn: Turn, profile: Profile, text: str) -> Reading | None:
+    """Parse a `Final Answer:` that a text-mode model wrote from habit, on a turn with no tools."""
+    if not (profile.recover_answers or text_mode.starts_with_label(text)):
+        return None
+    reading = text_mode.read(text, profile.recover_calls)
+    reading = reading and _settled(turn, profile, reading)
+    return _typed(turn, profile, reading) if reading and reading.done else None
+
+
+def ran_on(profile: Profile, text: str) -> bool:
+    """Whether a text-mode reply finished its call and went on to invent the result."""
+    cut = text_mode.until_observation(text, profile.recover_calls)
+    return cut != text and "</think>" not in text
+
+
+def peek(profile: Profile, mode: Mode, text: str) -> tuple[str, str]:
+    """Return the thought and the answer in a partial reply."""
+    return json_mode.peek(text) if mode == "json" else text_mode.peek(text, profile.recover_calls)
+
+
+def _settled(turn: Turn, profile: Profile, reading: Reading) -> Reading:
+    """Parse the calls' arguments. A lone call to `finish`, which is no tool, is the answer."""
+    if not reading.calls:
+        return reading
+    made = repairs.guess_names(reading.calls, turn.tools, profile)
+    name, answer = made[0].name, made[0].arguments
+    is_tool = any(tool.name.lower() == name.lower() for tool in turn.tools)
+    if len(made) > 1 or is_tool or name.lower() not in _ANSWERING or answer in ("", {}, None):
+        return Reading(reading.thought, tuple(parsing.settle(call, turn.tools) for call in made))
+    if isinstance(answer, str):
+        return Reading(reading.thought, done=True, answer=parsing.answer_from(answer, parsing.TEXT))
+    return Reading(reading.thought, done=True, answer=parsing.unwrapped(answer, {}))
+
+
+def _typed(turn: Turn, profile: Profile, reading: Reading) -> Reading:
+    if turn.output and isinstance(reading.answer, str):
+        answer = repairs.typed_answer(reading.answer, turn.output, profile, declared=True)
+        return replace(reading, answer=answer)
+    return reading
+
+
+def _is_bare(text: str, output: Json) -> bool:
+    """Whether a reply is just the object that was asked for, with no envelope around it."""
+    with suppress(ValueError):
+        value = parsing.load(text)
+        fields = output.get("properties", {}).keys() - {"thought", "answer", "calls", "action"}
+        return isinstance(value, dict) and bool(value) and value.keys() <= fields
+    return False
+
+
+def _transcript(turn: Turn, mode: Mode) -> Sequence[Message]:
+    """Return the turn's messages as plain text, with the tools in the system prompt."""
     listing = "\n".join(map(_describe, turn.tools))
     parts = [fill(turn.prompts.tools, tools=listing)] if turn.tools else []
-    parts.append("\n".join(how_to_reply))
+    parts.append("\n".join(_FORMS[mode].instructions(turn)))
     if turn.output:
         parts.append(fill(turn.prompts.output, shape=sketch(turn.output, notes=True)))
-    return with_system(flatten(turn.messages, rewrite), "\n\n".join(parts))
+    return native.with_system(_flatten(turn, mode, answers=True), "\n\n".join(parts))
 
 
-def example_call(turn: Turn) -> Call:
-    """A real tool, since a small model copies placeholders. So it leans towards the first one."""
-    if not turn.tools:
-        return Call("TOOL")
-    first = turn.tools[0]
-    return Call(first.name, dict.fromkeys(first.parameters.get("required", ()), PLACEHOLDER))
+def _flatten(turn: Turn, mode: Mode, *, answers: bool) -> list[Message]:
+    """Rewrite calls and results as text. With `answers`, earlier answers get the mode's form."""
+    form = mode, answers, turn.parallel, turn.prompts.result, turn.prompts.after_result
+
+    def rewrite(message: Message) -> str:
+        if message.role == "assistant" and not (message.calls or answers):
+            return message.content
+        return str(_FORMS[mode].rewrite(turn, message))
+
+    def convert(messages: Sequence[Message]) -> list[Message]:
+        plain = (_plain(message, form, rewrite) for message in messages)
+        # Some chat templates insist that the roles alternate.
+        return [_merge(list(run)) for _, run in groupby(plain, key=lambda message: message.role)]
+
+    return convert_history(turn.messages, form, convert)
 
 
-def example_thoughts(turn: Turn) -> tuple[str, str]:
-    return (
-        (turn.prompts.thought_before_call, turn.prompts.thought_before_answer)
-        if turn.thought
-        else ("", "")
-    )
-
-
-def flatten(messages: Sequence[Message], rewrite: Callable[[Message], str]) -> list[Message]:
-    plain = (_plain(message, rewrite) for message in messages)
-    # Some chat templates insist that the roles alternate.
-    return [_merge(list(run)) for _, run in groupby(plain, key=lambda message: message.role)]
-
-
-def _plain(message: Message, rewrite: Callable[[Message], str]) -> Message:
+def _plain(message: Message, form: Hashable, rewrite: Callable[[Message], str]) -> Message:
     if message.role in ("system", "user") or message.interim:
         return message
-    role = "user" if message.role == "tool" else message.role
-    return Message(role, rewrite(message), images=message.images)
+    plain: Message | None = message.cache.get(form)
+    if plain is None:
+        role = "user" if message.role == "tool" else message.role
+        plain = message.cache[form] = Message(role, rewrite(message), images=message.images)
+    return plain
 
 
 def _merge(messages: list[Message]) -> Message:

@@ -1,4 +1,4 @@
-"""One turn with a model, before and after a calling mode has had its say."""
+"""What an engine asks of a model, and what the reply means, in any calling mode."""
 
 from __future__ import annotations
 
@@ -10,45 +10,61 @@ from ponder.core.messages import Call, Json, Message, ToolSpec
 from ponder.core.model import ToolChoice
 from ponder.core.prompts import Prompts
 
+PLACEHOLDER = "..."
+"""Stands for a value in the examples that a prompt shows."""
+
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """What an engine asks for, whatever the mode."""
+    """One request to a model, before it is written in a particular calling mode."""
 
     messages: Sequence[Message]
     prompts: Prompts
     tools: Sequence[ToolSpec] = ()
     tool_choice: ToolChoice = "auto"
     output: Json | None = None
-    """The answer's schema; None for text."""
+    """The JSON Schema of the answer, or None if the answer is text."""
     thought: bool = False
-    """Ask for a thought before each call or answer."""
+    """Whether to ask for a thought before each tool call or answer."""
     parallel: bool = True
     finish: bool = False
-    """An answer must be declared as one. Other text is a thought."""
+    """Whether the model must mark its answer as final. Any other text is then a thought."""
     as_json: bool = False
-    """Use JSON for calls and answers even where the model has another way."""
+    """Whether to use json mode even if the model has native tool calls."""
     repeating: bool = False
-    """The model has just repeated a call to no purpose."""
+    """Whether the model is stuck on one tool call. The schema of json mode then allows no call."""
     temperature: float | None = None
 
     @property
     def opening(self) -> bool:
-        """The user has just spoken: since then there has been no result and no correction."""
+        """Whether no tool result and no correction has come since the user's latest message."""
         others = (each for each in reversed(self.messages) if each.role != "user" or each.is_error)
         last = next(others, None)
         return last is None or not (last.role == "tool" or last.interim or last.is_error)
 
+    def example_call(self) -> Call:
+        """Return a call for the prompt to show. It names a real tool, as small models copy it."""
+        if not self.tools:
+            return Call("TOOL")
+        first = self.tools[0]
+        return Call(first.name, dict.fromkeys(first.parameters.get("required", ()), PLACEHOLDER))
+
+    def example_thoughts(self) -> tuple[str, str]:
+        """Return the thoughts that the prompt shows before its example call and answer."""
+        if not self.thought:
+            return "", ""
+        return self.prompts.thought_before_call, self.prompts.thought_before_answer
+
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """What a reply turned out to be: calls, an answer, a thought alone, or a problem."""
+    """A parsed reply: tool calls, an answer (`done`), a thought alone, or a `problem`."""
 
     thought: str = ""
     calls: tuple[Call, ...] = ()
     done: bool = False
     answer: Any = None
     problem: str | None = None
-    """What to tell the model, so that it does better."""
+    """The correction to send to the model, if its reply can't be used."""
     reason: str = "unreadable"
-    """The stop reason, should it not do better."""
+    """The run's stop reason if the retries don't fix `problem`."""

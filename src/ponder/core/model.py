@@ -1,77 +1,160 @@
-"""The seam between Ponder and a language model."""
+"""The interface between Ponder and a language model."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal, Protocol, TypeAlias, runtime_checkable
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 from ponder.core.messages import Json, Message, ToolSpec
 from ponder.core.usage import UNREPORTED, Usage
 
+T = TypeVar("T")
+
 Mode: TypeAlias = Literal["native", "json", "text"]
+"""How tool calls travel: in the provider's own fields, as a JSON reply, or as labelled lines."""
+
 ToolChoice: TypeAlias = Literal["auto", "required", "none"]
+"""Whether the model may call a tool, must call one, or must not."""
 
 OnDelta: TypeAlias = Callable[[Literal["text", "reasoning", "restart"], str], None]
-"""Takes each piece of a streamed reply. A "restart" withdraws the pieces so far, and says why."""
+"""A callback for each piece of a streamed reply.
+
+A "restart" withdraws the pieces so far, and its text gives the reason.
+"""
+
+LONG_HISTORY = 8
+"""The number of messages from which `convert_history` is faster than converting them all."""
 
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    """What the runtime needs to know about a model before it writes a request."""
+    """What Ponder needs to know about a model to write its requests and read its replies.
+
+    The fields after `priced` are repairs for the slips of small models. Each can overrule a model
+    that was right, so all are off by default. `with_repairs` turns them all on.
+    """
 
     tool_calls: Mode = "native"
+    """How the model makes tool calls."""
     context: int | None = None
     """The context window in tokens, if it is known."""
     priced: bool = False
-    """Whether completions come with their cost."""
-    recover_calls: bool = True
-    """In native mode, whether a call that the model wrote as text is run or sent back."""
+    """Whether each completion's usage includes its cost."""
+    recover_calls: bool = False
+    """Whether to run a tool call that was written as text in native mode, or amid prose."""
     check_arguments: bool = False
-    """Whether a first call is questioned, once, if its arguments seem to be made up."""
+    """Whether to question a first tool call, once, if its arguments seem to be made up."""
     curb_repeats: bool = False
     """Whether a repeated tool call is taken for a slip, even if the tool is repeatable."""
     hide_shortcuts: bool = False
     """Whether a tool with `shortcut_for` is left out while the tool that it names is offered."""
+    recover_answers: bool = False
+    """Whether the first JSON value that fits is taken as the answer, even inside a sentence."""
+    guess_names: bool = False
+    """Whether a call to an unknown name goes to the tool that differs only in case or markup."""
+    guess_reasoning: bool = False
+    """Whether the prose before a `</think>` that was never opened is taken for reasoning."""
+
+    def with_repairs(self, on: bool = True) -> Profile:
+        """Return this profile with every repair for small models turned on, or off."""
+        return replace(
+            self,
+            recover_calls=on,
+            check_arguments=on,
+            curb_repeats=on,
+            hide_shortcuts=on,
+            recover_answers=on,
+            guess_names=on,
+            guess_reasoning=on,
+        )
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One model call. Outside native mode, tools and calls are already written into the text."""
+    """The input of one model call.
+
+    In the json and text modes, the tools and earlier tool calls are already in the messages' text.
+    """
 
     messages: Sequence[Message]
+    """The conversation, with the system prompt first."""
     tools: Sequence[ToolSpec] = ()
+    """The tools to offer through the provider's function calling."""
     tool_choice: ToolChoice = "auto"
+    """Whether the model may call one of `tools`, must call one, or must not."""
     parallel: bool = True
+    """Whether one reply may hold several tool calls."""
     schema: Json | None = None
-    """The reply should be JSON of this shape. The prompt says so too, so enforcing is optional."""
+    """The JSON Schema of the reply. The prompt states it too, so a model need not enforce it."""
     stop: Sequence[str] = ()
-    """Where generation may end early. The text is cut here anyway, so this too is optional."""
+    """Stop sequences. Ponder cuts the reply at them anyway, so a model may ignore them."""
     temperature: float | None = None
-    """Set by an engine that needs varied samples. It outranks the model's own setting."""
+    """Set by an engine that needs varied samples. It overrides the model's own setting."""
     mode: Mode = "native"
-    """How the prompt asks for calls and answers to be written."""
+    """The form in which the prompt asks for tool calls and answers."""
 
 
 @dataclass(frozen=True, slots=True)
 class Completion:
-    """A model's reply."""
+    """A model's reply to one `Request`."""
 
     message: Message
+    """The assistant's message. Its calls' arguments may still be unparsed JSON text."""
     usage: Usage = UNREPORTED
+    """The tokens and cost of the call."""
     finish: str = "stop"
-    """Why it ended: "length" if it was cut off, "refusal" if it was withheld, else any word."""
+    """Why the reply ended: "length" if cut off, "refusal" if withheld, else any other word."""
 
 
 @runtime_checkable
 class Model(Protocol):
-    """A language model. Both methods raise `ModelError` when the provider fails."""
+    """A language model. Any object with these three members can be an agent's model.
+
+    Both methods raise `ModelError` when the provider fails.
+    """
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name that traces and errors show for the model."""
 
     async def profile(self) -> Profile:
-        """Called before every request, so find out once and remember."""
+        """Describe the model. Ponder calls this before every request, so cache the result."""
 
     async def complete(self, request: Request, on_delta: OnDelta | None = None) -> Completion:
-        """Reply to a request. With `on_delta`, also report the reply as it is written."""
+        """Reply to a request. With `on_delta`, also report each piece as it is generated."""
+
+
+def convert_history(
+    messages: Sequence[Message], form: Hashable, convert: Callable[[Sequence[Message]], list[T]]
+) -> list[T]:
+    """Return `convert(messages)`, converting only what is new since the last call with `form`.
+
+    The converted prefix is cached on the assistant message that follows it. So `convert` may
+    merge neighbouring messages, but never an assistant message with another role's before it.
+    """
+    key, latest, start = ("prefix", form), 0, 0
+    done: list[T] = []
+    for index in range(len(messages) - 1, 0, -1):
+        message = messages[index]
+        if message.role != "assistant":
+            continue
+        if not latest and _starts_reply(messages[index - 1], message):
+            latest = index
+        if cached := message.cache.pop(key, None):
+            if cached[0] == messages[:index]:  # quick, since the items are the same objects
+                start, done = index, cached[1]
+            break
+    if latest <= start:
+        latest = start
+    else:
+        done = done + convert(messages[start:latest])
+    if latest:
+        messages[latest].cache[key] = messages[:latest], done
+    return done + convert(messages[latest:])
+
+
+def _starts_reply(before: Message, reply: Message) -> bool:
+    """Whether the speaker changes here, even for a provider that drops empty messages."""
+    spoke = before.role == "tool" or (before.role == "user" and before.content.strip())
+    return bool(spoke and (reply.calls or reply.content.strip()))

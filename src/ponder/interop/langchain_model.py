@@ -46,6 +46,7 @@ class LangChainModel(ForeignModel):
         tool_calls: With "auto", "native" if the model can bind tools, and otherwise "text".
         context: The context window in tokens, if the model's profile doesn't give it.
         price: For `usage.cost` and `Limits(cost=)`.
+        repairs: Whether to turn on every repair for small models.
     """
 
     _overflow = ContextOverflowError
@@ -57,6 +58,7 @@ class LangChainModel(ForeignModel):
         tool_calls: Mode | Literal["auto"] = "auto",
         context: int | None = None,
         price: Price | None = None,
+        repairs: bool = False,
     ) -> None:
         if not isinstance(model, Runnable) or not hasattr(model, "bind_tools"):
             raise UsageError(f"{type(model).__name__} is not a LangChain chat model.")
@@ -73,7 +75,7 @@ class LangChainModel(ForeignModel):
         names = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
         name = next((name for name in names if name and isinstance(name, str)), kind)
         profile = Profile(tool_calls, known.get("max_input_tokens") if context is None else context)
-        super().__init__(name, f"langchain/{kind}", profile, price)
+        super().__init__(name, f"langchain/{kind}", profile.with_repairs(repairs), price)
 
     async def _attempt(
         self, request: Request, options: Options, on_delta: OnDelta | None

@@ -34,6 +34,7 @@ class PydanticAIModel(ForeignModel):
         tool_calls: With "auto", "native" if the model's profile has tools, and otherwise "text".
         context: The context window in tokens, if the profile doesn't give it.
         price: For `usage.cost` and `Limits(cost=)`. By default, the model's listed price.
+        repairs: Whether to turn on every repair for small models.
     """
 
     _overflow = ModelContextWindowExceededError
@@ -45,6 +46,7 @@ class PydanticAIModel(ForeignModel):
         tool_calls: Mode | Literal["auto"] = "auto",
         context: int | None = None,
         price: Price | None = None,
+        repairs: bool = False,
     ) -> None:
         if not isinstance(model, Model | str):
             raise UsageError(f"{type(model).__name__} is not a Pydantic AI model.")
@@ -57,7 +59,9 @@ class PydanticAIModel(ForeignModel):
             tool_calls = "native" if self._known.get("supports_tools", True) else "text"
         profile = Profile(tool_calls, model.context_window if context is None else context)
         tariff = price or listed_tariff(model.system, model.model_name)
-        super().__init__(model.model_name, f"pydantic-ai/{model.system}", profile, tariff)
+        super().__init__(
+            model.model_name, f"pydantic-ai/{model.system}", profile.with_repairs(repairs), tariff
+        )
 
     async def _attempt(
         self, request: Request, options: Options, on_delta: OnDelta | None

@@ -28,8 +28,13 @@ class Local:
     source: str | os.PathLike[str] | None = None
     _: KW_ONLY
     tool_calls: Mode | Literal["auto"] = "auto"
+    """How tool calls travel. With "auto", the model's chat template decides."""
+    repairs: bool = True
+    """Whether to use the repairs for small models. Turn them all off for a strong model."""
     recover_calls: bool = True
+    """Set to False to turn off only the repair that runs tool calls written as text."""
     check_arguments: bool = True
+    """Set to False to turn off only the repair that questions made-up arguments."""
     temperature: float = 0
     max_tokens: int = 1024
     context: int = 8192
@@ -69,8 +74,9 @@ class Local:
         return (OpenAIChat if self.thinking else _CompactJson)(
             self.name,
             tool_calls=self.tool_calls,
-            recover_calls=self.recover_calls,
-            check_arguments=self.check_arguments,
+            repairs=self.repairs,
+            recover_calls=self.repairs and self.recover_calls,
+            check_arguments=self.repairs and self.check_arguments,
             temperature=self.temperature,
             max_tokens=self.max_tokens,
             extra={"chat_template_kwargs": {"enable_thinking": self.thinking}, **self.extra},

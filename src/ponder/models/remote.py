@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from asyncio import sleep, to_thread
 from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -161,13 +161,16 @@ class RemoteModel(Settings, ABC):
         self._shared.tariff = self.price
         if (provider := self._address.prices) and not self.price:
             self._shared.tariff = await to_thread(listed_tariff, provider, self.name)
-        return Profile(
+        profile = Profile(
             tool_calls=found.tool_calls if self.tool_calls == "auto" else self.tool_calls,
             context=self.context or found.context,
             priced=self._shared.tariff is not None,
-            recover_calls=self.recover_calls,
-            check_arguments=self.check_arguments,
-        )
+        ).with_repairs(self.repairs)
+        chosen: Json = {
+            "recover_calls": self.recover_calls,
+            "check_arguments": self.check_arguments,
+        }
+        return replace(profile, **{name: on for name, on in chosen.items() if on is not None})
 
     async def _fetch(self, path: str, body: bytes | None) -> Any:
         url = self._address.url(path, root=True)

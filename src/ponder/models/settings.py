@@ -25,10 +25,12 @@ class Settings:
     api_key: str | None = field(default=None, repr=False)
     tool_calls: Mode | Literal["auto"] = "auto"
     """How calls travel. With "auto", a self-hosted server is asked what its model can do."""
-    recover_calls: bool = True
-    """In native mode, whether a call that the model wrote as text is run or sent back."""
-    check_arguments: bool = False
-    """Whether a first call is questioned, once, if its arguments seem to be made up."""
+    repairs: bool = False
+    """Whether to turn on every repair for small models. See `Profile` for the list."""
+    recover_calls: bool | None = None
+    """Whether to run a tool call that was written as text or amid prose. None follows `repairs`."""
+    check_arguments: bool | None = None
+    """Whether to question a first call whose arguments seem made up. None follows `repairs`."""
     strict: bool = False
     """Whether the provider is asked to hold tool arguments to their schemas as it decodes."""
     temperature: float | None = None

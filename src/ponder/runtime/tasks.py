@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from pydantic import BaseModel
 
-from ponder.calling.calls import settle
+from ponder.calling import settle
 from ponder.core.codec import encode
 from ponder.core.errors import UsageError
 from ponder.core.messages import Call, Image, Json, Message

@@ -1,4 +1,4 @@
-"""A model that follows a script."""
+"""A fake model for tests, which gives the replies of a script."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import asyncio
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, get_args
 
 from ponder.calling import json_mode, text_mode
@@ -18,22 +19,27 @@ from ponder.core.usage import Usage
 
 
 class ScriptError(UsageError, AssertionError):
-    """The script ran out, or was not used up."""
+    """A `ScriptedModel` ran out of replies, had some left over, or failed an assertion."""
 
 
 @dataclass(frozen=True)
 class Say:
-    """A reply, written in whichever way the request asks for: calls, an answer or a thought."""
+    """A scripted reply, which is written in whichever calling mode the request asks for."""
 
     answer: Any = None
+    """The final answer, as text or data. Leave it out for tool calls or a thought alone."""
     calls: Iterable[Call] = ()
+    """The tool calls to make."""
     thought: str = ""
+    """The reasoning that comes before the calls or the answer."""
     usage: Usage | None = None
+    """The tokens and cost to report, in place of an estimate."""
 
 
 class ScriptedModel:
-    """Gives the replies of a script in order, or asks a function of the request for each one.
+    """A fake model for tests, which needs no server and no key.
 
+    The script is a list of replies to give in order, or a function from a request to a reply.
     A reply is one of these:
 
     - a `Call`, or a list of them;
@@ -44,7 +50,8 @@ class ScriptedModel:
     - anything else, such as text or a dict, which is the answer.
 
     `requests` keeps what the model was sent. Tokens are counted at four characters each.
-    With `priced`, a run may have a cost limit; give each cost in a `Say`'s usage.
+    With `priced`, a run may have a cost limit; give each cost in a `Say`'s usage. With `repairs`,
+    replies get the repairs for small models, as those of `Local` do.
     """
 
     def __init__(
@@ -54,6 +61,7 @@ class ScriptedModel:
         tool_calls: Mode = "native",
         context: int | None = None,
         priced: bool = False,
+        repairs: bool = False,
         name: str = "scripted",
     ) -> None:
         if isinstance(script, str | dict):
@@ -63,12 +71,14 @@ class ScriptedModel:
         self.name = name
         self.requests: list[Request] = []
         self._script = script if callable(script) else list(script)
-        self._profile = Profile(tool_calls, context, priced)
+        self._profile = Profile(tool_calls, context, priced).with_repairs(repairs)
 
     async def profile(self) -> Profile:
+        """Return the profile that the constructor's options describe."""
         return self._profile
 
     async def complete(self, request: Request, on_delta: OnDelta | None = None) -> Completion:
+        """Record the request, and return the script's next reply."""
         self.requests.append(request)
         completion = _completion(await self._next(request), request)
         message = completion.message
@@ -81,7 +91,7 @@ class ScriptedModel:
         return completion
 
     def assert_finished(self) -> None:
-        """Raise if some of the script was never asked for."""
+        """Raise `ScriptError` if any reply of the script was not used."""
         if not callable(self._script) and (unused := self._script[len(self.requests) :]):
             raise ScriptError(f"{len(unused)} replies were not used, the first being {unused[0]!r}")
 
@@ -118,7 +128,7 @@ def _completion(reply: Any, request: Request) -> Completion:
         reply = Say(calls=[reply] if isinstance(reply, Call) else reply)
     say = reply if isinstance(reply, Say) else Say(reply)
     message = _message(replace(say, calls=tuple(say.calls)), request)
-    sent = sum(len(each.content) for each in request.messages)
+    sent = sum(map(len, map(attrgetter("content"), request.messages)))
     written = len(message.content) + sum(len(str(call.arguments)) for call in message.calls)
     usage = replace(say.usage, turns=1) if say.usage else Usage(1, sent // 4 + 1, written // 4 + 1)
     return Completion(message, usage)

@@ -1,0 +1,193 @@
+"""Repairs for the slips of small models. Each runs only if the model's `Profile` asks for it.
+
+Every repair here guesses at what a model meant, so it can overrule a model that was right. Three
+more belong to the same family and live where they act: `text_mode` finds labels more loosely with
+`recover_calls`, and the runtime reads `curb_repeats` and `hide_shortcuts`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ponder.calling import parsing
+from ponder.calling.turn import PLACEHOLDER, Reading, Turn
+from ponder.core.messages import Call, Json, Message, ToolSpec
+from ponder.core.model import Profile
+from ponder.core.prompts import fill
+from ponder.core.schema import allows
+
+CALL_TAG = "<tool_call>"
+STEM = 4  # letters that two words must share, so that "Italy" grounds "Italian"
+
+_WORD = r"[^\W\d_]+"
+_NUMBER = r"\d+(?:[.,]\d+)*"
+_CODE = r"[A-Z]{1,5}"  # EUR, CA, AAPL: another name for something that was said
+_SPELLED = "zero one two three four five six seven eight nine ten eleven twelve"
+_VALUES = {word: str(value) for value, word in enumerate(_SPELLED.split())}
+
+
+# Profile.recover_calls
+
+
+def written_calls(
+    text: str, tools: Sequence[ToolSpec], real: Mapping[str, str], profile: Profile
+) -> tuple[str, list[Call]] | None:
+    """Find the tool calls that a native model wrote as text, and the thought before them.
+
+    Returns None if the text is an answer, and no calls if they can't be run. A call that is
+    quoted as code, or that a `</think>` follows, is not a call. `real` maps the names that were
+    sent to the tools' own.
+    """
+    text = parsing.unfence(text)
+    tag = parsing.without_code(text).find(CALL_TAG)
+    if tag < 0 and not text.startswith(("{", "[")):
+        return None
+    written = text[max(tag, 0) :]
+    values = list(parsing.find(written))
+    if "</think>" in _between(written, values):
+        return None
+    items = [item for value, _, _ in values for item in (value if type(value) is list else [value])]
+    found = [parsing.call_from(item, flat=tag >= 0) for item in items]
+    calls = guess_names([call for call in found if call], tools, profile)
+    names = {*real, *(tool.name for tool in tools)}
+    known = [call for call in calls if call.name in names]
+    if tag < 0 and not known:
+        return None  # an answer that happens to be JSON
+    return text[: max(tag, 0)].strip(), known if len(known) == len(found) else []
+
+
+def is_only_calls(text: str) -> bool:
+    """Whether a reply is nothing but `<tool_call>` blocks, which its server failed to parse."""
+    rest = _between(text, list(parsing.find(text, partial=True)))
+    return rest != text and not re.sub("</?tool_call>", "", rest).strip()
+
+
+def _between(text: str, values: Sequence[parsing.Found]) -> str:
+    edges = [0, *(edge for value in values for edge in (value.start, value.end)), len(text)]
+    return "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+
+
+# Profile.recover_answers
+
+
+def typed_answer(text: str, output: Json, profile: Profile, *, declared: bool = False) -> Any:
+    """Parse a typed answer. With the repair, the first value that fits is taken from any prose."""
+    answer = parsing.answer_from(text, output, declared=declared)
+    if answer is not text or not profile.recover_answers or allows(output, "string"):
+        return answer
+    values = (parsing.unwrapped(found.value, output) for found in parsing.find(text))
+    return next((value for value in values if parsing.fits(value, output)), text)
+
+
+# Profile.guess_names
+
+
+def guess_names(calls: Sequence[Call], tools: Sequence[ToolSpec], profile: Profile) -> list[Call]:
+    """Point each unknown name at the one tool that differs from it only in case or markup."""
+    if not profile.guess_names:
+        return list(calls)
+    names = [tool.name for tool in tools]
+    return [call if call.name in names else _nearest(call, names) for call in calls]
+
+
+def _nearest(call: Call, names: Sequence[str]) -> Call:
+    close = [name for name in names if name.lower() == call.name.strip(" *`'\"[]").lower()]
+    return replace(call, name=close[0]) if len(close) == 1 else call
+
+
+# Profile.guess_reasoning
+
+
+def ends_reasoning(before: str, profile: Profile) -> bool:
+    """Whether a `</think>` that was never opened ends reasoning, given the prose before it.
+
+    Some chat templates write the opening tag themselves. A tag after a space is taken for a word
+    of the sentence.
+    """
+    return profile.guess_reasoning and before.endswith(("\n", ".", "!", "?"))
+
+
+# Profile.curb_repeats
+
+
+def drop_stutter(calls: Sequence[Call], profile: Profile, limit: int) -> list[Call]:
+    """Keep one of each set of equal calls in a reply of at most `limit` calls."""
+    if not profile.curb_repeats or len(calls) > limit:
+        return list(calls)
+    return [call for index, call in enumerate(calls) if call not in calls[:index]]
+
+
+# Profile.check_arguments
+
+
+def check_arguments(turn: Turn, reading: Reading) -> Reading:
+    """Send back a first reply whose every call has a required argument that nobody mentioned.
+
+    Asked for something that no tool can do, a small model calls the nearest tool and invents its
+    arguments. A value that was copied from the prompt's example is refused on any turn.
+    """
+    if doubt := _doubt(turn, reading.calls):
+        return Reading(problem=doubt, reason="made_up")
+    return replace(reading, calls=tuple(_refuse_placeholder(turn, c) for c in reading.calls))
+
+
+def _doubt(turn: Turn, calls: Sequence[Call]) -> str | None:
+    if not calls or not turn.opening or any(message.images for message in turn.messages):
+        return None
+    text = "\n".join(message.content for message in turn.messages).casefold()
+    said = {*_marks(text), *_initials(turn.messages)}
+    schemas = {tool.name: tool.parameters for tool in turn.tools}
+    found = [_unsaid(call, schemas.get(call.name, {}), text, said) for call in calls]
+    names = " or ".join(dict.fromkeys(name for names in found for name in names))
+    return fill(turn.prompts.made_up, names=names) if all(found) else None
+
+
+def _refuse_placeholder(turn: Turn, call: Call) -> Call:
+    names = " or ".join(name for name, value in call.arguments.items() if value == PLACEHOLDER)
+    return Call(call.name, {}, call.id, fill(turn.prompts.made_up, names=names)) if names else call
+
+
+def _unsaid(call: Call, schema: Json, text: str, said: set[str]) -> list[str]:
+    fields = schema.get("properties", {})
+    free = (name for name in schema.get("required", ()) if _is_free(fields.get(name)))
+    marks = {name: set(_marks(call.arguments.get(name))) for name in free}
+    unsaid = (name for name in marks if marks[name] and said.isdisjoint(marks[name]))
+    # Some scripts have no spaces, so a word of theirs can stand anywhere.
+    return [n for n in unsaid if not any(mark in text for mark in marks[n] if not mark.isascii())]
+
+
+def _is_free(schema: Any) -> bool:
+    """Whether a parameter takes free values. Nobody needs to have mentioned an enum's value."""
+    if not isinstance(schema, dict):
+        return True
+    return not schema.keys() & {"enum", "const", "$ref"} and _is_free(schema.get("items"))
+
+
+def _marks(value: Any) -> Iterator[str]:
+    """Yield word stems and significant digits, which survive rewording: 5% and 0.05 give "5"."""
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _marks(each)
+    elif isinstance(value, str | int | float) and not isinstance(value, bool):
+        if (text := str(value)) == PLACEHOLDER or re.fullmatch(_CODE, text):
+            yield text[0] + "*"
+            return
+        for word in re.findall(_WORD, text.casefold()):
+            yield word[:STEM]
+            if word in _VALUES:
+                yield _digits(_VALUES[word])
+        for number in re.findall(_NUMBER, text):
+            yield from map(_digits, [number, *number.split(",")])
+
+
+def _initials(messages: Sequence[Message]) -> set[str]:
+    """Return the initials that a code may start with. A system prompt would supply them all."""
+    texts = (message.content for message in messages if message.role != "system")
+    return {word[0].upper() + "*" for text in texts for word in re.findall(_WORD, text)}
+
+
+def _digits(number: str) -> str:
+    return re.sub(r"[.,]", "", number).strip("0") or "0"
