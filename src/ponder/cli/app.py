@@ -1,4 +1,4 @@
-"""The list of commands, and the one place where an error becomes a line and an exit status."""
+"""The `ponder` command's entry point, and its list of subcommands."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ app.add_typer(runs.app, name="runs")
 
 @terminal.guarded()
 def main() -> None:
+    """Run the command line. A `PonderError` becomes one line of text and an exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # an answer outranks a narrow locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

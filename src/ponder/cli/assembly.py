@@ -35,7 +35,10 @@ from ponder.tools import Toolkit, ToolRegistry
 
 
 def assemble(setup: Setup) -> Agent[Any]:
-    """The user's agent, or a plain one, changed as the options say."""
+    """Return the user's agent, or a default one, with the options applied.
+
+    Bad options are refused here, before any model is downloaded or called.
+    """
     agent = load_agent(setup.agent) if setup.agent else Agent()
     agent = agent.replace(
         engine=setup.engine or agent.engine,
@@ -53,7 +56,7 @@ def default_model() -> str:
 
 
 def names_provider(model: str) -> bool:
-    """Otherwise it is a server's own name for a model, such as "qwen3:8b"."""
+    """Return whether a model's name starts with a provider, unlike a server's own "qwen3:8b"."""
     return model.partition(":")[0] in ("local", *PROVIDERS)
 
 
@@ -129,7 +132,7 @@ def _sql(setup: Setup) -> list[Toolkit]:
 
 @cache
 def load_agent(name: str) -> Agent[Any]:
-    """The agent at "module:name" or "file.py:name", or the one that a function there returns."""
+    """Import the agent at "module:name" or "file.py:name", calling it if it is a function."""
     agent = load(name, "agent")
     if not isinstance(agent, Agent):
         raise UsageError(f"--agent {name} is a {type(agent).__name__}, not an Agent.")
@@ -141,7 +144,10 @@ def load_deps(name: str | None) -> Any:
 
 
 def load(name: str, usual: str, *, call: bool = True) -> Any:
-    """What a name stands for; a function or class is called. `usual` follows a bare module."""
+    """Import "module:name" or "file.py:name", and call it if it is a function or a class.
+
+    `usual` is the name to use when only a module is given.
+    """
     source, attribute = split(name, usual)
     try:
         with terminal.prints_aside():
@@ -155,6 +161,7 @@ def load(name: str, usual: str, *, call: bool = True) -> Any:
 
 
 def split(name: str, usual: str) -> tuple[str, str]:
+    """Split "source:name" into its parts. The name defaults to `usual`."""
     source, _, attribute = name.rpartition(":")
     named = source and attribute.replace(".", "").isidentifier()  # not C:\agent.py
     return (source, attribute) if named else (name, usual)
@@ -176,12 +183,12 @@ def _import(source: str) -> ModuleType:
 
 @blocking
 async def _wait(awaitable: Any) -> Any:
-    """On the loop that runs the agent, since connections belong to the loop that made them."""
+    """Await on the loop that runs the agent, since connections belong to one loop."""
     return await awaitable
 
 
 def _place(error: Exception) -> str:
-    """The last line of the user's own code that the error passed through."""
+    """Name the last line of the user's own code in the error's traceback."""
     frames = traceback.extract_tb(error.__traceback__)
     ours = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
     theirs = [frame for frame in frames if not frame.filename.startswith(ours)]
@@ -209,7 +216,10 @@ def default_store() -> str:
 
 
 def choose_store(given: str | None, agent: Agent[Any] | str | None = None) -> Store:
-    """--store, else the agent's own, else the default. A named agent is loaded only if needed."""
+    """Open `--store`, else the agent's own store, else the default one.
+
+    An agent that is given by name is imported only if its store is needed.
+    """
     if given is None and agent is not None:
         own = (load_agent(agent) if isinstance(agent, str) else agent).store
         if isinstance(own, Store) and type(own) is not type(Agent().store):
@@ -222,6 +232,7 @@ def look_up(store: Store, run_id: str) -> RunInfo | None:
 
 
 def require(store: Store, run_id: str) -> RunInfo:
+    """Return a run's listing, or raise `UnknownRun` with advice on finding it."""
     if info := look_up(store, run_id):
         return info
     raise UnknownRun(

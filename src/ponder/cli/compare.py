@@ -90,7 +90,7 @@ def compare(
 
 
 def _variants(setup: Setup, **lists: str | None) -> dict[str, Setup]:
-    """Every combination, named for what sets it apart."""
+    """Return the options for every combination, named by the values that distinguish it."""
     choices: dict[str, Any] = {}
     for name, text in lists.items():
         if text is None:
@@ -105,7 +105,7 @@ def _variants(setup: Setup, **lists: str | None) -> dict[str, Setup]:
 
 
 def _assemble(variants: dict[str, Setup]) -> dict[str, Agent[Any]]:
-    """Files are loaded once for each agent, and not again for each engine and model."""
+    """Build each variant's agent. Variants of one agent share its loaded CSV files and database."""
     no_data: dict[str, Any] = dict.fromkeys(("csv", "db", *CSV_OPTIONS))
     first: dict[str | None, Agent[Any]] = {}
     agents = {}

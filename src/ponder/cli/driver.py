@@ -41,6 +41,8 @@ _CHOICES: dict[PauseKind, tuple[str, ...]] = {
 
 
 class Driver:
+    """Runs the agent that some options describe, and prints its progress and outcome."""
+
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.agent = assemble(setup)
@@ -48,6 +50,7 @@ class Driver:
         self._deps = load_deps(setup.deps)
 
     def start(self, task: str, thread: str | None) -> Outcome[Any]:
+        """Start a run, and save its options if it can be resumed."""
         run_id = secrets.token_hex(6)  # known from the start, to be told after Ctrl-C
         try:
             start = partial(self.agent.run, task, run_id=run_id, thread=thread)
@@ -57,6 +60,7 @@ class Driver:
                 setups.forget(run_id)
 
     def resume(self, run_id: str, answers: Mapping[str, Answer]) -> Outcome[Any]:
+        """Resume a run with answers to its pauses, by pause id."""
         # A run that was given its own model or limits goes back to them unless told otherwise.
         limited = any(name.startswith("max_") for name in self.setup.given())
         resume = partial(
@@ -69,7 +73,7 @@ class Driver:
         return self._watch(run_id, resume)
 
     def consult(self, run_id: str, by: str | None) -> Outcome[Any]:
-        """Resume a run, asking about each pause once, until it ends or only those left wait."""
+        """Resume a run, prompting once for each pause, until it ends or all were skipped."""
         asked: list[Pause] = []
         while True:
             pauses = self.pauses(run_id)
@@ -91,7 +95,7 @@ class Driver:
         return blocking(lifecycle.inspect)(self.store, run_id).pauses
 
     def report(self, outcome: Outcome[Any], *, as_json: bool = False) -> None:
-        """The answer, then how the run ended and how it can go on."""
+        """Print the answer, how the run ended, and the command that resumes it."""
         if as_json:
             terminal.say_json(outcome.to_dict())
         elif outcome.output is not None:
@@ -130,6 +134,7 @@ class Driver:
 
 
 def describe_pause(pause: Pause) -> Text:
+    """Format a pause for the terminal."""
     lines = [f"{pause.id} · {pause.kind} · {pause.agent}", pause.prompt]
     if pause.kind == "unknown_outcome":
         lines.append(f"{pause.tool}({as_text(pause.arguments)})")
@@ -140,7 +145,7 @@ def describe_pause(pause: Pause) -> Text:
 
 
 def ask_about(pauses: Sequence[Pause], by: str | None) -> dict[str, Answer]:
-    """The answers by pause id. Ctrl-D leaves the rest for later."""
+    """Prompt for each pause, and return the answers by pause id. Ctrl-D skips the rest."""
     answers, now = {}, datetime.now(UTC)
     with suppress(EOFError):
         for pause in pauses:
@@ -192,7 +197,7 @@ def _decision(pause: Pause, by: str | None) -> Answer | None:
 
 
 def _choose(choices: tuple[str, ...]) -> str:
-    """There is no default, so that a stray Enter decides nothing."""
+    """Prompt for one of the choices. There is no default, so a stray Enter decides nothing."""
     menu = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)
     while True:
         typed = terminal.read(f"{menu}?").strip().lower()

@@ -41,6 +41,7 @@ _KEYWORD = re.compile(rf"(?<= )({'|'.join(CSV_OPTIONS)}|base_url|model|deps)=(?=
 
 
 def option(help: str, metavar: str | None = None, *flags: str) -> Any:
+    """Declare a Typer option whose help text does not show its default."""
     return typer.Option(*flags, help=help, metavar=metavar, show_default=False)
 
 
@@ -57,7 +58,7 @@ StoreUrl = Annotated[
 
 @dataclass(frozen=True)
 class Setup:
-    """The options that put an agent together. Each is None unless it was given."""
+    """The options that build an agent. Each is None unless the user gave it."""
 
     csv: Annotated[list[str] | None, option("A CSV file to query. Repeatable.", "FILE")] = None
     db: Annotated[str | None, option("A database to query: a URL or a SQLite file.", "URL")] = None
@@ -102,6 +103,7 @@ class Setup:
     ] = None
 
     def given(self) -> dict[str, Any]:
+        """Return the options that the user gave, by name."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
@@ -126,11 +128,12 @@ def with_setup(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def flag(name: str) -> str:
+    """Return the flag for a parameter's name, such as `--max-steps` for `max_steps`."""
     return "--" + name.replace("_", "-")
 
 
 def in_flags(message: str) -> str:
-    """A message that names keyword arguments, with the options that stand for them."""
+    """Reword a library message, so that it names flags in place of keyword arguments."""
     for phrase, instead in _PHRASES.items():
         message = message.replace(phrase, instead)
     message = _ANSWER.sub(lambda found: flag(found[1].lower()) if found[1] else ".", message)
@@ -138,5 +141,6 @@ def in_flags(message: str) -> str:
 
 
 def reworded(outcome: Outcome[Any]) -> Outcome[Any]:
+    """Return the outcome with `in_flags` applied to its error and its remedies."""
     diagnostics = [replace(each, remedy=in_flags(each.remedy)) for each in outcome.diagnostics]
     return replace(outcome, error=in_flags(outcome.error or ""), diagnostics=diagnostics)

@@ -138,7 +138,7 @@ def import_(
 
 
 def _print_table(found: list[RunInfo]) -> None:
-    """Only the task is cut to fit a terminal, since ids and names are there to be copied."""
+    """Print runs as a table. Only the task is shortened, since users copy the ids and names."""
     rows = [["RUN", "STATUS", "STARTED", "AGENT", "THREAD", "TASK"]]
     for run in found:
         started = f"{datetime.fromtimestamp(run.created):%Y-%m-%d %H:%M}"

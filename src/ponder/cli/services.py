@@ -102,6 +102,7 @@ def serve(
 
 
 def _needs(name: str, value: object, **others: str | None) -> None:
+    """Refuse any of the `others` options that was given without the option `name`."""
     for other, given in others.items():
         if given is not None and value is None:
             raise UsageError(f"{flag(other)} goes with {flag(name)}.")
@@ -153,7 +154,7 @@ def _tools(setup: Setup) -> ToolSource:
 
 
 def _agent(setup: Setup) -> Agent[Any]:
-    """The agent, noting each pause for the person who can answer it."""
+    """Build the agent, with a listener that tells the operator how to answer each pause."""
     agent = assemble(setup)
     store = choose_store(None, agent)
 
@@ -232,13 +233,14 @@ def worker(
 
 
 def _show_log() -> None:
-    """Unless the agent's module has set up logging of its own."""
+    """Print the worker's log, unless the agent's module has configured logging."""
     if not logging.getLogger().handlers:
         terminal.show_log()
         logging.getLogger("ponder.workers").setLevel(logging.INFO)
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open a listening socket, or raise `UsageError` with the reason."""
     if not host:
         raise UsageError("--host is empty. To listen on every address, give 0.0.0.0.")
     if not 0 <= port <= 65_535:

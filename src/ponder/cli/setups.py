@@ -1,7 +1,7 @@
-"""The options that each run was started with, kept so that its id is enough to resume it.
+"""Save each run's options, so that its id is enough to resume it.
 
-They name code to run, so they stay in the user's data folder: in a store, whoever can write to it
-or hand over an export would choose that code.
+The options name code to import, so they stay in the user's data folder. If they were in the store,
+anyone who could write to it, or supply an export, could choose that code.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ _SECRET = re.compile(r"(?is)://[^/]*:.*@|^\s*https?://.*[@?]|\?.*(auth|cred|key|
 
 @contextmanager
 def remembering(run_id: str, setup: Setup, store: Store) -> Iterator[None]:
-    """Keep the options from before the work, which may crash, unless it refuses them."""
+    """Save the options before work that may crash. Restore the old ones if it refuses them."""
     before = _read(run_id)
     remember(run_id, setup, store)
     try:
@@ -50,6 +50,7 @@ def remembering(run_id: str, setup: Setup, store: Store) -> Iterator[None]:
 
 
 def remember(run_id: str, setup: Setup, store: Store) -> None:
+    """Save a run's options, except any URL that seems to hold a secret."""
     options = _absolute(setup)
     if isinstance(store, SQLiteStore):
         options["store"] = str(store.path)
@@ -67,7 +68,10 @@ def forget(run_id: str) -> None:
 
 
 def recall(run_id: str, given: Setup, *, only_store: bool = False) -> Setup:
-    """A run's own options, under the given ones. Its agent is loaded from where it was then."""
+    """Return a run's saved options, overridden by the given ones.
+
+    This also changes to the folder where the run's agent was loaded.
+    """
     folder, kept = _read(run_id)
     if given.model and names_provider(given.model):
         kept = {name: v for name, v in kept.items() if name not in ("base_url", "tool_calls")}
@@ -86,7 +90,7 @@ def recall(run_id: str, given: Setup, *, only_store: bool = False) -> Setup:
 
 
 def store_of(run_id: str, store: str | None, agent: str | None) -> Store:
-    """The store that has this run, or an error."""
+    """Return the store that has this run, or raise `UnknownRun`."""
     with chdir("."):
         setup = recall(run_id, Setup(store=store, agent=agent), only_store=True)
         found = choose_store(setup.store, setup.agent)
@@ -124,7 +128,7 @@ def _file(run_id: str) -> Path:
 
 
 def _absolute(setup: Setup) -> dict[str, Any]:
-    """The given options, meaning the same in any folder."""
+    """Return the given options with absolute paths, so that they work from any folder."""
     options = setup.given()
     if setup.csv:
         options["csv"] = [_path(file) for file in setup.csv]

@@ -73,7 +73,7 @@ def _messages() -> Iterator[str]:
 
 
 def _conclude(driver: Driver, outcome: Outcome[Any]) -> None:
-    """A paused thread takes no more messages, and a script's next line counts on this one."""
+    """Report a turn, and exit if the thread is paused or a script's turn was not `ok`."""
     driver.report(outcome)
     if outcome.status == "paused" or (outcome.status != "ok" and not terminal.attended()):
         raise typer.Exit(EXIT[outcome.status])
@@ -128,7 +128,7 @@ def _setup_of(run: str, given: Setup) -> Setup:
 
 
 def _answers(given: list[tuple[str, Answer]], pauses: dict[str, Pause]) -> dict[str, Answer]:
-    """`all` stands for the open pauses that take such an answer and have no other, waits apart."""
+    """Expand `all` to each open pause that accepts the answer and has no other, except waits."""
     answers = dict(given)
     if len(answers) < len(given):
         raise UsageError("A pause takes one answer, and one is named twice.")

@@ -1,4 +1,4 @@
-"""Everything that is printed passes through here, as text that can't command a terminal."""
+"""Terminal input and output. Control characters in untrusted text are printed as escapes."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from ponder.console import printable
 
 
 def say(text: str | Text, style: str = "") -> None:
-    """Print what the command was asked for, on standard output."""
+    """Print the command's result on standard output."""
     _print(text, style, stderr=False)
 
 
 def note(text: str | Text, style: str = "") -> None:
-    """Print anything else, on standard error."""
+    """Print progress, a hint or an error on standard error."""
     _print(text, style, stderr=True)
 
 
@@ -32,7 +32,7 @@ def say_json(data: Any) -> None:
 
 
 def labelled(label: str, text: str, style: str = "bold") -> Text:
-    """Later lines are indented, so that the text can't pass for lines of ours."""
+    """Format text under a label. Later lines are indented, so they can't imitate a label."""
     body = printable(text).replace("\n", "\n" + " " * 10)
     return Text.assemble((f"{one_line(label):>8}  ", style), body)
 
@@ -42,12 +42,12 @@ def one_line(text: str) -> str:
 
 
 def attended() -> bool:
-    """Whether there is a person to ask."""
+    """Return whether standard input is a terminal, so that there is a person to prompt."""
     return sys.stdin is not None and sys.stdin.isatty()
 
 
 def read(prompt: str) -> str:
-    """A line from the person. Raises `EOFError` when there are no more."""
+    """Prompt for one line. Raises `EOFError` at the end of input."""
     if sys.stdout.isatty():
         with suppress(ImportError):
             import readline  # noqa: F401  (gives `input` editing and a history)
@@ -57,13 +57,13 @@ def read(prompt: str) -> str:
 
 
 def prints_aside() -> AbstractContextManager[object]:
-    """What a user's own code prints must not get into an answer or into JSON."""
+    """Send what user code prints to standard error, to keep it out of the answer or JSON."""
     return redirect_stdout(_Aside())
 
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    """Python's own reports quote text too: a log record, a warning, an uncaught exception."""
+    """Escape control characters in log records, warnings and uncaught exceptions too."""
     usual = logging.lastResort, warnings.formatwarning
     logging.lastResort = _Log(logging.WARNING)
     warnings.formatwarning = lambda *about, **more: printable(usual[1](*about, **more))
@@ -86,7 +86,7 @@ class _Log(logging.Handler):
 
 
 class _Aside:
-    """Standard error, for a tool that prints what a model gave it."""
+    """A stand-in for standard output that writes escaped text to standard error."""
 
     def write(self, text: str) -> int:
         sys.stderr.write(printable(text))

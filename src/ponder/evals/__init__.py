@@ -1,4 +1,4 @@
-"""Measuring agents on cases with known answers, and telling whether they differ."""
+"""Score agents on test cases, and find out whether their differences are significant."""
 
 from ponder.evals.cases import Case, read_cases
 from ponder.evals.comparison import Comparison, Difference, Standing, Trial

@@ -1,4 +1,4 @@
-"""Cases, and reading them from JSON Lines or CSV."""
+"""Test cases, and reading them from JSON Lines, JSON or CSV files."""
 
 from __future__ import annotations
 
@@ -22,17 +22,20 @@ _SPACE = re.compile(r"(?:[\s,]|```\w*)*+")  # text copied from a chat comes in a
 
 @dataclass(frozen=True)
 class Case:
-    """A task, and the answer that it should get. The agent sees only what `run` is given."""
+    """One test case: a task and its expected answer.
+
+    The agent sees `task`, `context` and `documents`. Only the scorer sees the other fields.
+    """
 
     task: str
     expected: Any = None
     _: KW_ONLY
     id: str = ""
-    """For reports. By default it is the case's number."""
+    """The case's name in reports. By default it is the case's number."""
     context: Any = None
     documents: Sequence[Any] | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    """A file's other fields, for a scorer to read."""
+    """Any other fields from the file of cases, for a scorer to read."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.task, str) or not self.task.strip():
@@ -42,7 +45,10 @@ class Case:
 
 
 def read_cases(path: str | os.PathLike[str]) -> list[Case]:
-    """The cases in a JSON Lines, JSON or CSV file. CSV needs the `data` extra."""
+    """Read the cases in a JSON Lines, JSON or CSV file. CSV needs the `data` extra.
+
+    Raises `UsageError`, naming the line, if the file is malformed.
+    """
     file = Path(path).expanduser()
     read = _objects if file.suffix.lower() in (".jsonl", ".ndjson", ".json") else _rows
     try:
@@ -77,7 +83,7 @@ def _case(line: int, record: Any) -> Case:
 
 
 def _objects(file: Path) -> Iterator[tuple[int, Any]]:
-    """One JSON value after another, however they are laid out; a list stands for its items."""
+    """Yield each JSON value in the file with its line number. A list yields its items."""
     data, decoder = file.read_bytes(), json.JSONDecoder()
     try:
         text = data.decode(json.detect_encoding(data))

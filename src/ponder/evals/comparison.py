@@ -36,19 +36,20 @@ _LEFT_OUT = {
 
 @dataclass(frozen=True)
 class Trial:
-    """One agent on one case."""
+    """One agent's run on one case, with its score."""
 
     agent: str
     case: Case
     outcome: Outcome[Any]
     score: float | None
-    """None if the run paused or was cut short, or the scorer failed."""
+    """From 0 to 1. It is None if the run paused or was interrupted, or if the scorer failed."""
     note: str = ""
     reused: bool = False
-    """The run was in the store already, just as it is now."""
+    """Whether the run came from the store, and did not execute again."""
 
     @property
     def verdict(self) -> Verdict:
+        """`right` or `wrong` if the trial has a score, and otherwise why it has none."""
         if self.score is not None:
             return "right" if self.score == 1 else "wrong"
         if self.outcome.status == "paused":
@@ -56,6 +57,7 @@ class Trial:
         return "failed" if cut_short(self.outcome) else "unscored"
 
     def to_dict(self) -> Json:
+        """Return the trial as JSON-compatible data, without its trace."""
         outcome, usage = self.outcome, self.outcome.usage
         data = {"agent": self.agent, "case": self.case.id, "task": self.case.task}
         data |= plain(encode({"expected": self.case.expected, "output": outcome.output}))
@@ -76,7 +78,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Standing:
-    """One agent's figures, over the `n` cases that were scored. None means unknown."""
+    """One agent's results over the `n` cases that were scored. None means unknown."""
 
     agent: str
     n: int
@@ -86,32 +88,33 @@ class Standing:
     unscored: int
     accuracy: float | None = None
     interval: tuple[float, float] | None = None
-    """Of the accuracy: Wilson's, at 95%."""
+    """The 95% Wilson interval of the accuracy."""
     score: float | None = None
-    """This is a mean for one case, as are `calls`, `tokens` and `cost`."""
+    """The mean score. `calls`, `tokens` and `cost` are also means for one case."""
     calls: float | None = None
     tokens: float | None = None
     cost: float | None = None
     seconds: float | None = None
-    """The median."""
+    """The median duration of a run."""
     seconds_p95: float | None = None
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Two agents, on the `n` cases that were scored for both."""
+    """A paired comparison of two agents on the `n` cases that were scored for both."""
 
     agent: str
     other: str
     n: int
     wins: int
-    """The cases where `agent` scored higher. There are never fewer than `losses`."""
+    """The number of cases where `agent` scored higher. It is never less than `losses`."""
     losses: int
     p_value: float
-    """From an exact paired test, adjusted for the number of pairs."""
+    """The p-value of an exact paired test, adjusted for the number of pairs."""
 
     @property
     def significant(self) -> bool:
+        """Whether `p_value` is below 0.05."""
         return self.p_value < ALPHA
 
     def __str__(self) -> str:
@@ -125,16 +128,20 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of `compare`. Print it for a table, or pass it to `html_report`."""
+
     scorer: str
     trials: Sequence[Trial]
-    """Each agent's in turn, in the order of the cases."""
+    """All trials, grouped by agent and in the order of the cases."""
 
     @cached_property
     def standings(self) -> dict[str, Standing]:
+        """Each agent's results, by its name."""
         return {name: _standing(name, trials) for name, trials in self._by_agent.items()}
 
     @cached_property
     def differences(self) -> list[Difference]:
+        """A significance test for each pair of agents."""
         tallies = [_tally(*pair) for pair in combinations(self._by_agent.values(), 2)]
         p_values = holm([mcnemar(wins, losses) for *_, wins, losses in tallies])
         return [Difference(*tally, p) for tally, p in zip(tallies, p_values, strict=True)]
@@ -145,6 +152,7 @@ class Comparison:
         return all(trial.score is not None for trial in self.trials)
 
     def to_dict(self) -> Json:
+        """Return the standings, differences and trials as JSON-compatible data."""
         return {
             "scorer": self.scorer,
             "complete": self.complete,
@@ -168,7 +176,7 @@ class Comparison:
 
 
 def cut_short(outcome: Outcome[Any]) -> bool:
-    """Whether it ended for a reason that says nothing about the agent, such as an outage."""
+    """Return whether a run ended for a reason outside the agent, such as an outage."""
     return outcome.stop_reason in _OUTSIDE and not isinstance(outcome.exception, ContextOverflow)
 
 
@@ -204,7 +212,7 @@ def _tally(ours: Sequence[Trial], theirs: Sequence[Trial]) -> tuple[str, str, in
 
 
 def wilson(correct: int, n: int) -> tuple[float, float]:
-    """The 95% interval of a proportion (Wilson, 1927), which stays sound near 0 and 1."""
+    """Return the 95% Wilson interval of a proportion, which stays valid near 0 and 1."""
     if not n:
         return 0.0, 1.0
     centre = correct + _Z**2 / 2
@@ -214,14 +222,14 @@ def wilson(correct: int, n: int) -> tuple[float, float]:
 
 
 def mcnemar(wins: int, losses: int) -> float:
-    """The exact two-sided p-value, from the cases that only one side got right."""
+    """Return McNemar's exact two-sided p-value, from the cases that only one side got right."""
     n = wins + losses
     ways = accumulate(range(min(wins, losses)), lambda c, k: c * (n - k) // (k + 1), initial=1)
     return min(1.0, 2 * sum(ways) / (1 << n))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """P-values adjusted so that many tests together are wrong no more often than one is."""
+    """Adjust p-values for multiple comparisons, by Holm's method."""
     adjusted, floor = list(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         floor = adjusted[index] = min(1.0, max(floor, p_values[index] * (len(p_values) - rank)))
@@ -229,6 +237,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def as_table(comparison: Comparison) -> str:
+    """Format a comparison as plain text."""
     rows = [[" ".join(cell.split()) for cell in row] for row in table(comparison)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     lines = []
@@ -242,7 +251,7 @@ def as_table(comparison: Comparison) -> str:
 
 
 def table(comparison: Comparison) -> list[list[str]]:
-    """The header, then a row for each agent."""
+    """Return the cells of the results table: a header, then a row for each agent."""
     graded = any(trial.score not in (None, 0, 1) for trial in comparison.trials)
     rows = [_row(standing, graded) for standing in comparison.standings.values()]
     return [list(rows[0]), *(list(row.values()) for row in rows)]
@@ -267,7 +276,7 @@ def _row(standing: Standing, graded: bool) -> dict[str, str]:
 
 
 def cautions(comparison: Comparison) -> Iterator[str]:
-    """What the figures leave out, and which wrong answers were not answers at all."""
+    """Yield a warning for trials that the figures omit, and for wrong runs that ended early."""
     for name in comparison.standings:
         trials = [trial for trial in comparison.trials if trial.agent == name]
         for verdict, what in _LEFT_OUT.items():
@@ -281,6 +290,7 @@ def cautions(comparison: Comparison) -> Iterator[str]:
 
 
 def legend(comparison: Comparison) -> str:
+    """Return the line under the table that explains its figures."""
     text = f"Scorer: {comparison.scorer}. Calls, tokens and cost are means for a case"
     text += "; time is the median."
     if reused := sum(trial.reused for trial in comparison.trials):

@@ -1,7 +1,7 @@
-"""A digest of what an agent is, so that a stored run never passes for that of another agent.
+"""Fingerprint an agent, so that a stored trial is reused only for an unchanged agent.
 
-It follows settings, the user's code and the values that the code names. It is the same in every
-process, so it leaves out addresses, caches and other libraries' insides.
+The fingerprint covers settings, the user's code and the values that the code reads. It must be the
+same in every process, so it omits memory addresses, caches and other libraries' private state.
 """
 
 from __future__ import annotations
@@ -38,6 +38,7 @@ _WORKING_COPIES = {"ponder.toolkits.csv.database.Database", "ponder.toolkits.sql
 
 
 def fingerprint(*values: Any) -> str:
+    """Return a short hash of the values and of Ponder's own source."""
     return _Walk().digest([_source(), *values])[:16]
 
 
@@ -133,7 +134,7 @@ def _attributes(value: Any) -> Mapping[str, Any]:
 
 
 def _tables(value: Any) -> dict[str, Any]:
-    """A CSV toolkit keeps no path, so it is known by what it has loaded."""
+    """Hash a CSV toolkit's loaded cells, since the toolkit does not keep its files' paths."""
     module = sys.modules.get("ponder.toolkits.csv")  # importing it would need its extra
     if not (module and isinstance(value, module.CSVToolkit)):
         return {}
@@ -154,7 +155,7 @@ def _owner(module: str | None) -> str:
 
 @cache
 def _source() -> str:
-    """Ponder's own prompts and engines are part of every agent."""
+    """Hash Ponder's source, since its prompts and engines are part of every agent."""
     return _hash(b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py"))))
 
 

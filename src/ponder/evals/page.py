@@ -55,7 +55,11 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#b05a9a", "#a87800", "#3a9bd0", "#7
 
 
 def html_report(comparison: Comparison) -> str:
-    """The table, the findings, the plot, and the trace of each trial that was not right."""
+    """Render a comparison as a self-contained HTML page.
+
+    The page has the results table, a plot of accuracy against tokens, the significance tests, and
+    the trace of each trial that was not right.
+    """
     return "\n".join(_sections(comparison)) + "\n"
 
 
@@ -125,14 +129,14 @@ def _entry(label: str, value: Any, style: str = "") -> str:
 
 
 def _tag(name: str, text: str, style: str = "") -> str:
-    """All text gets into the page through here."""
+    """Wrap text in an element, shortened and escaped. All text outside the plot passes here."""
     more = f" [{len(text) - MAX_TEXT:,} more characters]" if len(text) > MAX_TEXT else ""
     opening = f'{name} class="{style}"' if style else name
     return f"<{opening}>{escape(printable(text[:MAX_TEXT]))}{more}</{name}>"
 
 
 def plot(standings: Iterable[Standing]) -> str:
-    """Empty if no agent has both an accuracy and a count of tokens."""
+    """Draw accuracy against tokens as SVG. Return "" if no agent has both."""
     shown = [each for each in standings if each.tokens is not None]
     if not shown:
         return ""
@@ -152,7 +156,7 @@ def plot(standings: Iterable[Standing]) -> str:
 
 
 def _step(most: float) -> int:
-    """A round distance between ticks."""
+    """Choose a round distance between the ticks of the x axis."""
     rounds = (digit * 10**power for power in range(20) for digit in (1, 2, 5))
     return int(next(each for each in rounds if each * 6 >= most))
 
@@ -180,7 +184,7 @@ def _axes(step: int, span: int) -> Iterator[str]:
 
 
 def _label_heights(shown: list[Standing]) -> list[float]:
-    """Each level with its point, as far as its neighbours and the edges allow."""
+    """Place each label as close to its point's height as its neighbours and the edges allow."""
     heights: list[float] = []
     for index, each in enumerate(shown):
         lowest = max(BOTTOM - LINE * (len(shown) - 1 - index), TOP)

@@ -47,15 +47,20 @@ async def compare(
     tag: str = "",
     on_trial: Callable[[Trial], object] | None = None,
 ) -> Comparison:
-    """Run each agent on each case, and score the answers.
+    """Run every agent on every case, score the answers, and test the differences.
+
+    The agents' tools really run. `compare_sync` is the blocking form.
 
     Args:
-        agents: By the names that reports give them.
-        cases: Or the path of a file of them.
-        store: In place of the agents' own. What it holds already is not run again.
-        concurrency: How many runs go on at once.
-        tag: With another tag, everything is run anew.
-        on_trial: Called as each trial ends.
+        agents: The agents, by the names to use in reports.
+        cases: The cases, or the path of a file that `read_cases` can read.
+        scorer: A built-in scorer, a `Judge`, or your own function of a case and an outcome.
+        store: Where the runs are saved, in place of the agents' own stores. A trial that it
+            already holds is reused if the case and the agent are unchanged.
+        concurrency: The most runs at once.
+        deps: The value that tools read as `ToolContext.deps`.
+        tag: A label for this sample. Trials with another tag are not reused.
+        on_trial: A function that is called with each trial as it ends.
     """
     listed = _numbered(read_cases(cases) if isinstance(cases, str | PathLike) else cases)
     _check(agents, scorer, concurrency)
@@ -93,10 +98,11 @@ async def compare(
 
 
 compare_sync = blocking(compare)
+"""The blocking form of `compare`."""
 
 
 async def _score(scorer: Scorer, case: Case, outcome: Outcome[Any]) -> tuple[float | None, str]:
-    """The score, or None if there is none to give; and what a reader should know about it."""
+    """Return a trial's score, or None if it can't have one, and a note for the report."""
     ending = ": ".join(filter(None, [outcome.stop_reason, outcome.error]))
     if outcome.status == "paused":
         return None, " ".join(pause.prompt for pause in outcome.pauses)
@@ -132,7 +138,7 @@ def _check(agents: object, scorer: object, concurrency: int) -> None:
 
 
 def _inputs(cases: list[Case]) -> list[str]:
-    """A key for what each case shows the agent. A case that is repeated is run each time."""
+    """Return a key for each case's input. Identical cases get different keys, so each runs."""
     seen, keys = Counter[str](), []
     for case in cases:
         shown = fingerprint(case.task, case.context, case.documents)
@@ -154,19 +160,24 @@ class Judgement(BaseModel):
 
 @dataclass(frozen=True)
 class Judge:
-    """Asks a model whether each answer is right. Reports say that a model judged."""
+    """A scorer that asks a model whether each answer is right.
+
+    Pass it to `compare` as `scorer=`. Reports then say that the scores are model-judged. `prompt`
+    replaces the instructions to the model.
+    """
 
     model: ModelSource
     _: KW_ONLY
     prompt: str = PROMPT
     store: Store | str | PathLike[str] | None = None
-    """Where verdicts are kept; by default, with the comparison's runs."""
+    """Where the judge's own runs are saved. By default, in the comparison's store."""
 
     def __post_init__(self) -> None:
         self._agent()  # a model that does not exist is reported now
 
     @property
     def name(self) -> str:
+        """The scorer's name in reports."""
         return f"model-judged by {self._agent().spec.models[0].name}"
 
     async def __call__(self, case: Case, outcome: Outcome[Any]) -> tuple[bool, str]:
@@ -190,7 +201,7 @@ class Judge:
 
 
 async def run_once(agent: Agent[T], case: Case, run_id: str, deps: Any = None) -> Outcome[T]:
-    """Start the run, return it if it has ended, or go on from where it was held up."""
+    """Start the run with this id, return it if it has finished, or resume it if it has not."""
     known = await cast(Store, agent.store).info(run_id)
     outcome = await agent.run(
         case.task, run_id=run_id, context=case.context, documents=case.documents, deps=deps

@@ -20,7 +20,10 @@ from ponder.evals.cases import Case
 
 Score: TypeAlias = float | tuple[float, str]
 Scorer: TypeAlias = Callable[[Case, Outcome[Any]], Score | Awaitable[Score]]
-"""Gives True, False or a number from 0 to 1, perhaps with a reason. Only 1 counts as right."""
+"""A sync or async function that scores an outcome on a case.
+
+It returns a bool or a number from 0 to 1, or a pair of that and a reason. Only 1 counts as right.
+"""
 
 _POINT = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d{1,3})?|\.\d+"
 _IN_TEXT = re.compile(rf"(?:(?<!\w)(-)[$€£¥]?)?({_POINT})")
@@ -35,7 +38,7 @@ Rows = Sequence[Sequence[Hashable]]
 
 
 def exact(case: Case, outcome: Outcome[Any]) -> bool:
-    """The same text, but for case, spacing and a final full stop; or the same data."""
+    """Score by equal data, or by equal text ignoring case, spacing and a final full stop."""
     given, expected = (plain(encode(each)) for each in (outcome.output, case.expected))
     if isinstance(given, str) != isinstance(expected, str):  # a CSV file has only text
         given, expected = _as_data(given), _as_data(expected)
@@ -43,7 +46,7 @@ def exact(case: Case, outcome: Outcome[Any]) -> bool:
 
 
 def number(case: Case, outcome: Outcome[Any]) -> bool:
-    """The answer's last number. An expected 33.33 also takes what rounds to that."""
+    """Score by the answer's last number. An expected 33.33 also accepts what rounds to it."""
     text = _CITATION.sub("", as_text(outcome.output)).replace("\u2212", "-")
     if not (found := _IN_TEXT.findall(text)):
         return False
@@ -54,13 +57,16 @@ def number(case: Case, outcome: Outcome[Any]) -> bool:
 
 
 def f1(case: Case, outcome: Outcome[Any]) -> float:
-    """The share of words in common, as SQuAD and HotpotQA count it."""
+    """Score by the F1 of the words in the answer and the expected one, as SQuAD does."""
     given = "" if outcome.output is None else _text(outcome.output)
     return word_f1(given, _text(case.expected))
 
 
 def rows(case: Case, outcome: Outcome[Any]) -> Score:
-    """The rows of the last query that succeeded; if there was none, the answer as rows."""
+    """Score by the rows of the last successful query, or by the answer if there was no query.
+
+    Columns may be in any order. So may rows, unless the case's metadata sets `ordered`.
+    """
     results = [s.result for s in outcome.steps if s.type == "tool_result" and s.error is None]
     tables = [each for each in results if _field(each, "columns") and _field(each, "sql")]
     if tables and _field(tables[-1], "truncated"):
@@ -138,7 +144,7 @@ def _field(result: Any, name: str) -> Any:
 
 
 def _table(value: Any) -> list[list[Hashable]]:
-    """A value alone is one cell, and a list of values is one column."""
+    """Convert a value to rows. A single value is one cell, and a flat list is one column."""
     value = _as_data(value)
     lines = value if isinstance(value, list | tuple) else [value]
     lines = [list(line.values()) if isinstance(line, dict) else line for line in lines]
@@ -153,7 +159,7 @@ def _cell(value: Any) -> Hashable:
 
 
 def words(text: str) -> list[str]:
-    """In lower case, without ASCII punctuation or English articles, as SQuAD compares answers."""
+    """Split text as SQuAD does: in lower case, without ASCII punctuation or English articles."""
     return [
         w for w in text.lower().translate(_NO_PUNCTUATION).split() if w not in ("a", "an", "the")
     ]
@@ -169,7 +175,7 @@ def word_f1(given: str, expected: str) -> float:
 
 
 def same_rows(given: Rows, expected: Rows, *, ordered: bool = False) -> bool:
-    """Whether the rows are equal under some order of the columns. Repeated rows count."""
+    """Return whether the rows are equal under some order of the columns. Duplicate rows count."""
     if len(given) != len(expected) or len({len(row) for row in (*given, *expected)}) > 1:
         return False
     ours, theirs = list(zip(*given, strict=True)), list(zip(*expected, strict=True))

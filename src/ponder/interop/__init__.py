@@ -1,4 +1,4 @@
-"""Other frameworks' parts, MCP and OpenTelemetry. Each is imported when first named."""
+"""Adapters for other frameworks, MCP and OpenTelemetry. Each is imported on first use."""
 
 from typing import TYPE_CHECKING
 

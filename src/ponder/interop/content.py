@@ -1,4 +1,4 @@
-"""Results of foreign tools that are more than text."""
+"""Tool results from other frameworks that hold more than text."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ponder.core.messages import Image
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
-    """Bytes that a model can't be shown. It is told of them, and the caller gets them."""
+    """Bytes that a model can't read. The model gets their type and size; the caller gets them."""
 
     data: bytes
     media_type: str
@@ -27,7 +27,7 @@ class Attachment:
 
 @dataclass(frozen=True, slots=True)
 class WithData:
-    """`content` is for the model, and `data` for the caller alone."""
+    """A result whose `content` goes to the model, and whose `data` goes only to the caller."""
 
     content: Any
     data: Any
@@ -44,13 +44,13 @@ class Parts(list[Any]):
 
 
 def joined(parts: Iterable[Any]) -> str | Parts:
-    """Plain text, if that is all there is."""
+    """Join the parts into one string if all are text, and otherwise return them as `Parts`."""
     whole = Parts(parts)
     return whole.for_model() if all(isinstance(part, str) for part in whole) else whole
 
 
 def binary(data: bytes | str, media_type: str | None, name: str = "") -> Image | Attachment:
-    """Bytes, or base64 text, as an image if they are one."""
+    """Wrap bytes or base64 text as an `Image` if models accept its type, else an `Attachment`."""
     data = b64decode(data) if isinstance(data, str) else data
     media_type = media_type or "application/octet-stream"
     if media_type in ("image/png", "image/jpeg", "image/gif", "image/webp"):  # all providers'
@@ -59,4 +59,5 @@ def binary(data: bytes | str, media_type: str | None, name: str = "") -> Image |
 
 
 def readable(value: Any) -> str:
+    """Return the text that a model reads for a value."""
     return str(value.for_model()) if hasattr(type(value), "for_model") else as_text(value)

@@ -1,4 +1,4 @@
-"""LangChain's tools and retrievers."""
+"""Adapters for LangChain's tools and retrievers."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _BLOCKS = ("text", "image", "image_url", "audio", "video", "file")
 
 
 def langchain_tool(tool: BaseTool, /, **options: Unpack[ToolOptions]) -> Tool:
-    """A LangChain tool as a Ponder tool. The options are those of `@tool`."""
+    """Adapt a LangChain tool for `Agent(tools=...)`. The options are those of `@tool`."""
     if not isinstance(tool, BaseTool):
         raise UsageError(f"{type(tool).__name__} is not a LangChain tool.")
     parameters = convert_to_openai_tool(tool)["function"].get("parameters", {})
@@ -46,7 +46,7 @@ def langchain_tool(tool: BaseTool, /, **options: Unpack[ToolOptions]) -> Tool:
 def langchain_retriever(
     retriever: Runnable[str, list[Document]], /
 ) -> Callable[[str], Awaitable[list[Passage]]]:
-    """A LangChain retriever, or any runnable from a query to documents, as `RAG` takes one."""
+    """Adapt a LangChain retriever, or any runnable from a query to documents, for `RAG`."""
     if not isinstance(retriever, Runnable):
         hint = " Call its as_retriever()." if hasattr(retriever, "as_retriever") else ""
         raise UsageError(f"{type(retriever).__name__} is not a LangChain retriever.{hint}")
@@ -61,7 +61,7 @@ def langchain_retriever(
 
 
 def _check_injected(tool: BaseTool, parameters: Json) -> bool:
-    """Whether the tool takes its call's id, the one injected argument that Ponder can give."""
+    """Refuse required injected arguments, except the call's id. Return whether it takes that."""
     fields = getattr(tool.args_schema, "model_fields", {})
     hidden = {k: f for k, f in fields.items() if not {k, f.alias} & {*parameters["properties"]}}
     ids = {k for k, field in hidden.items() if any(map(_is_call_id, field.metadata))}
@@ -87,7 +87,7 @@ def _value(output: Any) -> Any:
 
 
 def _content(value: Any) -> Any:
-    """Content blocks as text and images. Any other value stays as it is."""
+    """Convert content blocks to text and images. Return any other value unchanged."""
     items = value if isinstance(value, list) else []
     if not items or not all(isinstance(i, dict) and i.get("type") in _BLOCKS for i in items):
         return value

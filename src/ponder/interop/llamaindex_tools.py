@@ -1,4 +1,4 @@
-"""LlamaIndex's tools and retrievers."""
+"""Adapters for LlamaIndex's tools and retrievers."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ponder.tools.tool import ToolOptions, call_off_loop
 
 
 def llamaindex_tool(tool: BaseTool, /, **options: Unpack[ToolOptions]) -> Tool:
-    """A LlamaIndex tool, such as a `QueryEngineTool`, as a Ponder tool, with `@tool`'s options."""
+    """Adapt a LlamaIndex tool, such as a `QueryEngineTool`. The options are those of `@tool`."""
     if not isinstance(tool, BaseTool):
         raise UsageError(f"{type(tool).__name__} is not a LlamaIndex tool.")
     about = tool.metadata
@@ -41,7 +41,7 @@ def llamaindex_tool(tool: BaseTool, /, **options: Unpack[ToolOptions]) -> Tool:
 
 
 def llamaindex_retriever(retriever: BaseRetriever, /) -> Callable[[str], Awaitable[list[Passage]]]:
-    """A LlamaIndex retriever, as `RAG` takes one. A node's score is in the passage's metadata."""
+    """Adapt a LlamaIndex retriever for `RAG`. A node's score goes in the passage's metadata."""
     if not isinstance(retriever, BaseRetriever):
         hint = " Call its as_retriever()." if hasattr(retriever, "as_retriever") else ""
         raise UsageError(f"{type(retriever).__name__} is not a LlamaIndex retriever.{hint}")

@@ -30,10 +30,13 @@ class _Attempt:
 
 
 class OpenTelemetry:
-    """A listener for `on_event=`. Any number of agents and runs can share one.
+    """An `on_event` listener that exports each agent, model call and tool call as a span.
+
+    Any number of agents and concurrent runs can share one listener.
 
     Args:
-        provider: By default the global one, which sends nothing until you have set it up.
+        provider: The tracer provider. The default is the global one, which exports nothing until
+            you configure it.
         content: Also record prompts, replies, arguments, results and error messages.
     """
 
@@ -76,11 +79,12 @@ class OpenTelemetry:
 
 
 class _Tree:
-    """A key spells out its ancestors: `#2/billing#1` happened inside the effect `#2`.
+    """The spans of a run from its start or a resume until it ends or pauses.
 
-    That effect may be a tool call or a sub-agent, which has a span, or a group of branches, which
-    has none. If no event of this attempt has said which, what happened inside it waits for the
-    outcome, whose trace goes back to the start of the run.
+    An event's key names its ancestors: `#2/billing#1` happened inside the effect `#2`. That effect
+    may be a tool call or a sub-agent, which has a span, or a group of branches, which has none. If
+    no event since the resume has said which, its descendants wait for the outcome, whose trace goes
+    back to the start of the run.
     """
 
     def __init__(self, tracer: Tracer, start: AgentStarted, content: bool) -> None:
@@ -180,7 +184,7 @@ class _Tree:
         self._end(key, at, {"ponder.status": status, "ponder.stop_reason": reason})
 
     def _span(self, key: str) -> Span:
-        """The span of a tool call or an agent, opened when it is first needed."""
+        """Return the span of a tool call or an agent, and open it on first use."""
         if key not in self._spans:
             event = self._work[key]
             if isinstance(event, Step):

@@ -1,4 +1,4 @@
-"""Pydantic AI's tools."""
+"""The adapter for Pydantic AI's tools."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _sequential: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # a
 
 
 def pydantic_ai_tool(tool: ai.Tool[Any], /, **options: Unpack[ToolOptions]) -> Tool:
-    """A Pydantic AI tool as a Ponder tool. Its `RunContext` has the run's `deps`.
+    """Adapt a Pydantic AI tool for `Agent(tools=...)`. Its `RunContext` has the run's `deps`.
 
     The options are those of `@tool`. `approval` and `timeout` default to the tool's own.
     """

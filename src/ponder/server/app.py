@@ -35,14 +35,19 @@ PAGE = Path(__file__).with_name("page")
 
 
 class Server:
-    """An agent's HTTP API and web page, as an ASGI app. With only a `store`, it is a viewer.
+    """An ASGI app that serves an agent's HTTP API and web page.
+
+    Run it with an ASGI server such as uvicorn, or add it to your own app with `mount`.
 
     Args:
-        token: What callers must send. If left out, `token` has a generated one.
-        deps: For the tools of every run.
-        deps_for: Gives one run's deps instead, from its `RunInfo`. Sync or async.
-        workers: A `ponder.workers.Client`, to which runs are handed.
-        hosts: Names that the server answers to, besides loopback and its own address.
+        agent: The agent to serve. The server uses the agent's store.
+        store: A store to show read-only, in place of an agent.
+        token: The bearer token that callers must send. By default a random one is generated;
+            read it from `token`.
+        deps: The value that tools read as `ToolContext.deps`, in every run.
+        deps_for: A sync or async function that returns one run's deps from its `RunInfo`.
+        workers: A `ponder.workers.Client`. Runs then execute on its workers, and not here.
+        hosts: Host names that the server accepts, besides loopback and its own address.
         origins: Other sites whose pages may call it, such as "https://app.example.com".
     """
 
@@ -91,7 +96,11 @@ class Server:
         app.mount(prefix, self)
 
     def end_streams(self) -> None:
-        """Call this, from any thread, when it is time to stop: ASGI servers wait for streams."""
+        """Begin shutting down: end every event stream, and stop the runs in this process.
+
+        SIGTERM and SIGINT do this. If you stop your ASGI server in another way, call this first,
+        from any thread, because ASGI servers wait for open streams.
+        """
         if self._loop:
             self._loop.call_soon_threadsafe(self._stop)
 
@@ -169,7 +178,10 @@ def _origins(given: Iterable[str]) -> set[str]:
 
 @contextmanager
 def _on_exit_signal(callback: Callable[[], None]) -> Iterator[None]:
-    """Call back before the ASGI server's own handlers. Without those, do nothing."""
+    """Call back on SIGTERM or SIGINT, before the ASGI server's own handler, if it has one.
+
+    ASGI itself tells an app of a shutdown only after its last stream has ended.
+    """
 
     def handle(theirs: Callable[..., object], *arguments: Any) -> None:
         callback()

@@ -1,4 +1,4 @@
-"""What callers send."""
+"""The request bodies of the HTTP API. Their docstrings appear in the OpenAPI document."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Start(_Body):
     strict: bool = False
     """A missing requirement, an invalid call or an invalid answer ends the run as `error`."""
     on_pending: Literal["refuse", "reject"] = "refuse"
-    """With `reject`, what a paused thread waits for is declined to make way for this run."""
+    """With `reject`, the thread's open pauses are rejected so that this run can start."""
 
 
 class Approve(_Body):
@@ -62,7 +62,7 @@ Answer = Annotated[Approve | Reject | Respond | Retry, Field(discriminator="answ
 
 class Resume(_Body):
     answers: dict[str, Answer] = {}
-    """By pause id. Either all are taken, or none."""
+    """The answers, by pause id. If one is refused, none is stored."""
 
     def given(self) -> dict[str, pauses.Answer]:
         return {pause_id: _answer(**dict(body)) for pause_id, body in self.answers.items()}
@@ -74,9 +74,9 @@ class Cancel(_Body):
 
 class Fork(_Body):
     at: int
-    """The id of a `step` event. The fork shares the steps before it, and does the rest anew."""
+    """The id of a `step` event. The fork shares the steps before it, and runs the rest again."""
     result: Any = None
-    """For a tool's step: go on as if the tool had returned this."""
+    """For a tool's step: continue as if the tool had returned this."""
     thread: Name | None = None
     """A new thread for the fork."""
 

@@ -1,4 +1,4 @@
-"""Whatever goes wrong, the reply is a status and one sentence."""
+"""Turn any exception into an HTTP status and a `{"detail": ...}` body."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ def refuse(status: int, why: str, headers: Mapping[str, str] | None = None) -> R
 
 
 async def explain(_: Request, error: Exception) -> Reply:
+    """Handle an exception from a route, and return its error response."""
     match error:
         case Refusal():
             return refuse(error.status_code, error.detail, error.headers)
@@ -43,6 +44,7 @@ async def explain(_: Request, error: Exception) -> Reply:
 
 
 def detail(error: Exception) -> str:
+    """Return the message for a client. An unexpected exception's own text is withheld."""
     if not isinstance(error, PonderError):
         return "The server failed. Its log says why."
     return str(error).partition(" To keep runs")[0]  # that advice is for a programmer

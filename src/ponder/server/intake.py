@@ -40,7 +40,10 @@ MAX_NESTING = 32
 
 
 class Guard:
-    """Checking Host keeps out a site that points its own name here, and Origin any other site."""
+    """ASGI middleware that checks Host and Origin, and adds security headers.
+
+    The Host check stops DNS rebinding, and the Origin check stops cross-site requests.
+    """
 
     def __init__(self, app: ASGIApp, hosts: Collection[str], origins: Collection[str]) -> None:
         self._app = app
@@ -75,7 +78,7 @@ class Guard:
 
 
 def host_name(host: str) -> str | None:
-    """The name or address in a Host header, without its port. None if it is malformed."""
+    """Return the name or address in a Host header without its port, or None if it is malformed."""
     with suppress(ValueError):
         parts = urlsplit(f"//{host}")
         if parts.netloc == host and parts.username is None and parts.port != 0:
@@ -84,7 +87,7 @@ def host_name(host: str) -> str | None:
 
 
 def _take_token(scope: Scope) -> None:
-    """The scope is changed in place, because that is where an access log reads the URL from."""
+    """Move `?token=` out of the query string, in place, so that access logs don't record it."""
     kept = []
     for pair in scope["query_string"].decode("latin-1").split("&"):
         name, _, value = pair.partition("=")
@@ -96,7 +99,10 @@ def _take_token(scope: Scope) -> None:
 
 
 class CheckedRoute(APIRoute):
-    """A dependency would not do for the token, since FastAPI reads the body before those."""
+    """A route that checks the token first, and then the body's size and nesting.
+
+    A FastAPI dependency can't do this, since FastAPI reads the body before it runs those.
+    """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -149,7 +155,7 @@ class _Limited(Request):
 
 
 def _exact(digits: str) -> float | Decimal:
-    """An amount that a person approved must not be rounded on its way to the tool."""
+    """Parse a JSON number, as a `Decimal` if a float would round an amount that was approved."""
     number, exact = float(digits), Decimal(digits)
     if not math.isfinite(number) or (exact and not number):
         raise ValueError(f"the number {digits[:30]} is out of range")

@@ -1,4 +1,4 @@
-"""The OpenAPI document as a page. It has no script, and loads nothing from elsewhere."""
+"""Render the OpenAPI document as the page at `/docs`, with no scripts or external resources."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `views` writes, described for OpenAPI. Nothing is validated against these."""
+"""The response schemas for the OpenAPI document. Responses are not validated against them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _shape(name: str, about: str, /, **fields: Any) -> Any:
 
 
 def _like(kind: type[Any], name: str = "", /, **others: Any) -> Any:
-    """The shape of one of Ponder's dataclasses, with `others` added or replaced."""
+    """Build a schema from one of Ponder's dataclasses, with the fields in `others` replaced."""
     hints, about = get_type_hints(kind), inspect.getdoc(kind) or ""
     own = {field: hints[field] for field in views.field_names(kind)}
     generated = about.startswith(f"{kind.__name__}(")
@@ -48,7 +48,7 @@ Delta = reduce(or_, [_event(kind, name) for kind, name in views.LIVE.items()])
 
 Run = _shape(
     "Run",
-    "A run as it stands. Times are seconds since the epoch.",
+    "A run's current state. Times are seconds since the epoch.",
     **get_type_hints(RunInfo),
     engine=str,
     output=Any,
@@ -64,16 +64,33 @@ Run = _shape(
 )
 Pending = _shape(
     "Pending",
-    "An open pause. `agent` paused, and is `run_agent` or one that it delegated to.",
+    "An open pause. `agent` is the one that paused: `run_agent` or one of its sub-agents.",
     **get_type_hints(Pause),
     run_agent=str,
     task=str,
     thread=str | None,
     since=float,
 )
-Agent = _shape("Agent", "What is served.", name=str, description=str, engine=str, tools=list[str])
-Info = _shape("Info", "A viewer has no agent.", viewer=bool, version=str, agent=Agent | None)
-Runs = _shape("Runs", "`next` is the next `offset`.", runs=_many(RunInfo), next=int | None)
-Pauses = _shape("Pauses", "`next` is the next `offset`.", pauses=_many(Pending), next=int | None)
-Events = _shape("Events", "`next` is the next `after`.", events=_many(Event), next=int | None)
+Agent = _shape(
+    "Agent", "The agent that is served.", name=str, description=str, engine=str, tools=list[str]
+)
+Info = _shape(
+    "Info",
+    "The server's version and agent. A viewer has no agent.",
+    viewer=bool,
+    version=str,
+    agent=Agent | None,
+)
+Runs = _shape(
+    "Runs", "A page of runs. Pass `next` as `offset`.", runs=_many(RunInfo), next=int | None
+)
+Pauses = _shape(
+    "Pauses",
+    "A page of open pauses. Pass `next` as `offset`.",
+    pauses=_many(Pending),
+    next=int | None,
+)
+Events = _shape(
+    "Events", "A page of events. Pass `next` as `after`.", events=_many(Event), next=int | None
+)
 Error = _shape("Error", "Why a request was refused.", detail=str)

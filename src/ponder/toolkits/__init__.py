@@ -1,4 +1,4 @@
-"""Ready-made tools. Each is imported when first named, so none loads another's libraries."""
+"""Ready-made tools. Each is imported on first use, so you need only its own extra."""
 
 from typing import TYPE_CHECKING
 

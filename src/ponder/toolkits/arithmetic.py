@@ -109,7 +109,7 @@ def _bits(value: Fraction) -> float:
 
 
 def _shown(value: Number) -> int | Decimal:
-    """Exact if it has a short decimal form, and otherwise rounded."""
+    """Convert a result to an exact decimal if it has a short one, and otherwise round it."""
     if isinstance(value, float):
         value = Fraction(f"{value:.{SIGNIFICANT}g}")
     if value.denominator == 1:
@@ -127,7 +127,7 @@ def _power(base: Number, exponent: Number) -> Number:
 
 
 def _round(value: Number, places: Number = 0) -> Number:
-    """Halves go away from zero, as on paper."""
+    """Round halves away from zero, unlike Python's `round`."""
     scale = Fraction(10) ** _whole(places)
     rounded = math.floor(abs(Fraction(value)) * scale + Fraction(1, 2)) / scale
     return rounded if value >= 0 else -rounded

@@ -21,7 +21,7 @@ class DateToolkit(Toolkit):
 
     Args:
         timezone: The zone of "now", and of any time given without an offset: "Europe/Paris".
-        prefix: Goes before each tool's name.
+        prefix: Text to add before each tool's name.
     """
 
     def __init__(self, timezone: str = "UTC", *, prefix: str = "") -> None:
@@ -99,7 +99,7 @@ def _zone(name: str) -> tzinfo:
 
 
 def _add_months(start: date, months: int) -> date:
-    """A day that the month lacks becomes its last."""
+    """Add months to a date. A day that the new month lacks becomes its last day."""
     year, index = divmod(start.year * 12 + start.month - 1 + months, 12)
     day = min(start.day, calendar.monthrange(year, index + 1)[1])
     return start.replace(year=year, month=index + 1, day=day)

@@ -28,7 +28,7 @@ class FileToolkit(Toolkit):
             the file's real path relative to `root`.
         max_bytes: The largest file to read, and the most text to write in one call.
         encoding: The files' encoding.
-        prefix: Goes before each tool's name.
+        prefix: Text to add before each tool's name.
     """
 
     def __init__(
@@ -112,7 +112,7 @@ class FileToolkit(Toolkit):
 
     @contextmanager
     def _at(self, path: str) -> Iterator[Path]:
-        """The real place that `path` names. Errors about it don't reveal where the root is."""
+        """Resolve `path` inside the root. Errors become `ToolError`s that don't reveal the root."""
         try:
             real = Path(os.path.realpath(self.root / path))
             # Past a loop of symlinks, the rest of a path comes back unresolved.
@@ -154,7 +154,7 @@ def _refuse_unless_regular(path: str, file: Path) -> None:
 
 
 def _replace(file: Path, content: bytes) -> None:
-    """All or nothing, so that a failure can't lose what the file held."""
+    """Replace a file atomically, so that a failure can't lose its old content."""
     draft = file.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as stream:

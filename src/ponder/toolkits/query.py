@@ -1,4 +1,4 @@
-"""What the SQL and CSV toolkits share: a query as a model writes it, and its result."""
+"""What the SQL and CSV toolkits share: cleaning up a model's query, and showing its result."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _FENCE_LANGUAGE = re.compile(
 
 @dataclass(frozen=True)
 class QueryResult:
-    """The SQL that ran and its exact rows. `truncated` says that there were more."""
+    """The result of a query: the SQL that ran, and its columns and rows.
+
+    `truncated` is true if the query had more rows than the toolkit's limit.
+    """
 
     sql: str
     columns: list[str]
@@ -32,6 +35,7 @@ class QueryResult:
     truncated: bool = False
 
     def for_model(self) -> str:
+        """Format the rows as the text that the model reads."""
         lines = [" | ".join(map(show_cell, row)) for row in [self.columns, *self.rows]]
         count = len(self.rows)
         if self.truncated:
@@ -42,7 +46,7 @@ class QueryResult:
 
 
 def show_cell(value: Any) -> str:
-    """A value on one line. Text is quoted only where it could be read as something else."""
+    """Format a value on one line. Text is quoted only if it would otherwise be ambiguous."""
     match value:
         case None:
             return "NULL"
@@ -60,7 +64,7 @@ def _breaks_a_row(text: str) -> bool:
 
 
 def unwrap_sql(text: str) -> str:
-    """SQL without the code fence, outer quotes or `SQLQuery:` label that a model put around it."""
+    """Remove any code fence, outer quotes or `SQLQuery:` label that a model put around SQL."""
     text = text.strip()
     for _ in range(4):  # wrappers come in any order, but never many
         text = _unwrap_once(text).strip()

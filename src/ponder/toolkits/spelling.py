@@ -1,4 +1,4 @@
-"""What a model may have meant by a name that does not exist."""
+"""Suggest the nearest names when a model asks for one that does not exist."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 def nearest(name: str, names: Iterable[str], limit: int = 3) -> list[str]:
-    """The names most like `name`, best first, whatever their case, spaces and underscores."""
+    """Return the names most like `name`, best first, ignoring case, spaces and underscores."""
     wanted = _letters(name)
     scores = {known: _likeness(wanted, _letters(known)) for known in names}
     close = [known for known, score in scores.items() if score >= 0.6]

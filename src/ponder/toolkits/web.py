@@ -37,7 +37,7 @@ MAX_LENGTH = 5_000_000
 
 @dataclass(frozen=True)
 class WebPage:
-    """`url` is where the page was found, after any redirects."""
+    """The result of `web_fetch`: a page's text, and its URL after any redirects."""
 
     url: str
     text: str
@@ -47,14 +47,14 @@ class WebPage:
 
 
 class WebToolkit(Toolkit):
-    """One tool, `web_fetch`, that gets a page's text.
+    """A toolkit with one tool, `web_fetch`, which downloads a web page and returns its text.
 
     Args:
-        allow_private: True to allow every address, or the private addresses and networks to
-            allow, such as "10.1.0.0/16". Otherwise only public addresses are.
-        max_bytes: The largest body, after decompression.
-        timeout: Seconds for the whole download, redirects included.
-        prefix: Goes before the tool's name.
+        allow_private: The private addresses and networks that it may reach, such as
+            "10.1.0.0/16", or True for all. By default it reaches only public addresses.
+        max_bytes: The largest response body, after decompression.
+        timeout: The timeout of the whole download in seconds, redirects included.
+        prefix: Text to add before the tool's name.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class WebToolkit(Toolkit):
         return WebPage(str(response.url), await call_off_loop(partial(_text, response, body)))
 
     def _session(self) -> aiohttp.ClientSession:
-        """One for each call, so that no cookie passes between users. It uses no proxy."""
+        """Open a session for one call, so that no cookie passes between users. It has no proxy."""
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(socket_factory=self._socket),
             timeout=aiohttp.ClientTimeout(),
@@ -103,7 +103,7 @@ class WebToolkit(Toolkit):
         )
 
     def _socket(self, target: tuple[Any, ...]) -> socket.socket:
-        """Every connection starts here, after DNS, so no name or redirect gets around it."""
+        """Refuse private addresses. This runs after DNS for every connection and redirect."""
         family, kind, protocol, _, (host, *_) = target
         address = ip_address(host)
         if not is_public(address) and not any(address in network for network in self._allowed):
@@ -148,6 +148,7 @@ def _reason(error: Exception) -> str:
 
 
 def is_public(address: IPv4Address | IPv6Address) -> bool:
+    """Return whether an address is on the public internet."""
     if isinstance(address, IPv6Address):
         if carried := _carried_address(address):
             return is_public(carried)
@@ -157,7 +158,7 @@ def is_public(address: IPv4Address | IPv6Address) -> bool:
 
 
 def _carried_address(address: IPv6Address) -> IPv4Address | None:
-    """The IPv4 address that a connection to this one would really reach."""
+    """Return the IPv4 address that a mapped, 6to4 or NAT64 address really reaches."""
     if address in _NAT64:
         return IPv4Address(address.packed[-4:])
     return address.ipv4_mapped or address.sixtofour
@@ -173,7 +174,7 @@ def html_to_text(html: str) -> str:
 
 
 def main_text(html: str | bytes, url: str | None = None) -> str:
-    """Without scripts, menus and footers. Links are made absolute against `url`."""
+    """Extract a page's main text as Markdown, with links made absolute against `url`."""
     text = trafilatura.extract(
         html, url, output_format="markdown", include_links=True, favor_recall=True
     )

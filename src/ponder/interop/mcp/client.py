@@ -39,17 +39,22 @@ MAX_EVENT_BYTES = 64 * 2**20  # the SDK's own limit is less than many a screensh
 
 
 class MCPToolkit(Toolkit):
-    """The tools of an MCP server. It connects when first used, and stays connected until closed.
+    """The tools of an MCP server, for `Agent(tools=...)`.
+
+    The toolkit connects on first use, and stays connected until it is closed.
 
     Args:
-        server: A URL, for streamable HTTP; or a command, for stdio. No shell is involved.
+        server: A URL for streamable HTTP, or a command for stdio. The command runs without a shell.
+        prefix: Text to add before each tool's name.
         only: The tools to use, by the server's names for them. By default, all.
-        approval: True for every tool, some tools' names, or a predicate for each name.
-        trusted: Believe the server's read-only and idempotent hints, so such tools are repeatable.
-        timeout: For each call, in seconds.
-        connect_timeout: For the server to start and answer.
-        headers: For each HTTP request.
-        env: For the command, which inherits only a few variables such as PATH and HOME.
+        approval: Which calls a person must approve: True for all, a list of tool names, or a
+            predicate for each name.
+        trusted: Treat tools that the server marks read-only or idempotent as repeatable.
+        timeout: The timeout of each tool call, in seconds.
+        connect_timeout: How many seconds the server has to start and answer.
+        headers: HTTP headers for each request, when the server is a URL.
+        env: Environment variables for the command. It inherits only a few, such as PATH and HOME.
+        cwd: The folder in which the command runs.
     """
 
     def __init__(
@@ -126,7 +131,7 @@ class MCPToolkit(Toolkit):
         raise ToolError(f"The MCP server {self._connection.name} did not list its tools: {why}")
 
     def _check_names(self, names: list[str]) -> None:
-        """A misspelt name would leave a tool without its approval."""
+        """Refuse names that the server lacks, since a typo would leave a tool without approval."""
         if unknown := sorted({*(self._only or ()), *self._gates} - {*names}):
             raise UsageError(
                 f"The MCP server {self._connection.name} has no tool {unknown[0]!r}. "
@@ -167,7 +172,7 @@ def _caller(connection: Connection, name: str) -> Callable[..., Any]:
 
 
 def _is_refusal(error: Exception) -> bool:
-    """Whether the server itself answered the call."""
+    """Return whether the server itself answered with this error, so the outcome is known."""
     if not isinstance(error, MCPError):
         return False
     return error.code not in _NO_REPLY and error.message != _BARE_HTTP_ERROR
@@ -183,7 +188,10 @@ def locate(
     env: Mapping[str, str] | None,
     cwd: str | os.PathLike[str] | None,
 ) -> tuple[str, Connect]:
-    """How to connect, and a name for messages. Paths and arguments may hold secrets; it doesn't."""
+    """Return a name for the server and a function that connects to it.
+
+    The name goes in error messages, so it omits paths and arguments, which may hold secrets.
+    """
     if isinstance(server, str) and server.lower().startswith(("http://", "https://")):
         if env is not None or cwd is not None:
             raise UsageError("env= and cwd= are for a server that is a command, not a URL.")
@@ -257,7 +265,7 @@ def _part(block: types.ContentBlock) -> Any:
 
 
 def _repeats(result: types.CallToolResult, value: Any) -> bool:
-    """Whether the content says just what the data does, whole or item by item."""
+    """Return whether the text content only repeats the structured value, whole or item by item."""
     said = [_parsed(b.text) if isinstance(b, types.TextContent) else b for b in result.content]
     items = value if isinstance(value, list) else [value]
     return said in ([value], [_parsed(item) if isinstance(item, str) else item for item in items])

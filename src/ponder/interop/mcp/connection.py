@@ -33,14 +33,14 @@ _starting = threading.Lock()
 
 
 class Connection:
-    """Opens a session when one is needed, and another when that one has died."""
+    """Opens a session on first use, and reconnects when the session has died."""
 
     def __init__(self, name: str, connect: Connect, timeout: float) -> None:
         self.name, self._connect, self._timeout = name, connect, timeout
         self._session: _Session | None = None
 
     async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
-        """Use the client. A `ToolError` means that the server is away, and nothing was sent."""
+        """Call `send` with a connected client. `ToolError` means that nothing could be sent."""
 
         async def when_connected() -> T:
             return await send(await self._client())
@@ -52,7 +52,10 @@ class Connection:
             await _in_background(self._session.close())
 
     async def _client(self) -> Client:
-        """One that has just answered: a call sent into a dead session would be left in doubt."""
+        """Return a client that has just answered a ping.
+
+        A call sent into a dead session would have an unknown outcome, and pause the run.
+        """
         session = self._session
         if session and session.pid == os.getpid() and not await session.answers():
             await session.close()
@@ -66,7 +69,7 @@ class Connection:
 
 
 class _Session:
-    """One client, from its handshake to its end. It ends with its `owner` at the latest."""
+    """One client's connection. It closes, at the latest, when `owner` is garbage collected."""
 
     def __init__(self, connect: Connect, timeout: float, owner: object) -> None:
         self.client: Client | None = None
@@ -81,11 +84,11 @@ class _Session:
 
     @property
     def usable(self) -> bool:
-        """A forked child has the session, but not the thread that holds it."""
+        """Whether the session is open in this process. A forked child lacks its thread."""
         return self.pid == os.getpid() and not self._stopped.is_set()
 
     async def answers(self) -> bool:
-        """True too while it is still opening."""
+        """Ping the server. A session that is still opening counts as answering."""
         if not (self.client and self.usable):
             return self.usable
         version, session = self.client.protocol_version, self.client.session

@@ -272,7 +272,7 @@ def _waiting_for(pause: Pause) -> str:
 
 
 def _write_result(value: Any) -> types.CallToolResult:
-    """What a Ponder model would be shown, with the value itself as data if it is an object."""
+    """Convert a tool's result to the text that a model reads, with any structured data."""
     fields = records.write_value(value)
     shown = records.result_message({"id": "", "tool": ""}, fields, "")
     data = plain(fields["value"])
