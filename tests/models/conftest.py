@@ -58,4 +58,5 @@ def waits(monkeypatch):
         await sleep(0)
 
     monkeypatch.setattr("ponder.models.remote.sleep", note)
+    monkeypatch.setattr("ponder.models.throttle.sleep", note)
     return noted

@@ -11,18 +11,18 @@ from ponder.core.errors import ContextOverflow, ModelError, UsageError, describe
 from ponder.core.messages import Message
 from ponder.core.model import Completion, Mode, OnDelta, Profile, Request
 from ponder.core.usage import UNREPORTED, Usage
-from ponder.models.failures import Failure, Options
+from ponder.models.failures import Failure
 from ponder.models.prices import Tariff, Tokens
-from ponder.models.remote import MAX_ERROR_LENGTH
+from ponder.models.remote import MAX_ERROR_LENGTH, Options
 
 UNFINISHED = "the reply ended before the model had finished"
 
 
 class ForeignModel(ABC):
-    """The framework does the HTTP, and so the retries and timeouts too."""
+    """The base of adapters for other frameworks' models, which retry and time out themselves."""
 
     _overflow: ClassVar[type[Exception]]
-    """What the framework raises for a request that is too long."""
+    """The exception that the framework raises for a request that is too long."""
 
     def __init__(self, name: str, origin: str, profile: Profile, tariff: Tariff | None) -> None:
         if profile.tool_calls not in get_args(Mode):
@@ -39,9 +39,11 @@ class ForeignModel(ABC):
         self._refused: set[Hashable] = set()
 
     async def profile(self) -> Profile:
+        """Describe the model, from what its framework and the adapter's options say."""
         return self._profile
 
     async def complete(self, request: Request, on_delta: OnDelta | None = None) -> Completion:
+        """Send a request through the framework. Its exceptions become `ModelError`."""
         options = Options(self._refused)
         while True:
             try:
@@ -65,7 +67,7 @@ class ForeignModel(ABC):
     async def _attempt(
         self, request: Request, options: Options, on_delta: OnDelta | None
     ) -> Completion:
-        """One call. Whatever the request can do without is sent only if `options` allows it."""
+        """Make one call, sending an optional setting only if `options` allows it."""
 
     def _error(self, kind: type[ModelError], failure: Failure) -> ModelError:
         # A refusal of the key may quote it, and only the framework knows what to look for.
@@ -81,11 +83,11 @@ class ForeignModel(ABC):
         return Usage(1, tokens.input, tokens.output, tokens.cache_read, tokens.reasoning, cost)
 
     def _opaque(self, original: Any, text: str, call_ids: Sequence[str]) -> dict[str, Any]:
-        """The reply in the framework's own form, and enough to tell if it is later edited."""
+        """Store the framework's own form of a reply, with enough to detect later edits."""
         return {self._origin: {"reply": original, "length": len(text.strip()), "ids": [*call_ids]}}
 
     def _original(self, message: Message) -> Any:
-        """What `_opaque` kept, unless the runtime has since cut the text or renamed the calls."""
+        """Return what `_opaque` stored, unless the text or the calls' ids have since changed."""
         kept = (message.opaque or {}).get(self._origin)
         if not kept or kept["ids"] != [call.id for call in message.calls]:
             return None
@@ -93,7 +95,7 @@ class ForeignModel(ABC):
 
 
 def _status(error: BaseException | None) -> int | None:
-    """The HTTP status, from the error or from the SDK's error that it wraps."""
+    """Return the HTTP status of an error, or of the SDK's error that it wraps."""
     if error is None:
         return None
     status = getattr(error, "status_code", None)

@@ -26,8 +26,8 @@ from ponder.core.errors import ModelError, UsageError
 from ponder.core.messages import Call, Image, Json, Message, ToolSpec
 from ponder.core.model import Completion, Mode, OnDelta, Profile, Request
 from ponder.interop.foreign_model import UNFINISHED, ForeignModel
-from ponder.models.failures import Options
 from ponder.models.prices import Price, Tokens
+from ponder.models.remote import Options
 
 # LangChain passes on each provider's own words for why a reply ended.
 _FINISH_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
@@ -145,7 +145,7 @@ def _tool(tool: ToolSpec) -> Json:
 
 
 def _results(results: list[Message]) -> Iterator[BaseMessage]:
-    """Many providers take only text in a result, so images follow the whole batch."""
+    """Yield tool results and then their images, as many providers take only text in a result."""
     for result in results:
         status = "error" if result.is_error else "success"
         yield ToolMessage(
@@ -184,7 +184,7 @@ def _reasoning(reply: AIMessage) -> str:
 
 
 def _own_form(reply: AIMessage) -> Any:
-    """The parts of a reply where providers keep signatures and reasoning, if it has any."""
+    """Return the parts of a reply where providers keep signatures and reasoning, if it has any."""
     whole = message_chunk_to_message(reply)
     extras = {k: v for k, v in whole.additional_kwargs.items() if v and k != "tool_calls"}
     if isinstance(whole.content, str) and not extras:
@@ -207,7 +207,7 @@ def _tokens(usage: Any) -> Tokens:
 
 
 def _broke_off(reply: AIMessage) -> bool:
-    """LangChain takes a stream that closes early, but cleanly, for a whole reply."""
+    """Whether a stream closed early, which LangChain takes for a complete reply."""
     metadata = reply.response_metadata
     ended = any(field in metadata for field in (*_FINISH_FIELDS, "status"))
     return not ended and metadata.get("model_provider") in _ALWAYS_SAY_WHY

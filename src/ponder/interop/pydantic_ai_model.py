@@ -19,8 +19,8 @@ from ponder.core.errors import ModelError, UsageError
 from ponder.core.messages import Call, Image, Message
 from ponder.core.model import Completion, Mode, OnDelta, Profile, Request
 from ponder.interop.foreign_model import UNFINISHED, ForeignModel
-from ponder.models.failures import Options
 from ponder.models.prices import Price, Tokens, listed_tariff
+from ponder.models.remote import Options
 
 _FINISH = {"length": "length", "content_filter": "refusal"}
 # These always say why a stream ended. Other models may not, so their silence proves nothing.
@@ -178,7 +178,7 @@ def _image(image: Image) -> ai.ImageUrl | ai.BinaryContent:
 
 
 def _broke_off(reply: ai.ModelResponse) -> bool:
-    """Pydantic AI makes up a missing finish reason, so only the provider's own word counts."""
+    """Whether a stream closed early. Pydantic AI fills in a finish reason that is missing."""
     ended = "finish_reason" in (reply.provider_details or {})
     refused = reply.finish_reason == "content_filter"
     return not (ended or refused) and reply.provider_name in _ALWAYS_SAY_WHY

@@ -1,10 +1,27 @@
-"""Language models: one adapter for each provider's API, and one that runs in this process."""
+"""Language models: an adapter for each provider's API, and a model that runs in this process."""
 
-from ponder.models.anthropic import Anthropic
-from ponder.models.chat import OpenAIChat
-from ponder.models.local import Local
-from ponder.models.names import Fallback, resolve
-from ponder.models.prices import Price
-from ponder.models.responses import OpenAIResponses
+from typing import TYPE_CHECKING
+
+from ponder.core.extras import lazy_exports
+
+_MODULES = {
+    "Anthropic": "anthropic",
+    "Fallback": "names",
+    "Local": "local",
+    "OpenAIChat": "chat",
+    "OpenAIResponses": "responses",
+    "Price": "prices",
+    "resolve": "names",
+}
+
+if TYPE_CHECKING:
+    from ponder.models.anthropic import Anthropic
+    from ponder.models.chat import OpenAIChat
+    from ponder.models.local import Local
+    from ponder.models.names import Fallback, resolve
+    from ponder.models.prices import Price
+    from ponder.models.responses import OpenAIResponses
+else:
+    __getattr__, __dir__ = lazy_exports(__name__, _MODULES)
 
 __all__ = ["Anthropic", "Fallback", "Local", "OpenAIChat", "OpenAIResponses", "Price", "resolve"]

@@ -1,37 +1,55 @@
-"""Anthropic's Messages API."""
+"""The adapter for Anthropic's Messages API."""
 
 from __future__ import annotations
 
 import re
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 
-from ponder.core.messages import Image, Json, Message, ToolSpec
+from ponder.core.messages import Call, Image, Json, Message, ToolSpec
 from ponder.core.model import Request
-from ponder.models.anthropic_reader import AnthropicReader
-from ponder.models.failures import Options
-from ponder.models.remote import RemoteModel
-from ponder.models.strict import ANTHROPIC, strict_form
-from ponder.models.wire import Items, arrange, array, encoded
+from ponder.models.failures import Failure, late_error
+from ponder.models.formats import ANTHROPIC, arrange, strict_form
+from ponder.models.prices import Tokens
+from ponder.models.remote import (
+    Delta,
+    Items,
+    Options,
+    Reader,
+    RemoteModel,
+    array,
+    count,
+    encoded,
+    history,
+)
 
 API_VERSION = "2026-10-21"
 MAX_TOKENS = 16_000
 _CACHED = {"type": "ephemeral"}
+_FINISH = {"end_turn": "stop", "max_tokens": "length", "model_context_window_exceeded": "length"}
+_GROWING = ("text", "thinking", "signature", "partial_json")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Anthropic(RemoteModel):
-    """A Claude model, or any other behind the Messages API."""
+    """A Claude model, or any other behind Anthropic's Messages API.
+
+    The key comes from `ANTHROPIC_API_KEY` unless you pass `api_key`. `max_tokens` is 16,000 unless
+    you set it, since this API requires one.
+    """
 
     prompt_cache: bool = True
     """Whether to ask for prompt caching. Writing the cache costs more, and reading it far less."""
 
     _usual_provider = "anthropic"
     _path = "/v1/messages"
-    _reader = AnthropicReader
     _stale = r"signature|thinking.{0,40}block|block.{0,40}thinking"
+
+    def _reader(self) -> Reader:
+        return AnthropicReader()
 
     def _credentials(self) -> dict[str, str]:
         key = self._address.key
@@ -42,7 +60,7 @@ class Anthropic(RemoteModel):
         fields: Json = {
             "max_tokens": self.max_tokens or MAX_TOKENS,
             "system": _text("\n\n".join(message.content for message in system)) or None,
-            "messages": Items(self._turns(request.messages[len(system) :])),
+            "messages": history(request.messages[len(system) :], self._origin, self._turns),
         }
         if self.prompt_cache and options.allow("cache_control"):
             # One mark follows the conversation. The other lets conversations share their start.
@@ -66,14 +84,16 @@ class Anthropic(RemoteModel):
             return [written | {"input_schema": enforced, "strict": True}]
         return [written | {"input_schema": {"type": "object"} | tool.parameters}]
 
-    def _turns(self, messages: Sequence[Message]) -> Iterator[bytes]:
-        """Neighbours on one side make one turn, so a batch of results travels together."""
+    def _turns(self, messages: Sequence[Message]) -> list[bytes]:
+        """Merge neighbouring messages of one side, so that a batch of results is one turn."""
+        turns = []
         written = (
             (m.role == "assistant", encoded(m, self._origin, self._blocks)) for m in messages
         )
         for ours, turn in groupby((pair for pair in written if pair[1]), lambda pair: pair[0]):
             role = b"assistant" if ours else b"user"
-            yield b'{"role":"%b","content":%b}' % (role, array(blocks for _, blocks in turn))
+            turns.append(b'{"role":"%b","content":%b}' % (role, array(data for _, data in turn)))
+        return turns
 
     def _blocks(self, message: Message) -> list[Json]:
         if message.role == "assistant":
@@ -133,5 +153,89 @@ def _image(image: Image) -> Json:
 
 
 def _id(call_id: str) -> str:
-    """Other providers' ids may hold characters that this one refuses."""
+    """Escape the characters of another provider's call id that this API refuses."""
     return re.sub(r"[^A-Za-z0-9_-]", lambda found: f"-{ord(found[0]):x}-", call_id)
+
+
+class AnthropicReader(Reader):
+    """Reads a reply of the Messages API."""
+
+    last = frozenset({"message_stop"})
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, Json] = {}
+        self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        self._usage: Json = {}
+
+    def feed(self, event: Json) -> Iterator[Delta]:
+        if event.get("error"):
+            raise late_error(event["error"])
+        match event.get("type"):
+            case "content_block_delta":
+                yield from self._grow(event["index"], event["delta"])
+            case "content_block_start":
+                yield from self._open(event["index"], event["content_block"])
+            case "message_start":
+                self._count(event["message"])
+            case "message_delta":
+                self._count(event)
+                self._end(event["delta"].get("stop_reason"))
+            case "message":
+                for index, block in enumerate(event["content"]):
+                    yield from self._open(index, block)
+                self._count(event)
+                self._end(event.get("stop_reason") or "end_turn")
+
+    def _open(self, index: int, block: Json) -> Iterator[Delta]:
+        self._blocks[index] = block
+        return self._grow(index, block)
+
+    def _grow(self, index: int, delta: Json) -> Iterator[Delta]:
+        for key in _GROWING:
+            if piece := delta.get(key):
+                self._pieces[index, key].append(piece)
+                if key in ("text", "thinking"):
+                    yield "text" if key == "text" else "reasoning", piece
+
+    def _count(self, event: Json) -> None:
+        usage = self._usage
+        usage |= {key: n for key, n in (event.get("usage") or {}).items() if n is not None}
+        if "input_tokens" in usage:
+            read = count(usage, "cache_read_input_tokens")
+            written = count(usage, "cache_creation_input_tokens")
+            thought = count(usage, "output_tokens_details", "thinking_tokens")
+            total = count(usage, "input_tokens") + read + written
+            self.tokens = Tokens(total, count(usage, "output_tokens"), read, written, thought)
+
+    def _end(self, reason: str | None) -> None:
+        if reason == "schema_enforcement_failed":
+            raise Failure("the provider could not hold the reply to its schema")
+        if reason:
+            self.finish = _FINISH.get(reason, reason)
+
+    def message(self, origin: str) -> Message:
+        content = reasoning = ""
+        calls: list[Call] = []
+        layout: list[Json] = []
+        for index, block in self._blocks.items():
+            text, thinking, signature, arguments = (
+                "".join(self._pieces[index, k]) for k in _GROWING
+            )
+            match block["type"]:
+                case "text":
+                    content += text
+                    layout.append({"text": len(text)})
+                case "tool_use":
+                    given = arguments or block.get("input", {})
+                    calls.append(Call(block["name"], given, block.get("id") or ""))
+                    layout.append({"call": {}})
+                case "thinking":
+                    span = [len(reasoning), len(reasoning := reasoning + thinking)]
+                    if signature:  # without it the block was cut off, and can't go back
+                        layout.append(
+                            {"type": "thinking", "thinking": span, "signature": signature}
+                        )
+                case "redacted_thinking":
+                    layout.append(block)
+        opaque = {origin: layout} if any("type" in slot for slot in layout) else None
+        return Message("assistant", content, tuple(calls), reasoning=reasoning, opaque=opaque)

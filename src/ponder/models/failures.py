@@ -1,4 +1,4 @@
-"""What a server's failure means: try again, ask for less, or give up."""
+"""Failed requests: which are worth a retry, after how long, and what a listener is told."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import json
 import random
 import re
 import time
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from ponder.core.codec import dumps
-from ponder.core.messages import Json
+from ponder.core.errors import ModelError
+from ponder.core.model import OnDelta
 
 MAX_WAIT = 120.0
 
@@ -25,7 +26,7 @@ _FINAL = re.compile("invalid_|insufficient_quota|authentication_|permission_|not
 
 
 class Failure(Exception):
-    """One attempt failed. Its text may quote a key, so it never leaves this package."""
+    """One failed attempt. Its text may quote a key, so callers get a scrubbed `ModelError`."""
 
     def __init__(
         self, text: str, status: int | None = None, *, retry: bool = True, wait: float | None = None
@@ -35,17 +36,23 @@ class Failure(Exception):
 
     @property
     def overflow(self) -> bool:
+        """Whether the request was too long for the model's context window."""
         return self.status != 429 and bool(_OVERFLOW.search(str(self)))
 
+    @property
+    def rate_limit(self) -> bool:
+        """Whether the provider wants fewer requests, from every run that uses the model."""
+        return self.status in (429, 529) and not self.overflow
+
     def delay(self, attempt: int) -> float:
-        """Seconds until the next attempt. Jitter keeps a crowd of runs from returning at once."""
+        """Return the seconds to wait before a retry: what the server asked, or a back-off."""
         if self.wait is not None:
             return self.wait
         return min(0.5 * 2.0 ** min(attempt, 4), 8) * random.uniform(0.75, 1)
 
 
 class Broken(Failure):
-    """The connection failed or went silent. If `eager`, the first retry does not wait."""
+    """A connection that failed or timed out. If `eager`, the first retry does not wait."""
 
     def __init__(self, text: str, *, retry: bool = True, eager: bool = False) -> None:
         super().__init__(text, retry=retry)
@@ -55,8 +62,24 @@ class Broken(Failure):
         return 0 if self._eager and attempt == 0 else super().delay(attempt)
 
 
+class Audience:
+    """Passes a reply's pieces to a listener, and withdraws them if their attempt fails."""
+
+    def __init__(self, on_delta: OnDelta) -> None:
+        self._on_delta, self._shown = on_delta, False
+
+    def __call__(self, kind: Literal["text", "reasoning", "restart"], text: str) -> None:
+        self._shown = kind != "restart"
+        self._on_delta(kind, text)
+
+    def withdraw(self, error: ModelError) -> None:
+        """Send a restart, if the listener has seen any of the failed attempt."""
+        if self._shown:
+            self("restart", str(error))
+
+
 def refusal(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
-    """The failure that an HTTP error stands for."""
+    """Return the failure for an HTTP error response."""
     text = body.decode(errors="replace")
     with suppress(ValueError, RecursionError):
         text = _explain(json.loads(text))
@@ -69,7 +92,7 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
 
 
 def late_error(error: Any) -> Failure:
-    """An error that came after HTTP 200, where only its body says what kind it is."""
+    """Return the failure for an error in the body of an HTTP 200 response."""
     code = error.get("code") if isinstance(error, dict) else None
     if isinstance(code, int) and 400 <= code < 600:
         return refusal(code, {}, dumps(error))
@@ -99,35 +122,3 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     with suppress(KeyError, ValueError):
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     return None
-
-
-class Options:
-    """The parts of one request that it can do without, should the server object to them."""
-
-    def __init__(self, refused: Iterable[Hashable]) -> None:
-        self.refused = set(refused)
-        self._offered: dict[Hashable, str] = {}
-
-    def allow(self, option: Hashable, named_by: str = "") -> bool:
-        """Whether to send an option. `named_by` matches an error that blames it."""
-        if option in self.refused:
-            return False
-        self._offered[option] = named_by or rf"\b{option}\b"
-        return True
-
-    def allow_schema(self, schema: Json, field: str) -> bool:
-        """An objection to one schema says nothing about the next."""
-        whole_field = rf"^(?!.*\bschema\b).*\b({field}|json_schema)\b"
-        return self.allow("schemas", whole_field) and self.allow(dumps(schema), r"\bschema\b")
-
-    def withdraw(self, failure: Failure) -> bool:
-        """Give up the option that an error names first, if it names one."""
-        found = {
-            option: match.end()
-            for option, pattern in self._offered.items()
-            if (match := re.search(pattern, str(failure), re.IGNORECASE | re.DOTALL))
-        }
-        self._offered.clear()
-        if found:
-            self.refused.add(min(found, key=found.__getitem__))
-        return bool(found)

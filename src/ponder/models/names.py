@@ -1,24 +1,28 @@
-"""Models by name, alone or in a chain."""
+"""Choosing a model: by its name, or as the first of several that works."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
-from ponder.core.errors import UsageError
-from ponder.core.model import Model
-from ponder.models.anthropic import Anthropic
-from ponder.models.chat import OpenAIChat
-from ponder.models.local import Local
-from ponder.models.providers import PROVIDERS
-from ponder.models.responses import OpenAIResponses
+from ponder.core.errors import ModelError, UsageError
+from ponder.core.model import Completion, Model, OnDelta, Profile, Request
+from ponder.models.failures import Audience
 
 
 @cache
 def resolve(name: str) -> Model:
-    """The model that "openai:NAME" or "local" stands for. One name always gives one object."""
+    """Return the model for a name such as "openai:gpt-5" or "local".
+
+    One name always gives the same object, so its runs share their rate limits and back-off.
+    """
+    from ponder.models.providers import PROVIDERS
+
     provider, _, model = name.partition(":")
     if provider == "local":
+        from ponder.models.local import Local
+
         return Local(model or None)
     if provider not in PROVIDERS or not model:
         raise UsageError(
@@ -27,29 +31,61 @@ def resolve(name: str) -> Model:
             "For any other server, use OpenAIChat(NAME, base_url=...)."
         )
     match provider:
-        case "openai":
-            return OpenAIResponses(model)
         case "anthropic":
+            from ponder.models.anthropic import Anthropic
+
             return Anthropic(model)
-        case "azure":
-            return OpenAIResponses(model, provider=provider)
+        case "openai" | "azure":
+            from ponder.models.responses import OpenAIResponses
+
+            return OpenAIResponses(model, provider=None if provider == "openai" else provider)
+    from ponder.models.chat import OpenAIChat
+
     return OpenAIChat(model, provider=provider)
 
 
 @dataclass(frozen=True, init=False)
 class Fallback:
-    """Models in order of preference. When one fails, its retries included, the next is asked."""
+    """A model that tries several models in order, moving on when one has used up its retries.
+
+    An agent writes each member's request in that member's own calling mode. Code that calls
+    `complete` itself has one request for all, so a member that can't take it is skipped.
+    """
 
     models: tuple[Model, ...]
+    """The members, in order of preference."""
 
-    def __init__(self, *models: Model | Fallback | str) -> None:
+    def __init__(self, *models: Model | str) -> None:
         if not models:
             raise UsageError("A Fallback needs at least one model.")
         object.__setattr__(self, "models", tuple(m for given in models for m in _chain(given)))
 
     @property
     def name(self) -> str:
+        """The members' names, joined with " | "."""
         return " | ".join(model.name for model in self.models)
+
+    async def profile(self) -> Profile:
+        """Return the profile of the first member that can be reached."""
+        for model in self.models[:-1]:
+            with suppress(ModelError):
+                return await model.profile()
+        return await self.models[-1].profile()
+
+    async def complete(self, request: Request, on_delta: OnDelta | None = None) -> Completion:
+        """Return the first member's reply that succeeds, or raise the last `ModelError`."""
+        failure = ModelError(f"The request has native tool calls, and none of {self.name} does.")
+        native = bool(request.tools) or any(message.calls for message in request.messages)
+        audience = None if on_delta is None else Audience(on_delta)
+        for model in self.models:
+            try:
+                if not native or (await model.profile()).tool_calls == "native":
+                    return await model.complete(request, audience)
+            except ModelError as error:
+                failure = error
+                if audience:
+                    audience.withdraw(error)
+        raise failure
 
 
 def _chain(given: object) -> tuple[Model, ...]:

@@ -11,7 +11,7 @@ from ponder.core.errors import UsageError
 
 
 class Tokens(NamedTuple):
-    """A provider's counts. `input` includes both kinds of cached tokens, `output` reasoning."""
+    """The token counts of one call. `input` includes cached tokens, and `output` reasoning."""
 
     input: int
     output: int
@@ -25,7 +25,10 @@ Tariff: TypeAlias = Callable[[Tokens], Decimal]
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """US dollars for a million tokens. Cached tokens cost as much as input unless you say."""
+    """A model's prices, in US dollars for a million tokens.
+
+    `cache_read` and `cache_write` are for cached input tokens, and default to `input`.
+    """
 
     input: float | Decimal
     output: float | Decimal
@@ -37,6 +40,7 @@ class Price:
             raise UsageError(f"A price is a number from zero up, unlike one in {self}.")
 
     def __call__(self, tokens: Tokens) -> Decimal:
+        """Return the cost of one call in US dollars."""
         fresh = tokens.input - tokens.cache_read - tokens.cache_write
         counts = (fresh, tokens.output, tokens.cache_read, tokens.cache_write)
         return sum(n * rate for n, rate in zip(counts, self._rates(), strict=True)) / Decimal(10**6)
@@ -47,7 +51,7 @@ class Price:
 
 
 def listed_tariff(provider: str, model: str) -> Tariff | None:
-    """The price in the data that comes with genai-prices, if that is installed and has one."""
+    """Return a model's price from genai-prices, or None if that is missing or doesn't list it."""
     try:
         from genai_prices import Usage, calc_price
     except ModuleNotFoundError:

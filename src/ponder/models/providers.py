@@ -1,18 +1,25 @@
-"""Where a model is served, and with which key."""
+"""Where a model is served, with which key, and what a self-hosted server says that it can do."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
+from ponder.core.codec import dumps
 from ponder.core.errors import UsageError
+from ponder.core.model import Profile
+from ponder.models.failures import Broken, Failure
+
+Fetch: TypeAlias = Callable[[str, bytes | None], Awaitable[Any]]
 
 
 class Provider(NamedTuple):
+    """A preset: a provider's URL, and the environment variables for its key and URL."""
+
     url: str
     key_variable: str
     url_variable: str = ""
@@ -34,12 +41,13 @@ PROVIDERS = {
     "deepseek": Provider("https://api.deepseek.com", "DEEPSEEK_API_KEY", prices="deepseek"),
     "groq": Provider("https://api.groq.com/openai/v1", "GROQ_API_KEY", prices="groq"),
 }
+_DOWN = (429, 502, 503, 504)
 _SECRET_NAME = re.compile("auth|key|token|secret|sig|pass|cookie", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
 class Address:
-    """A server. Its `str()` is the URL without credentials."""
+    """A model's server and key. Its `str()` is the URL without credentials."""
 
     base: SplitResult = field(repr=False)
     key: str = field(repr=False)
@@ -50,16 +58,17 @@ class Address:
 
     @property
     def prices(self) -> str | None:
+        """The provider's id in genai-prices, or None for a self-hosted server."""
         return PROVIDERS[self.provider].prices if self.provider else None
 
     def url(self, path: str, *, root: bool = False) -> str:
-        """The URL of a path under the API, or with `root`, beside it."""
+        """Return the URL of a path under the API's base, or with `root`, beside its `/v1`."""
         root = root or path.startswith("/v1/")
         prefix = self.base.path.removesuffix("/v1") if root else self.base.path
         return self.base._replace(path=prefix + path).geturl()
 
     def scrub(self, text: str, headers: Mapping[str, str]) -> str:
-        """Servers and libraries quote credentials in their errors, and errors are stored."""
+        """Remove credentials from an error message, since errors are stored and shown."""
         named = [*headers.items(), *parse_qsl(self.base.query)]
         secrets = [value.split(" ")[-1] for name, value in named if _SECRET_NAME.search(name)]
         for secret in (self.key, unquote(self.base.password or ""), *secrets):
@@ -85,6 +94,7 @@ def locate(provider: str | None, base_url: str | None, api_key: str | None, usua
 
 
 def split_url(url: str) -> SplitResult:
+    """Parse a base URL, or raise `UsageError` if it is not an HTTP one."""
     try:
         parts = urlsplit(url.strip())
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
@@ -113,3 +123,39 @@ def _hosted_by(host: str) -> str | None:
         return "azure"
     hosted = (name for name, p in PROVIDERS.items() if p.url.startswith("https:"))
     return next((name for name in hosted if urlsplit(PROVIDERS[name].url).hostname == host), None)
+
+
+async def probe(fetch: Fetch, model: str) -> Profile:
+    """Ask llama.cpp or Ollama about its model. Any other server is assumed to call tools natively.
+
+    A trial completion can't tell: a model whose chat template has no place for tools takes them
+    without an error, and never calls one.
+    """
+    match await _ask(fetch, "/props", None):
+        case {"chat_template_caps": {"supports_tools": tools}} as props:
+            return Profile("native" if tools else "json", _slot_size(props))
+        case {"chat_template": str(template)} as props:
+            return Profile("native" if "tools" in template else "json", _slot_size(props))
+    match await _ask(fetch, "/api/show", dumps({"model": model})):
+        case {"capabilities": list(capabilities)} as shown:
+            # The model's own context length is of no use: Ollama runs it with a shorter one.
+            size = re.search(r"^num_ctx\s+(\d+)", str(shown.get("parameters")), re.MULTILINE)
+            context = int(size[1]) if size else None
+            return Profile("native" if "tools" in capabilities else "json", context)
+    return Profile()
+
+
+async def _ask(fetch: Fetch, path: str, body: bytes | None) -> Any:
+    try:
+        return await fetch(path, body)
+    except Failure as failure:
+        if isinstance(failure, Broken) or failure.status in _DOWN:
+            raise
+        return None
+
+
+def _slot_size(props: Any) -> int | None:
+    match props:
+        case {"default_generation_settings": {"n_ctx": int(size)}} if size > 0:
+            return size
+    return None

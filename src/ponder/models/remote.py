@@ -1,72 +1,129 @@
-"""One model call over HTTP, whatever the API: its attempts, limits and cost."""
+"""One model call over HTTP, whatever the API: its body, attempts, limits and cost."""
 
 from __future__ import annotations
 
-import itertools
+import asyncio
 import re
 import time
 from abc import ABC, abstractmethod
-from asyncio import sleep, to_thread
-from collections.abc import Callable, Hashable
-from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from asyncio import sleep
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, TypeVar
 
+from ponder.core.codec import dumps, loads
 from ponder.core.errors import ContextOverflow, ModelError, describe
-from ponder.core.messages import Json, Message
-from ponder.core.model import Completion, OnDelta, Profile, Request
+from ponder.core.messages import Json, Message, ToolSpec
+from ponder.core.model import LONG_HISTORY, Completion, OnDelta, Profile, Request, convert_history
 from ponder.core.usage import UNREPORTED, Usage
-from ponder.models import wire
-from ponder.models.failures import Broken, Failure, Options
+from ponder.models.failures import Audience, Broken, Failure, refusal
 from ponder.models.prices import Tariff, Tokens, listed_tariff
-from ponder.models.probe import probe
-from ponder.models.providers import Address, locate
+from ponder.models.providers import Address, locate, probe
 from ponder.models.settings import Settings
-from ponder.models.throttle import Gate, Pace
+from ponder.models.throttle import Gate, Throttle
 
 if TYPE_CHECKING:
-    from ponder.models.transport import Endpoint
+    from aiohttp import ClientResponse
 
-T = TypeVar("T")
+    from ponder.models.connections import Endpoint
+
+Part = TypeVar("Part", Message, ToolSpec)
+Delta: TypeAlias = tuple[Literal["text", "reasoning"], str]
 
 MAX_ERROR_LENGTH = 1000
+MAX_REPLY_BYTES = 256 * 2**20
+LINGER = 0.25  # seconds to wait after the last event for the body's end, which frees the connection
+
+_HEARTBEATS = ("ping", "keepalive")  # these show a live connection, not progress
+_MALFORMED = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError)
 
 
-@dataclass(slots=True)
+class Reader(ABC):
+    """Assembles one reply from a stream's events, or from a whole body."""
+
+    last: ClassVar[frozenset[str]] = frozenset()
+    """The types of the events that end a stream."""
+    finish: str | None = None
+    tokens: Tokens | None = None
+
+    @abstractmethod
+    def feed(self, event: Json) -> Iterable[Delta]:
+        """Take an event, and yield what it adds to the text and the reasoning."""
+
+    @abstractmethod
+    def message(self, origin: str) -> Message:
+        """Return the reply, with whatever must go back to this provider stored under `origin`."""
+
+
+class Options:
+    """The optional fields of one request, which are dropped if the server objects to them."""
+
+    def __init__(self, refused: Iterable[Hashable]) -> None:
+        self.refused = set(refused)
+        self._offered: dict[Hashable, str] = {}
+
+    def allow(self, option: Hashable, named_by: str = "") -> bool:
+        """Whether to send an option. `named_by` matches an error that blames it."""
+        if option in self.refused:
+            return False
+        self._offered[option] = named_by or rf"\b{option}\b"
+        return True
+
+    def allow_schema(self, schema: Json, field: str) -> bool:
+        """Whether to send a response schema. A server may refuse one schema, or the whole field."""
+        whole_field = rf"^(?!.*\bschema\b).*\b({field}|json_schema)\b"
+        return self.allow("schemas", whole_field) and self.allow(dumps(schema), r"\bschema\b")
+
+    def withdraw(self, failure: Failure) -> bool:
+        """Drop the option that an error names first, and return whether it named one."""
+        found = {
+            option: match.end()
+            for option, pattern in self._offered.items()
+            if (match := re.search(pattern, str(failure), re.IGNORECASE | re.DOTALL))
+        }
+        self._offered.clear()
+        if found:
+            self.refused.add(min(found, key=found.__getitem__))
+        return bool(found)
+
+
 class _Shared:
-    """What all the calls to one model have in common."""
+    """The state that all calls to one model object share."""
 
-    places: AbstractAsyncContextManager[None]
-    pace: Pace | None
-    probing: Gate = field(default_factory=lambda: Gate(1))
-    profile: Profile | None = None
-    tariff: Tariff | None = None
-    outage: tuple[float, ModelError] | None = None
-    refused: frozenset[Hashable] = frozenset()
+    def __init__(self, concurrency: int | None, per_minute: float | None) -> None:
+        self.places = Gate(concurrency) if concurrency else nullcontext()
+        self.throttle, self.probing = Throttle(per_minute), Gate(1)
+        self.profile: Profile | None = None
+        self.tariff: Tariff | None = None
+        self.outage: tuple[float, ModelError] | None = None
+        self.refused: frozenset[Hashable] = frozenset()
 
 
 class RemoteModel(Settings, ABC):
-    """An adapter says how its API writes a request and reads a reply. The rest is here."""
+    """The base of the HTTP adapters, which say only how to write a request and read a reply."""
 
     _shared: _Shared
     _usual_provider: ClassVar[str] = "openai"
     _path: ClassVar[str]
-    _reader: ClassVar[type[wire.Reader]]
     _stale: ClassVar[str]
     """Matches the error for reasoning that the provider will no longer take back."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        pace = Pace(self.requests_per_minute) if self.requests_per_minute else None
-        places = Gate(self.concurrency) if self.concurrency else nullcontext()
-        object.__setattr__(self, "_shared", _Shared(places, pace))
+        object.__setattr__(self, "_shared", _Shared(self.concurrency, self.requests_per_minute))
+
+    @abstractmethod
+    def _reader(self) -> Reader:
+        """Return a reader for one reply."""
 
     @abstractmethod
     def _fields(self, request: Request, options: Options, stream: bool) -> Json:
-        """The body of a request."""
+        """Return the fields of a request's body."""
 
     async def profile(self) -> Profile:
+        """Describe the model. The first call may ask a self-hosted server what it can do."""
         shared = self._shared
         if shared.profile is None:
             asked = time.monotonic()
@@ -81,66 +138,91 @@ class RemoteModel(Settings, ABC):
         return shared.profile
 
     async def complete(self, request: Request, on_delta: OnDelta | None = None) -> Completion:
-        shared, attempts = self._shared, itertools.count()
-        options, audience = Options(shared.refused), _Audience(on_delta)
+        """Send a request, with retries. Raises `ModelError` once they are used up."""
+        shared, throttle, failures = self._shared, self._shared.throttle, 0
+        options, rounds, limited = Options(shared.refused), throttle.rounds, []
+        audience = None if on_delta is None else Audience(on_delta)
         stream = on_delta is not None if self.stream is None else self.stream
         while True:
-            body = self._body(request, options, stream)
-            try:
-                async with shared.places:
-                    completion = await self._attempt(body, stream, audience)
-            except Failure as caught:
-                failure = caught
-            else:
-                shared.refused |= options.refused  # only success shows that they were the cause
-                return completion
-            if not self._ask_for_less(request, options, failure):
-                await self._back_off(failure, next(attempts))
-            audience.withdraw(self._error(failure))
+            body, reader = self._body(request, options, stream), self._reader()
+            async with shared.places:
+                if throttle.active:
+                    await throttle.wait()
+                sent = throttle.under_way[reader] = time.monotonic()
+                try:
+                    message, finish = await self._attempt(body, stream, reader, audience)
+                    break
+                except Failure as caught:
+                    failure = caught
+                finally:
+                    del throttle.under_way[reader]
+            if failure.rate_limit and failure.retry:
+                retried = failures + throttle.refused(sent, rounds)
+                limited.append(sent)
+                overdue = len(limited) > self.retries and sent - limited[0] > self.timeout
+                if retried >= self.retries or overdue:
+                    throttle.release()
+                    raise self._error(failure)
+                throttle.hold(failure.delay(retried))
+            elif not self._ask_for_less(request, options, failure):
+                await self._back_off(failure, failures)
+                failures += 1
+            if audience:
+                audience.withdraw(self._error(failure))
+        throttle.served = time.monotonic()
+        if throttle.active:
+            throttle.succeeded()
+        shared.refused |= options.refused  # only success shows that they were the cause
+        if shared.profile is None and reader.tokens and self._address.prices:
+            await self.profile()  # it finds the price
+        return Completion(message, self._usage(reader.tokens), finish)
 
     def _body(self, request: Request, options: Options, stream: bool) -> bytes:
         fields = {"model": self.name, "stream": stream or None, "temperature": self.temperature}
         fields |= self._fields(request, options, stream)
         if request.temperature is not None and options.allow("temperature"):
-            return wire.body(fields, {**self.extra, "temperature": request.temperature})
-        return wire.body(fields, self.extra)
+            return _join(fields, {**self.extra, "temperature": request.temperature})
+        return _join(fields, self.extra)
 
-    async def _attempt(self, body: bytes, stream: bool, audience: _Audience) -> Completion:
-        if self._shared.pace:
-            await self._shared.pace.wait()
-        reader = self._reader()
-        events = self._endpoint.exchange(body, stream=stream, last=reader.last)
+    async def _attempt(
+        self, body: bytes, stream: bool, reader: Reader, audience: Audience | None
+    ) -> tuple[Message, str]:
         try:
-            async with aclosing(events):
-                async for event in events:
-                    audience.show(_read(reader.deltas, event))
+            take = partial(_feed, reader, audience)
+            await _send(self._endpoint, body, self.timeout, take, stream, reader.last)
         except Broken:
-            if reader.finish is None:  # else all that is lost is the usage
+            if reader.finish is None:  # otherwise only the usage is lost
                 raise
         if reader.finish is None:
             raise Failure("the reply ended before the model had finished")
-        message = _read(reader.message, self._origin)
-        words = [reader.finish, *(word for call in message.calls for word in (call.name, call.id))]
-        if not all(isinstance(word, str) for word in words):
+        try:
+            message = reader.message(self._origin)
+        except _MALFORMED as error:
+            raise _malformed(error) from None
+        words = [reader.finish]
+        for call in message.calls:
+            words += call.name, call.id
+        if set(map(type, words)) != {str}:
             raise Failure("the reply has a call's name, an id or a finish reason that is not text")
-        return Completion(message, await self._usage(reader.tokens), reader.finish)
+        return message, reader.finish
 
     def _ask_for_less(self, request: Request, options: Options, failure: Failure) -> bool:
-        """Take out of the request what the server objects to, if it can do without."""
+        """Drop from the request what the server objects to, and return whether there was any."""
         if failure.status not in (400, 422) or failure.overflow:
             return False
         signed = [message for message in request.messages if self._opaque(message)]
-        if signed and re.search(self._stale, str(failure), re.IGNORECASE):
-            for message in signed:
-                message.cache.clear()  # its encoded forms hold the reasoning
+        if not (signed and re.search(self._stale, str(failure), re.IGNORECASE)):
+            return options.withdraw(failure)
+        for message in request.messages:  # a cached prefix holds the reasoning too
+            if message.role == "assistant":
+                message.cache.clear()
                 message.cache["stale", self._origin] = True
-            return True
-        return options.withdraw(failure)
+        return True
 
-    async def _back_off(self, failure: Failure, attempt: int) -> None:
-        if attempt >= self.retries or failure.overflow or not failure.retry:
+    async def _back_off(self, failure: Failure, retried: int) -> None:
+        if retried >= self.retries or failure.overflow or not failure.retry:
             raise self._error(failure)
-        await sleep(failure.delay(attempt))
+        await sleep(failure.delay(retried))
 
     def _error(self, failure: Failure) -> ModelError:
         text = self._address.scrub(str(failure), self.headers)
@@ -150,17 +232,18 @@ class RemoteModel(Settings, ABC):
         return kind(f"{self.name} at {self._address}: {text}", status=failure.status)
 
     async def _find_profile(self) -> Profile:
-        found, attempts = Profile(), itertools.count()
+        found, failures = Profile(), 0
         while self.tool_calls == "auto" and not self._address.prices:
             try:
                 found = await probe(self._fetch, self.name)
                 break
             except Failure as caught:
                 failure = caught
-            await self._back_off(failure, next(attempts))
+            await self._back_off(failure, failures)
+            failures += 1
         self._shared.tariff = self.price
         if (provider := self._address.prices) and not self.price:
-            self._shared.tariff = await to_thread(listed_tariff, provider, self.name)
+            self._shared.tariff = await asyncio.to_thread(listed_tariff, provider, self.name)
         profile = Profile(
             tool_calls=found.tool_calls if self.tool_calls == "auto" else self.tool_calls,
             context=self.context or found.context,
@@ -173,20 +256,20 @@ class RemoteModel(Settings, ABC):
         return replace(profile, **{name: on for name, on in chosen.items() if on is not None})
 
     async def _fetch(self, path: str, body: bytes | None) -> Any:
-        url = self._address.url(path, root=True)
-        return await self._connect(url, min(self.timeout, 15)).fetch(body)
+        replies: list[Any] = []
+        endpoint = self._connect(self._address.url(path, root=True))
+        await _send(endpoint, body, min(self.timeout, 15), replies.append)
+        return replies[0] if replies else None
 
-    async def _usage(self, tokens: Tokens | None) -> Usage:
+    def _usage(self, tokens: Tokens | None) -> Usage:
         if tokens is None:
             return UNREPORTED
-        if self._shared.profile is None and self._address.prices:
-            await self.profile()
         tariff = self.price or self._shared.tariff
         cost = tariff(tokens) if tariff else None
         return Usage(1, tokens.input, tokens.output, tokens.cache_read, tokens.reasoning, cost)
 
     def _opaque(self, message: Message) -> Any:
-        """What this provider wants back with a message."""
+        """Return what this provider wants back with a message, such as signed reasoning."""
         if not message.opaque or ("stale", self._origin) in message.cache:
             return None
         return message.opaque.get(self._origin)
@@ -194,14 +277,14 @@ class RemoteModel(Settings, ABC):
     def _credentials(self) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if (key := self._address.key) else {}
 
-    def _connect(self, url: str, timeout: float) -> Endpoint:
-        from ponder.models.transport import Endpoint
+    def _connect(self, url: str) -> Endpoint:
+        from ponder.models.connections import endpoint
 
-        return Endpoint(url, {**self._credentials(), **self.headers}, timeout)
+        return endpoint(url, {**self._credentials(), **self.headers})
 
     @cached_property
     def _endpoint(self) -> Endpoint:
-        return self._connect(self._address.url(self._path), self.timeout)
+        return self._connect(self._address.url(self._path))
 
     @cached_property
     def _address(self) -> Address:
@@ -209,32 +292,156 @@ class RemoteModel(Settings, ABC):
 
     @cached_property
     def _origin(self) -> str:
-        """Names this provider and API, such as "openai/responses"."""
+        """The name of this provider and API, such as "openai/responses"."""
         host = self._address.provider or self._address.base.hostname
         return f"{host}/{self._path.rpartition('/')[2]}"
 
 
-class _Audience:
-    """Passes a reply's pieces on, and withdraws them if their attempt fails."""
-
-    def __init__(self, on_delta: OnDelta | None) -> None:
-        self._on_delta, self._shown = on_delta, False
-
-    def show(self, deltas: list[wire.Delta]) -> None:
-        for kind, text in deltas:
-            if self._on_delta is not None and text and isinstance(text, str):
-                self._shown = True
-                self._on_delta(kind, text)
-
-    def withdraw(self, error: ModelError) -> None:
-        if self._on_delta is not None and self._shown:
-            self._shown = False
-            self._on_delta("restart", str(error))
+# Writing a request
 
 
-def _read(read: Callable[[Any], T], argument: object) -> T:
-    """Whatever a reader trips over is the server's failure."""
+class Items(list[bytes]):
+    """An array in a request's body, whose items are already encoded as JSON."""
+
+
+def encoded(part: Part, form: Hashable, write: Callable[[Part], list[Json]]) -> bytes:
+    """Encode a message or a tool as items of a JSON array, and cache the result under `form`."""
+    data: bytes | None = part.cache.get(form)
+    if data is None:
+        data = part.cache[form] = dumps(write(part))[1:-1]
+    return data
+
+
+def history(
+    messages: Sequence[Message], form: str, write: Callable[[Sequence[Message]], list[bytes]]
+) -> Items:
+    """Encode a conversation. In a long one, `write` sees only what the last request lacked."""
+    short = len(messages) < LONG_HISTORY
+    return Items(write(messages) if short else convert_history(messages, form, write))
+
+
+def array(items: Iterable[bytes]) -> bytes:
+    """Join encoded items into a JSON array."""
+    return b"[%b]" % b",".join(filter(None, items))
+
+
+def _join(fields: Json, extra: Mapping[str, Any]) -> bytes:
+    """Encode a body without its None fields, in one join, since a history can be megabytes."""
+    for name, value in extra.items():
+        both = isinstance(value, dict) and isinstance(fields.get(name), dict)
+        fields[name] = fields[name] | value if both else value
+    plain = {k: v for k, v in fields.items() if v is not None and not isinstance(v, Items)}
+    parts = [dumps(plain)[:-1]]
+    for name, value in fields.items():
+        if isinstance(value, Items):
+            items = [*filter(None, value)] or [b""]
+            items[0] = b'"%b":[%b' % (name.encode(), items[0])
+            items[-1] += b"]"
+            parts += items
+    parts[-1] += b"}"
+    return b",".join(parts)
+
+
+# Sending it, and reading the reply
+
+
+async def _send(
+    endpoint: Endpoint,
+    body: bytes | None,
+    timeout: float,
+    take: Callable[[Any], None],
+    stream: bool = False,
+    last: Container[object] = (),
+) -> None:
+    """POST a body, or GET without one. `take` gets each event of the reply, or its whole body."""
+    import aiohttp
+
+    from ponder.models import connections
+
+    loop = asyncio.get_running_loop()
     try:
-        return read(argument)
-    except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
-        raise Failure(f"the reply is not in this API's form ({describe(error)})") from None
+        session = connections.sessions.get(loop) or await connections.open_session()
+        async with asyncio.timeout(timeout):
+            response = await session.request(
+                "GET" if body is None else "POST",
+                endpoint.url,
+                data=body,
+                headers=endpoint.headers,
+                proxy=endpoint.proxy,
+                allow_redirects=False,  # a redirect would carry the key to another host
+            )
+        async with response:  # leaving before the end of the body closes the connection
+            kind = response.headers.get("content-type", "").lower()
+            events = kind.startswith("text/event-stream") or (stream and "json" not in kind)
+            if events and response.status < 300:
+                return await _read_events(response, timeout, take, last)
+            chunks, deadline = [], loop.time() + timeout
+            while chunk := await _read(response, deadline):
+                chunks.append(chunk)
+    except aiohttp.ClientError as error:
+        raise connections.broken(error) from None
+    except TimeoutError:
+        raise Broken(f"nothing arrived for {timeout:g} s") from None
+    if response.status >= 300:
+        raise refusal(response.status, response.headers, b"".join(chunks))
+    return take(_parse(b"".join(chunks)))
+
+
+async def _read_events(
+    response: ClientResponse, timeout: float, take: Callable[[Any], None], last: Container[object]
+) -> None:
+    from ponder.models.connections import EventParser
+
+    parser, now = EventParser(), asyncio.get_running_loop().time
+    deadline = now() + timeout
+    while chunk := await _read(response, deadline):
+        for data in filter(None, parser.feed(chunk)):
+            event = None if data == b"[DONE]" else _parse(data)
+            kind = str(event.get("type")) if isinstance(event, dict) else ""
+            if event is not None and kind not in _HEARTBEATS:
+                take(event)
+                deadline = now() + timeout
+            if event is None or kind in last:
+                deadline = now() + LINGER
+                with suppress(TimeoutError):
+                    while await _read(response, deadline):
+                        pass
+                return
+
+
+async def _read(response: ClientResponse, deadline: float) -> bytes:
+    if response.content.total_bytes > MAX_REPLY_BYTES:
+        raise Failure(f"the reply is longer than {MAX_REPLY_BYTES:,} bytes", retry=False)
+    if response.content.is_eof():
+        return response.content.read_nowait()
+    async with asyncio.timeout_at(deadline):
+        return await response.content.readany()
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return loads(data)
+    except (ValueError, RecursionError):
+        raise Failure(f"the reply is not JSON: {data.decode(errors='replace')}") from None
+
+
+def _feed(reader: Reader, audience: Audience | None, event: Json) -> None:
+    try:
+        deltas = list(reader.feed(event))
+    except _MALFORMED as error:
+        raise _malformed(error) from None
+    if audience:
+        for kind, text in deltas:
+            if text and isinstance(text, str):
+                audience(kind, text)
+
+
+def _malformed(error: Exception) -> Failure:
+    return Failure(f"the reply is not in this API's form ({describe(error)})")
+
+
+def count(usage: Json, *path: str) -> int:
+    """Return a nested token count, or 0 if the server left it out or sent null."""
+    for key in path[:-1]:
+        usage = usage.get(key) or {}
+    return int(usage.get(path[-1]) or 0)

@@ -1,30 +1,36 @@
-"""OpenAI's Responses API, used without state: the provider is asked to store nothing."""
+"""The adapter for OpenAI's Responses API. It asks the provider to store nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ponder.core.messages import Json, Message, ToolSpec
+from ponder.core.codec import dumps
+from ponder.core.messages import Call, Json, Message, ToolSpec
 from ponder.core.model import Request
-from ponder.models.failures import Options
-from ponder.models.remote import RemoteModel
-from ponder.models.responses_reader import ResponsesReader
-from ponder.models.strict import OPENAI, strict_form
-from ponder.models.wire import Items, arguments_text, arrange, encoded, image_url
+from ponder.models.failures import late_error
+from ponder.models.formats import OPENAI, arrange, image_url, strict_form
+from ponder.models.prices import Tokens
+from ponder.models.remote import Delta, Items, Options, Reader, RemoteModel, count, encoded, history
 
 
 class OpenAIResponses(RemoteModel):
-    """A model at OpenAI or Azure OpenAI. Unlike Chat Completions, this keeps its reasoning."""
+    """A model at OpenAI or Azure OpenAI, through the Responses API.
+
+    Unlike `OpenAIChat`, it carries a model's encrypted reasoning from one step to the next. The
+    key comes from `OPENAI_API_KEY` unless you pass `api_key`.
+    """
 
     _path = "/responses"
-    _reader = ResponsesReader
     _stale = (
         r"invalid_encrypted_content|could not be (verified|decrypted)|type 'reasoning'|\brs_\w+"
     )
 
+    def _reader(self) -> Reader:
+        return ResponsesReader()
+
     def _fields(self, request: Request, options: Options, stream: bool) -> Json:
         fields: Json = {
-            "input": Items(encoded(m, self._origin, self._items) for m in request.messages),
+            "input": history(request.messages, self._origin, self._input),
             "max_output_tokens": self.max_tokens,
             "store": False,
         }
@@ -47,6 +53,9 @@ class OpenAIResponses(RemoteModel):
         form = _form("parameters", tool.parameters, strict=self.strict)
         return [{"type": "function", "name": tool.name, "description": tool.description, **form}]
 
+    def _input(self, messages: Sequence[Message]) -> list[bytes]:
+        return [encoded(message, self._origin, self._items) for message in messages]
+
     def _items(self, message: Message) -> list[Json]:
         if message.role == "assistant":
             return list(_assistant(message, self._opaque(message) or []))
@@ -63,7 +72,8 @@ def _assistant(message: Message, layout: list[Json]) -> Iterator[Json]:
         if part is None:
             yield slot
         elif not isinstance(part, str):
-            call = {"call_id": part.id, "name": part.name, "arguments": arguments_text(part)}
+            arguments = dumps(part.arguments).decode()
+            call = {"call_id": part.id, "name": part.name, "arguments": arguments}
             yield {"type": "function_call", **slot["call"], **call}
         elif "item" in slot:
             text = {"type": "output_text", "text": part, "annotations": []}
@@ -84,3 +94,91 @@ def _content(message: Message) -> str | list[Json]:
 def _form(key: str, schema: Json, *, strict: bool) -> Json:
     enforced = strict_form(schema, OPENAI) if strict else None
     return {key: enforced or schema, "strict": enforced is not None}
+
+
+class ResponsesReader(Reader):
+    """Reads a reply of the Responses API."""
+
+    last = frozenset({"response.completed", "response.incomplete", "response.failed"})
+
+    def __init__(self) -> None:
+        self._items: list[Json] = []
+
+    def feed(self, event: Json) -> Iterator[Delta]:
+        if event.get("error") or event.get("type") == "error":
+            raise late_error(event.get("error") or event)
+        match event.get("type"):
+            case "response.output_text.delta" | "response.refusal.delta":
+                yield "text", event["delta"]
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                yield "reasoning", event["delta"]
+            case "response.reasoning_summary_part.added" if event.get("summary_index"):
+                yield "reasoning", "\n\n"
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case kind if kind in self.last:
+                self._end(event["response"])
+            case None if "output" in event:
+                self._end(event)
+                yield "reasoning", "".join(map(_thought, self._items))
+                yield "text", "".join(map(_text, self._items))
+
+    def _end(self, response: Json) -> None:
+        status = response.get("status") or "completed"
+        if status not in ("completed", "incomplete"):
+            raise late_error(response.get("error") or f"the response is {status}")
+        done = {item["id"]: item for item in self._items if item.get("id")}
+        self._items = [done.get(i.get("id"), i) for i in response.get("output") or self._items]
+        if usage := response.get("usage"):
+            self.tokens = Tokens(
+                count(usage, "input_tokens"),
+                count(usage, "output_tokens"),
+                count(usage, "input_tokens_details", "cached_tokens"),
+                count(usage, "input_tokens_details", "cache_write_tokens"),
+                count(usage, "output_tokens_details", "reasoning_tokens"),
+            )
+        filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
+        if filtered or any("refusal" in part for item in self._items for part in _parts(item)):
+            self.finish = "refusal"
+        else:
+            self.finish = "stop" if status == "completed" else "length"
+
+    def message(self, origin: str) -> Message:
+        calls: list[Call] = []
+        layout: list[Json] = []
+        for item in self._items:
+            kept = {key: item[key] for key in ("id", "phase") if item.get(key)}
+            match item["type"]:
+                case "message":
+                    layout.append({"text": len(_text(item)), "item": kept})
+                case "function_call":
+                    calls.append(
+                        Call(item["name"], item.get("arguments"), item.get("call_id") or "")
+                    )
+                    layout.append({"call": kept})
+                case "reasoning" if item.get("encrypted_content") or item.get("content"):
+                    layout.append({k: v for k, v in item.items() if v is not None})
+        while layout and "type" in layout[-1]:  # reasoning that was cut off before it led anywhere
+            layout.pop()
+        needed = any("type" in slot or "phase" in slot.get("item", ()) for slot in layout)
+        return Message(
+            "assistant",
+            "".join(map(_text, self._items)),
+            tuple(calls),
+            reasoning="".join(map(_thought, self._items)),
+            opaque={origin: layout} if needed else None,
+        )
+
+
+def _parts(item: Json) -> list[Json]:
+    return (item.get("content") or []) if item["type"] == "message" else []
+
+
+def _text(item: Json) -> str:
+    return "".join(part.get("text") or part.get("refusal") or "" for part in _parts(item))
+
+
+def _thought(item: Json) -> str:
+    if item["type"] != "reasoning":
+        return ""
+    return "\n\n".join(part["text"] for part in item.get("summary") or item.get("content") or ())

@@ -17,14 +17,19 @@ _OURS = {"model", "messages", "input", "system", "tools", "stream"}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Settings:
+    """The settings that `OpenAIChat`, `OpenAIResponses` and `Anthropic` share."""
+
     name: str
+    """The model's name at its provider."""
     _: KW_ONLY
     provider: str | None = None
-    """A preset, such as "gemini": its URL, its key's variable and its prices."""
+    """A preset such as "gemini", which supplies the URL, the key's variable and the prices."""
     base_url: str | None = field(default=None, repr=False)
+    """The API's URL, such as "http://127.0.0.1:8080/v1". By default, the provider's."""
     api_key: str | None = field(default=None, repr=False)
+    """The API key. By default it is read from the provider's environment variable."""
     tool_calls: Mode | Literal["auto"] = "auto"
-    """How calls travel. With "auto", a self-hosted server is asked what its model can do."""
+    """How tool calls travel. With "auto", a self-hosted server is asked what its model can do."""
     repairs: bool = False
     """Whether to turn on every repair for small models. See `Profile` for the list."""
     recover_calls: bool | None = None
@@ -34,21 +39,27 @@ class Settings:
     strict: bool = False
     """Whether the provider is asked to hold tool arguments to their schemas as it decodes."""
     temperature: float | None = None
+    """The sampling temperature. By default none is sent, as many hosted models refuse it."""
     max_tokens: int | None = None
+    """The most tokens in one reply."""
     context: int | None = None
     """The context window in tokens, for a server that doesn't tell."""
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """More fields for the body of each request."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """More HTTP headers for each request."""
     stream: bool | None = None
-    """By default a reply is streamed when somebody is listening."""
+    """Whether to stream replies. By default they are streamed when the run has a listener."""
     timeout: float = 300
     """The longest wait, in seconds, for a reply or for the next piece of a streamed one."""
     retries: int = 2
+    """How often to retry a failure. A rate limit is not counted while other calls get through."""
     concurrency: int | None = None
     """The most requests under way at once, over all runs that share this object."""
     requests_per_minute: float | None = None
+    """The most requests to start in a minute, evenly spaced, over those same runs."""
     price: Price | None = None
+    """The price of tokens. By default, a hosted model's price in the `prices` extra."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:

@@ -1,4 +1,4 @@
-"""SmolLM2's safetensors as a Q8_0 GGUF file, for hubs that serve no GGUF."""
+"""Converting SmolLM2's safetensors to a Q8_0 GGUF file, for hubs that serve no GGUF."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from ponder.core.messages import Json
 
 
 def convert(folder: Path, target: Path) -> None:
+    """Write the model in a downloaded repository to a GGUF file."""
     config = json.loads((folder / "config.json").read_bytes())
     out = gguf.GGUFWriter(target, "llama")
     try:
@@ -74,5 +75,5 @@ def _add_weights(out: gguf.GGUFWriter, folder: Path, config: Json) -> None:
 
 
 def _interleave(weight: Any, heads: int) -> Any:
-    """llama.cpp rotates adjacent pairs; the hub's layout keeps the two halves apart."""
+    """Reorder rotary weights: llama.cpp rotates adjacent pairs, and the hub's layout halves."""
     return weight.reshape(heads, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)

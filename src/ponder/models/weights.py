@@ -1,4 +1,4 @@
-"""From the name of a local model to a GGUF file on disk."""
+"""Finding a local model's GGUF file, and downloading it the first time."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _SMOLLM_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "mode
 
 
 def find(source: str | None) -> Path:
-    """The file for a source. Once it is cached, nothing here touches the network."""
+    """Return the GGUF file for a `Local` source. Once it is cached, no request is made."""
     if source is None:
         return _default()
     if (path := Path(source).expanduser()).is_file():
@@ -54,7 +54,7 @@ def _default() -> Path:
 
 
 def _entry(repository: str, choice: str) -> Path:
-    """A small file that holds the path of the weights. It is written last, when they are whole."""
+    """Return the file that holds the path of the weights. It is written once they are complete."""
     folder = cached_assets_path("ponder", namespace=repository, subfolder=choice or "default")
     return folder / "weights.txt"
 
@@ -103,7 +103,7 @@ def _download(repository: str, choice: str, folder: Path) -> Path:
 
 
 def _pick(repository: str, files: list[str], choice: str) -> list[str]:
-    """The shards, usually one, of the file that was asked for, or of a middling quantization."""
+    """Return the shards of the file that was asked for, or else of a mid-sized quantization."""
     models = sorted(name for name in files if name.endswith(".gguf") and "mmproj" not in name)
     for wanted in [choice] if choice else [*QUANTIZATIONS, "gguf"]:
         word = re.compile(rf"(?<![a-z0-9]){re.escape(wanted)}(?![a-z0-9_])", re.IGNORECASE)

@@ -1,15 +1,13 @@
-"""JSON Schemas in the subsets that providers can enforce while they decode.
-
-A constraint that a provider lacks moves into the description. Replies are checked against the
-original schema in any case.
-"""
+"""Forms that several providers need: strict JSON Schemas, image URLs and ordered reply blocks."""
 
 from __future__ import annotations
 
+from base64 import b64encode
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ponder.core.codec import dumps
-from ponder.core.messages import Json
+from ponder.core.messages import Call, Image, Json, Message
 from ponder.core.schema import branches, map_children
 
 _SHAPE = {"type", "properties", "required", "items", "anyOf", "enum", "const", "description"}
@@ -19,6 +17,8 @@ _BEYOND = {"allOf", "prefixItems", "patternProperties"}
 
 
 class Dialect(NamedTuple):
+    """The subset of JSON Schema that a provider can enforce while it decodes."""
+
     keywords: set[str]
     all_required: bool
 
@@ -32,7 +32,11 @@ class _Inexpressible(Exception):
 
 
 def strict_form(schema: Json, dialect: Dialect) -> Json | None:
-    """A schema as a provider can enforce it, or None if it can't: an open mapping, say."""
+    """Rewrite a schema in a provider's dialect, or return None if that would refuse valid values.
+
+    A constraint that the dialect lacks moves into the description. Replies are still validated
+    against the original schema.
+    """
     if dialect.all_required and (schema.get("type") != "object" or len(branches(schema)) > 1):
         return None
     try:
@@ -72,3 +76,34 @@ def _or_null(schema: Json) -> Json:
     if any(option.get("type") == "null" for option in branches(schema)):
         return schema
     return {"anyOf": [schema, {"type": "null"}]}
+
+
+def arrange(message: Message, layout: list[Json]) -> Iterator[tuple[Json, str | Call | None]]:
+    """Yield a reply's text, tool calls and reasoning blocks in the order in which they came.
+
+    A slot of the layout is `{"text": length}`, `{"call": {...}}`, or a block of the provider's
+    own, which is paired with None. The text may have been trimmed or rewritten since.
+    """
+    texts = sum("text" in slot for slot in layout)
+    layout = layout + [{"call": {}}] * (len(message.calls) - sum("call" in s for s in layout))
+    if not texts:
+        first_call = next((i for i, slot in enumerate(layout) if "call" in slot), len(layout))
+        layout.insert(first_call, {"text": 0})
+    intact = sum(slot.get("text", 0) for slot in layout) == len(message.content)
+    rest, calls = message.content, iter(message.calls)
+    for slot in layout:
+        if "text" in slot:
+            length = slot["text"] if intact else len(rest)
+            yield slot, rest[:length]
+            rest = rest[length:]
+        elif "call" not in slot:
+            yield slot, None
+        elif call := next(calls, None):
+            yield slot, call
+
+
+def image_url(image: Image) -> str:
+    """Return an image's URL, or a `data:` URL that holds its bytes."""
+    if isinstance(image.source, str):
+        return image.source
+    return f"data:{image.media_type};base64,{b64encode(image.source).decode()}"
