@@ -100,8 +100,7 @@ def _objects(file: Path) -> Iterator[tuple[int, Any]]:
 
 
 def _rows(path: Path) -> Iterator[tuple[int, Json]]:
-    from ponder.toolkits.csv.file import CSVFile, Unreadable
-    from ponder.toolkits.csv.layout import find_layout, is_fence, read_lines
+    from ponder.toolkits.csv.layout import CSVFile, Unreadable, find_layout, is_fence, read_lines
 
     try:
         file = CSVFile(data=path.read_bytes())

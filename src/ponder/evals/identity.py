@@ -139,7 +139,7 @@ def _tables(value: Any) -> dict[str, Any]:
     if not (module and isinstance(value, module.CSVToolkit)):
         return {}
     queries = (
-        f"SELECT sum(hash(*COLUMNS(*))) FROM {module.names.quote(t.name)}" for t in value.tables
+        f"SELECT sum(hash(*COLUMNS(*))) FROM {module.duck.quote(t.name)}" for t in value.tables
     )
     return {"cells": [value.query(query).rows for query in queries]}
 

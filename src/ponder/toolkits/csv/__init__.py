@@ -1,6 +1,6 @@
 """Tools that answer questions about CSV files."""
 
-from ponder.toolkits.csv.file import CSVFile
+from ponder.toolkits.csv.layout import CSVFile
 from ponder.toolkits.csv.results import Column, CSVInfo, CSVResult, Table
 from ponder.toolkits.csv.toolkit import CSVToolkit
 

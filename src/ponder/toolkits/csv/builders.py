@@ -1,4 +1,4 @@
-"""The SQL behind the tools that take no SQL."""
+"""Build the SQL for `csv_search`, `csv_filter` and `csv_aggregate`."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from datetime import datetime
 from typing import Literal
 
 from ponder.core.errors import ToolError
-from ponder.toolkits.csv.hints import no_column, way_round
-from ponder.toolkits.csv.names import literal, quote, shown
-from ponder.toolkits.csv.plain import plain_names
+from ponder.toolkits.csv.catalog import plain_names
+from ponder.toolkits.csv.duck import literal, quote, shown
 from ponder.toolkits.csv.results import Column, Table
+from ponder.toolkits.csv.suggest import no_column, way_round
 
 Operator = Literal["=", "!=", ">", "<", ">=", "<=", "contains"]
 Function = Literal["count", "sum", "avg", "min", "max", "distinct"]
@@ -96,7 +96,7 @@ def _measure(function: Function, column: Column | None) -> str:
 
 
 def _require_order(column: Column) -> None:
-    """As text, 9 sorts after 10, and 01/02/2024 before 02/01/2023."""
+    """Refuse to order a column that was left as text, where 9 would sort after 10."""
     if column.in_doubt:
         raise ToolError(f"{column.say(column.warning)} {way_round(column)}")
 

@@ -1,4 +1,4 @@
-"""Which table a name means: a file given at the start, or one under the root.
+"""Find the table that a name means: a file given at the start, or one under the root.
 
 A name under the root follows from the file's path alone, and the file loads when it is first
 named. So a run that resumes in a new process finds its tables again, and runs that share a
@@ -8,21 +8,27 @@ toolkit can't change what a name means to each other.
 from __future__ import annotations
 
 import os
+import re
 import threading
-from collections.abc import Iterator
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 from ponder.core.errors import ToolError, UsageError
 from ponder.toolkits.csv.database import Database
-from ponder.toolkits.csv.file import CSVFile, CSVOptions, Unreadable
-from ponder.toolkits.csv.names import listed, quote
-from ponder.toolkits.csv.plain import plain_names
+from ponder.toolkits.csv.duck import keywords, listed, quote
+from ponder.toolkits.csv.layout import CSVFile, CSVOptions, Unreadable
 from ponder.toolkits.csv.results import Table
 from ponder.toolkits.spelling import nearest
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_LISTED_FILES = 1_000
+
+ONLY_TABLE = "data"
+
+_CONSTANT = re.compile(r"current_\w+|session_user|localtime(stamp)?")  # valid with no such column
 
 
 class Catalog:
@@ -147,3 +153,28 @@ class Catalog:
                     raise ToolError(f"Can't read {full}: {error}") from error
                 self._versions[name] = version
         return table
+
+
+def plain_names(tables: Sequence[Table], *, columns_only: bool) -> dict[str, str]:
+    """Map each name that needs quotes to an unambiguous one that does not.
+
+    Inside JSON, a small model seldom writes double quotes.
+    """
+    own = {table.name for table in tables}
+    names = own | {column.name for table in tables for column in table.columns}
+    awkward = names - own if columns_only else names
+    plain = {name: _plain(name) for name in awkward if quote(name) != name}
+    if len(own) == 1:  # a long name is misspelt, or shunned
+        plain |= dict.fromkeys(own & plain.keys(), ONLY_TABLE)
+    meanings = {(name.lower(), plain.get(name, name).lower()) for name in names}
+    uses = Counter(short for _, short in meanings)
+    return {name: short for name, short in sorted(plain.items()) if short and uses[short] == 1}
+
+
+def _plain(name: str) -> str:
+    kept = (c if unicodedata.category(c)[0] in "LMN" else " " for c in name.replace("%", " pct "))
+    word = "_".join("".join(kept).lower().split())
+    if word[:1].isdigit():
+        return f"c{word}"
+    taken = keywords().get(word, "column_name") != "column_name" or _CONSTANT.fullmatch(word)
+    return f"{word}_" if taken else word

@@ -1,4 +1,4 @@
-"""What each column holds, judged from its values. A column that is in doubt stays text."""
+"""Infer each column's type from its values. An ambiguous column stays text."""
 
 from __future__ import annotations
 
@@ -7,10 +7,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
-from ponder.toolkits.csv import dates, numbers
-from ponder.toolkits.csv.cast import Cast
-from ponder.toolkits.csv.file import CSVFile
-from ponder.toolkits.csv.names import listed, literal, shown
+from ponder.toolkits.csv.duck import Cast, listed, literal, shown
+from ponder.toolkits.csv.layout import CSVFile
+from ponder.toolkits.csv.values import (
+    day_orders,
+    decimal_marks,
+    is_date,
+    is_number,
+    needs_order,
+    read_dates,
+    read_numbers,
+    undecided_dates,
+    undecided_numbers,
+)
 
 T = TypeVar("T")
 
@@ -53,11 +62,11 @@ class Evidence:
 
     @cached_property
     def marks(self) -> set[str]:
-        return numbers.decimal_marks(self.values)
+        return decimal_marks(self.values)
 
     @cached_property
     def orders(self) -> set[bool]:
-        return dates.day_orders(self.values)
+        return day_orders(self.values)
 
     @property
     def is_identifier(self) -> bool:
@@ -73,7 +82,7 @@ class Evidence:
 
 
 def read_columns(columns: list[Evidence], file: CSVFile, separator: str) -> list[Cast]:
-    """One program wrote the whole file, so a column that is clear settles those that are not."""
+    """Infer every column's type. One program wrote the file, so clear columns settle the rest."""
     mark = _agreed([column.marks for column in columns if not column.is_identifier])
     order = _agreed([column.orders for column in columns])
     return [_read(column, file, separator, mark, order) for column in columns]
@@ -113,18 +122,18 @@ def _read(
 def _numbers(column: Evidence, given: str | None, elsewhere: str | None, separator: str) -> Cast:
     cell, values = column.cell, column.values
     if given and given not in column.marks:
-        return as_text(column, next(v for v in values if given not in numbers.decimal_marks([v])))
+        return as_text(column, next(v for v in values if given not in decimal_marks([v])))
     example = next((value for value in values if "." in value or "," in value), None)
     if given or len(column.marks) == 1 or example is None:
         mark = given or (max(column.marks) if example else elsewhere or ".")
-        cast = numbers.read_numbers(cell, values, mark)
+        cast = read_numbers(cell, values, mark)
         if _DAY.search(column.name) and all(re.fullmatch(r"[2-6]\d{4}", v) for v in values):
             warning = "may hold spreadsheet day numbers; DATE '1899-12-30' + n::INT is the date"
             return replace(cast, warning=warning)
         return cast
     if not elsewhere and separator != ",":
-        return numbers.undecided_numbers(cell, example)
-    cast = numbers.read_numbers(cell, values, elsewhere or ".")
+        return undecided_numbers(cell, example)
+    cast = read_numbers(cell, values, elsewhere or ".")
     if cast.type == "VARCHAR":
         return cast
     role = "decimals" if (elsewhere or ".") in example else "thousands"
@@ -137,21 +146,21 @@ def _numbers(column: Evidence, given: str | None, elsewhere: str | None, separat
 def _dates(column: Evidence, given: bool | None, elsewhere: bool | None) -> Cast:
     cell, values = column.cell, column.values
     if given is not None and given not in column.orders:
-        return as_text(column, next(v for v in values if given not in dates.day_orders([v])))
-    example = next(filter(dates.needs_order, values), None)
+        return as_text(column, next(v for v in values if given not in day_orders([v])))
+    example = next(filter(needs_order, values), None)
     if given is not None or len(column.orders) == 1 or example is None:
-        return dates.read_dates(cell, values, max(column.orders) if given is None else given)
+        return read_dates(cell, values, max(column.orders) if given is None else given)
     if elsewhere is None:
-        return dates.undecided_dates(cell, values, example)
-    cast = dates.read_dates(cell, values, elsewhere)
+        return undecided_dates(cell, values, example)
+    cast = read_dates(cell, values, elsewhere)
     return replace(cast, note=f"{cast.note}, as other columns show")
 
 
 def _text(column: Evidence) -> Cast:
-    """Text. If most of it is numbers or dates, it would sort in a way that nobody expects."""
+    """Keep a column as text, with a warning if it is mostly numbers or dates and so sorts oddly."""
     if any(re.fullmatch(r"0\d+", value) for value in column.values):
         return Cast("VARCHAR", column.cell)
-    for kind, fits in (("numbers", numbers.is_number), ("dates", dates.is_date)):
+    for kind, fits in (("numbers", is_number), ("dates", is_date)):
         strays = dict.fromkeys(value for value in column.values if not fits(value))
         if not strays:
             return Cast("VARCHAR", column.cell, warning=f"is text, as its {kind} mix two styles")

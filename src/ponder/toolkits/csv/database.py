@@ -19,12 +19,11 @@ from itertools import count
 from pathlib import Path
 
 from ponder.core.errors import ToolError, UsageError
-from ponder.toolkits.csv.duck import Connection, connect, duckdb, reason
-from ponder.toolkits.csv.file import CSVFile
+from ponder.toolkits.csv.duck import Connection, connect, duckdb, literal, quote, reason
+from ponder.toolkits.csv.layout import CSVFile
 from ponder.toolkits.csv.load import load
-from ponder.toolkits.csv.names import literal, quote
-from ponder.toolkits.csv.numbers import number_macro
 from ponder.toolkits.csv.results import Table
+from ponder.toolkits.csv.values import number_macro
 
 ROW_ID = "rowid"
 

@@ -1,20 +1,22 @@
-"""How a file is laid out: its encoding, its dialect, and where its table starts."""
+"""A CSV file and its options, and detecting its encoding, dialect and header row."""
 
 from __future__ import annotations
 
 import codecs
 import csv
 import io
+import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import islice
-from typing import TextIO
+from pathlib import Path
+from typing import BinaryIO, Literal, TextIO, TypedDict
 
+from ponder.core.errors import UsageError
 from ponder.core.extras import needs
-from ponder.toolkits.csv.file import CSVFile, Unreadable
 
 MAX_ROW_BYTES = 2_000_000
 MAX_COLUMNS = 2_000
@@ -25,6 +27,100 @@ _SEPARATORS = "\t;|,"  # a tie goes to the one that is rarer in ordinary text
 _FIGURE = re.compile(r"(?!(19|20)\d\d$)[-+($€£]*\d[\d\s.,:/%)-]*")  # a year may be a heading
 
 Row = list[str]
+
+
+class Unreadable(Exception):
+    """A file can't be read. The message goes to whoever named it: the programmer or the model."""
+
+
+class CSVOptions(TypedDict, total=False):
+    separator: str | None
+    encoding: str | None
+    quote: str
+    escape: str | None
+    skip_rows: int | None
+    header: bool
+    decimal: Literal[".", ","] | None
+    day_first: bool | None
+    missing: Collection[str]
+    as_text: bool | Collection[str]
+
+
+@dataclass(frozen=True)
+class CSVFile:
+    """One CSV file for `CSVToolkit`, with its own table name and reading options.
+
+    Give a path, or the content as `data`. Each option that you leave out is detected from the
+    content.
+    """
+
+    path: str | os.PathLike[str] | None = None
+    _: KW_ONLY
+    data: str | bytes | None = field(default=None, repr=False)
+    name: str | None = None
+    """The table's name. By default it is the file's stem, or `data`."""
+    separator: str | None = None
+    encoding: str | None = None
+    quote: str = '"'
+    """Empty if quotes are ordinary characters."""
+    escape: str | None = None
+    """What stands before a literal separator or quote. Empty for nothing."""
+    skip_rows: int | None = None
+    """How many rows stand above the header, empty ones included."""
+    header: bool = True
+    decimal: Literal[".", ","] | None = None
+    day_first: bool | None = None
+    missing: Collection[str] = ()
+    """Values to read as NULL, in any column."""
+    as_text: bool | Collection[str] = False
+    """Columns to keep exactly as they are written; True for all."""
+
+    def __post_init__(self) -> None:
+        if (self.path is None) == (self.data is None):
+            raise UsageError("A CSV file needs either a path or data=.")
+        if not isinstance(self.path, str | os.PathLike | None):
+            raise UsageError("Name a CSV file by its path, or pass its content as data=.")
+        if not isinstance(self.data, str | bytes | None):
+            raise UsageError(f"data= takes text or bytes, not {type(self.data).__name__}.")
+        if isinstance(self.data, str) and self.encoding:
+            raise UsageError("encoding= applies to files and bytes; this data is already text.")
+        self._check_options()
+
+    def _check_options(self) -> None:
+        marks = [mark for mark in (self.separator, self.quote, self.escape) if mark]
+        if self.separator == "" or any(len(mark) > 1 or mark in "\r\n" for mark in marks):
+            raise UsageError("separator=, quote= and escape= each take one character.")
+        if len(set(marks)) < len(marks):
+            raise UsageError("separator=, quote= and escape= must differ from each other.")
+        if self.decimal not in (None, ".", ","):
+            raise UsageError(f"decimal= must be '.' or ',', not {self.decimal!r}.")
+        if (self.skip_rows or 0) < 0:
+            raise UsageError("skip_rows= can't be negative.")
+        if isinstance(self.missing, str) or isinstance(self.as_text, str):
+            raise UsageError("missing= and as_text= take a list of strings, not one string.")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError as error:
+            raise UsageError(f"Python knows no text encoding called {self.encoding!r}.") from error
+
+    @property
+    def table(self) -> str:
+        return self.name or ("data" if self.path is None else Path(self.path).stem)
+
+    @property
+    def label(self) -> str:
+        """What to call the file in a message."""
+        return "the CSV data" if self.path is None else os.fspath(self.path)
+
+    def open(self) -> BinaryIO:
+        if self.path is not None:
+            path = Path(self.path).expanduser()
+            if path.is_dir():
+                raise Unreadable("it is a folder. Name the files in it, or pass it as root=.")
+            if path.exists() and not path.is_file():  # a pipe can be read only once
+                raise Unreadable("it is not a regular file. Pass its content as data=.")
+            return path.open("rb")
+        return io.BytesIO(self.data.encode() if isinstance(self.data, str) else self.data or b"")
 
 
 @dataclass(frozen=True)
@@ -166,7 +262,7 @@ def _stripped(dialect: Dialect, lines: list[str]) -> list[Row]:
 
 
 def _evenness(dialect: Dialect, lines: list[str], file: CSVFile) -> float:
-    """How well a dialect cuts the lines into a table: by the rows of the most common width."""
+    """Score how well a dialect splits the lines, by the rows that have the most common width."""
     rows = [row for row in _sample(dialect, lines)[file.skip_rows :] if filled(row)]
     widths = Counter(len(row) for row in rows if len(row) > 1)
     if not widths or (len(rows[0]) == 1 and widths.total() < len(rows) / 2):

@@ -1,12 +1,11 @@
-"""What the model is told before its first call. On a small model every token takes time."""
+"""Describe the tables, with example queries, in as few tokens as possible."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ponder.toolkits.csv.examples import MAX_VALUE_CHARS, examples_for
-from ponder.toolkits.csv.names import listed, quote
+from ponder.toolkits.csv.duck import listed, literal, quote
 from ponder.toolkits.csv.results import Column, Table
 from ponder.toolkits.csv.suggest import without_quotes
 from ponder.toolkits.query import show_cell
@@ -16,6 +15,8 @@ MAX_SCHEMA_CHARS = 1_500
 MAX_CAUTIONS = 3
 FIRST_ROWS = 2  # a value that is shown tends to end up in the model's WHERE clauses
 MAX_EXAMPLE_CHARS = 2_500
+
+MAX_VALUE_CHARS = 30
 
 
 def overview(tables: list[Table], plain: Mapping[str, str], examples: str, prefix: str) -> str:
@@ -55,3 +56,45 @@ def _within(budget: int, items: list[str]) -> list[str]:
         if budget < 0:
             return items[:index]
     return items
+
+
+def examples_for(table: Table, row: list[Any]) -> Iterator[tuple[str, str]]:
+    """Build example questions and queries about `row`, so that each has an answer."""
+    cells = {column.name: value for column, value in zip(table.columns, row, strict=True)}
+    texts = [c for c in table.columns if c.is_text and _is_easy_to_copy(cells[c.name])]
+    if not texts:
+        return
+    keyed = min(texts, key=lambda column: (column.in_doubt, bool(column.labels)))
+    labelled = next((column for column in texts if column.labels), keyed)
+    others = [column for column in table.columns if column is not keyed] or [keyed]
+    key, label, other = (quote(column.name) for column in (keyed, labelled, others[-1]))
+    value, kind = cells[keyed.name], cells[labelled.name]
+    every = f"FROM {quote(table.name)}"
+    this = f"{every} WHERE {key} = {literal(value)}"
+    entries = f"{every} WHERE {table.totals}" if table.totals else every
+
+    yield f"What is the {other} of {value}?", f"SELECT {other} {this}"
+    yield (
+        f"How many times is the {label} {kind}?",
+        f"SELECT COUNT(*) {every} WHERE {label} = {literal(kind)}",
+    )
+    for number in [quote(column.name) for column in others if column.is_number][-1:]:
+        yield f"What is the total {number}?", f"SELECT SUM({number}) {entries}"
+        yield (
+            f"Which {key} has the most {number}?",
+            f"SELECT {key} {entries} ORDER BY {number} DESC LIMIT 1",
+        )
+    yield (
+        f"Which {label} is the most common?",
+        f"SELECT {label} {every} GROUP BY {label} ORDER BY COUNT(*) DESC LIMIT 1",
+    )
+    yield f"Which {key} is first?", f"SELECT {key} {every} LIMIT 1"
+    yield f"Which {key} is last?", f"SELECT {key} {entries} ORDER BY rowid DESC LIMIT 1"
+    yield (
+        f"Which {key} comes after {value}?",
+        f"SELECT {key} {every} WHERE rowid = (SELECT MIN(rowid) + 1 {this})",
+    )
+
+
+def _is_easy_to_copy(text: str | None) -> bool:
+    return bool(text and len(text) <= MAX_VALUE_CHARS and text.isprintable() and '"' not in text)

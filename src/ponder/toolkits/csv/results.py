@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ponder.toolkits.csv.names import listed, quote, shown
+from ponder.toolkits.csv.duck import listed, quote, shown
 from ponder.toolkits.query import QueryResult
 
 MAX_INFO_COLUMNS = 100
@@ -12,6 +12,8 @@ MAX_INFO_COLUMNS = 100
 
 @dataclass(frozen=True)
 class Column:
+    """A loaded column: its name, its inferred type, and any warning about its values."""
+
     name: str
     type: str
     """VARCHAR, BIGINT, DECIMAL(width,scale), DOUBLE, DATE or TIMESTAMP."""
@@ -52,7 +54,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """A loaded file, and everything that was guessed about it."""
+    """A loaded file: its columns, its size, and everything that was detected about it."""
 
     name: str
     row_count: int
@@ -67,7 +69,7 @@ class Table:
     warnings: list[str] = field(default_factory=list)
 
     def cautions(self, columns: list[Column], sql: str = "") -> list[str]:
-        """What could make the answer to a query that uses these columns wrong."""
+        """Return warnings that could make a query on these columns give a wrong answer."""
         found = [f"{quote(self.name)}: {warning}" for warning in self.warnings]
         if self.totals and self.totals not in sql:
             found.append(
@@ -78,7 +80,10 @@ class Table:
 
 @dataclass(frozen=True)
 class CSVResult(QueryResult):
-    """Rows, and what their reader should know. `total` includes rows cut off, where known."""
+    """The rows of a query, with notes on what could make them misleading.
+
+    `total` is the number of rows before truncation, if that is known.
+    """
 
     total: int | None = None
     notes: list[str] = field(default_factory=list)
@@ -92,7 +97,7 @@ class CSVResult(QueryResult):
 
 @dataclass(frozen=True)
 class CSVInfo:
-    """Tables, a sample if there is only one, and the files that can be loaded."""
+    """The result of `csv_info`: tables, sample rows if there is one table, and loadable files."""
 
     tables: list[Table]
     sample: CSVResult | None = None

@@ -1,4 +1,4 @@
-"""Running a query: the one path behind every tool."""
+"""Run a query. Every CSV tool goes through here."""
 
 from __future__ import annotations
 
@@ -8,14 +8,24 @@ from decimal import Decimal
 from typing import Any
 
 from ponder.core.errors import ToolError
-from ponder.toolkits.csv import hints, suggest
 from ponder.toolkits.csv.catalog import Catalog
 from ponder.toolkits.csv.database import ROW_ID, Database
-from ponder.toolkits.csv.duck import Connection, duckdb, reason
-from ponder.toolkits.csv.misses import Miss, find_misses, is_blank
-from ponder.toolkits.csv.names import quote
+from ponder.toolkits.csv.duck import Connection, duckdb, quote, reason
 from ponder.toolkits.csv.results import CSVResult, Table
 from ponder.toolkits.csv.statement import AVERAGE_SCALE, Statement
+from ponder.toolkits.csv.suggest import (
+    Miss,
+    explain,
+    find_misses,
+    in_any_case,
+    is_blank,
+    with_numbers,
+    with_quotes,
+    with_real_names,
+    with_values,
+    without_quotes,
+    without_single_quotes,
+)
 from ponder.toolkits.query import INSTEAD
 
 MAX_NOTES = 5
@@ -28,8 +38,8 @@ class Runner:
     catalog: Catalog
 
     def run_written(self, sql: str, limit: int) -> CSVResult:
-        """A model's own query. It gets the quotes that it lacks; other mending is only offered."""
-        sql = self.quoted(suggest.without_single_quotes(sql, self.catalog.given))
+        """Run a model's own query, adding missing quotes. Other repairs are only suggested."""
+        sql = self.quoted(without_single_quotes(sql, self.catalog.given))
         try:
             return self.run(sql, limit)
         except ToolError as error:
@@ -38,12 +48,12 @@ class Runner:
             raise
 
     def quoted(self, sql: str) -> str:
-        """What is valid as written keeps its meaning."""
-        quoted = suggest.with_quotes(sql, self.catalog.given, self.catalog.plain)
+        """Add the quotes that a query lacks. A query that is already valid keeps its meaning."""
+        quoted = with_quotes(sql, self.catalog.given, self.catalog.plain)
         return sql if quoted == sql or self._binds(sql) else quoted
 
     def run(self, sql: str, limit: int, *, count: bool = False) -> CSVResult:
-        """Up to `limit` rows. With `count`, a result that is cut off says how long it was."""
+        """Return up to `limit` rows. With `count`, a truncated result also has its full length."""
         statement = self._parse(sql)
         tables = self._tables(statement)
         named = statement.columns
@@ -60,7 +70,7 @@ class Runner:
             except duckdb.InterruptException:
                 raise
             except duckdb.Error as error:
-                raise ToolError(hints.explain(error, tables, [c for _, c in used])) from error
+                raise ToolError(explain(error, tables, [c for _, c in used])) from error
             misses = list(find_misses(db, statement, tables)) if is_blank(rows) else []
             notes = [*dict.fromkeys(miss.hint for miss in misses)]
             notes += map(self._offer, _finds(db, sql, misses))
@@ -71,15 +81,15 @@ class Runner:
         tables = self.catalog.given
         strayed = (column for table in tables for column in table.columns if column.has_strays)
         if blamed := [column for column in strayed if column.say(column.warning) in str(error)]:
-            meant = suggest.with_numbers(sql, blamed)
+            meant = with_numbers(sql, blamed)
             with suppress(ToolError):
                 return None if is_blank(self.run(meant, 2).rows) else meant
             return None
-        meant = suggest.with_real_names(self._parse(sql), tables)
+        meant = with_real_names(self._parse(sql), tables)
         return meant if meant != sql and not self._binds(sql) and self._binds(meant) else None
 
     def _offer(self, sql: str) -> str:
-        return INSTEAD + suggest.without_quotes(sql, self.catalog.plain)
+        return INSTEAD + without_quotes(sql, self.catalog.plain)
 
     def _binds(self, sql: str) -> bool:
         """Whether a query can be read, and all its names exist. It is not run."""
@@ -114,7 +124,7 @@ class Runner:
 
 def _finds(db: Connection, sql: str, misses: list[Miss]) -> list[str]:
     """The query with the nearest values, if that one finds something."""
-    meant = suggest.in_any_case(suggest.with_values(sql, misses)) if misses else sql
+    meant = in_any_case(with_values(sql, misses)) if misses else sql
     with suppress(duckdb.Error):
         if meant != sql and len(meant) <= len(sql) + MAX_ADDED:
             return [] if is_blank(_fetch(db, meant, 2)) else [meant]

@@ -1,4 +1,4 @@
-"""The CSV tools. Their docstrings go into the prompt, so they are as short as can be."""
+"""`CSVToolkit`. The model reads the docstrings of its tool methods, so they are short."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from ponder.toolkits.csv import builders
 from ponder.toolkits.csv.builders import Function, Operator
 from ponder.toolkits.csv.catalog import Catalog
 from ponder.toolkits.csv.database import Database
-from ponder.toolkits.csv.file import CSVFile, CSVOptions
-from ponder.toolkits.csv.names import quote
+from ponder.toolkits.csv.duck import quote
+from ponder.toolkits.csv.layout import CSVFile, CSVOptions
 from ponder.toolkits.csv.prompt import FIRST_ROWS, MAX_TABLES, illustration, overview
 from ponder.toolkits.csv.results import MAX_INFO_COLUMNS, CSVInfo, CSVResult, Table
 from ponder.toolkits.csv.runner import Runner
@@ -28,11 +28,12 @@ Source: TypeAlias = str | os.PathLike[str] | CSVFile
 
 
 class CSVToolkit(Toolkit):
-    """Read-only tools over CSV files, each of which becomes a table named after its stem.
+    """Read-only query tools over CSV files. A file's table is named after its stem.
 
-    The files are read here and now. `root` adds `csv_load`, for files in that folder that turn up
-    during a run. `examples` takes the place of the first rows and sample queries in the prompt;
-    "" shows none. The options are those of `CSVFile`, and apply to every file but a `CSVFile`.
+    The constructor loads the files, and raises `UsageError` if one can't be read. `root` adds the
+    tool `csv_load`, for files that appear in that folder during a run. `examples` replaces the
+    sample rows and queries in the prompt; "" shows none. The reading options are those of `CSVFile`,
+    and apply to every file that is not itself a `CSVFile`.
     """
 
     def __init__(

@@ -1,22 +1,40 @@
-"""A database reached through SQLAlchemy."""
+"""Connect to a database through SQLAlchemy, run statements, and read its schema.
+
+No error message from here repeats a password.
+"""
 
 from __future__ import annotations
 
 import math
+import os
+import re
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Engine, SingletonThreadPool, StaticPool, inspect
-from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Inspector,
+    NullPool,
+    SingletonThreadPool,
+    StaticPool,
+    create_engine,
+    inspect,
+    make_url,
+)
+from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError, SQLAlchemyError
+from sqlalchemy.types import NullType, TypeEngine
 
-from ponder.core.errors import ToolError, UsageError
+from ponder.core.errors import MissingExtra, ToolError, UsageError
+from ponder.core.extras import needs
 from ponder.toolkits.query import QueryResult
-from ponder.toolkits.sql import reflect
-from ponder.toolkits.sql.connect import without_password
 from ponder.toolkits.sql.source import Column, Statement, TableName
 from ponder.toolkits.sql.transactions import ENFORCING, Transaction
 from ponder.tools.tool import call_off_loop
@@ -27,6 +45,23 @@ MAX_CONNECTIONS = 8
 
 # A StaticPool hands the same connection to every thread, and to every toolkit.
 _ONE_AT_A_TIME = threading.Semaphore()
+
+CONNECT_SECONDS = 10
+
+_DRIVERS = {
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mariadb+pymysql",
+}
+_EXTRAS = {"psycopg": "postgres", "pymysql": "mysql"}
+_NOT_A_URL = (
+    "The database URL can't be read. Write it as dialect://user:password@host:port/name, "
+    "with any @ or / in the password percent-encoded."
+)
+
+_SYSTEM_SCHEMAS = {"information_schema", "performance_schema", "mysql", "sys"}
+_KEEPS_CASE = {"sqlite", "mysql", "mariadb", "mssql"}
 
 
 class Database:
@@ -61,10 +96,10 @@ class Database:
         return known or await self._connected(lambda c: inspect(c).default_schema_name)
 
     async def tables(self) -> list[TableName]:
-        return await self._connected(reflect.tables)
+        return await self._connected(_read_tables)
 
     async def columns(self, table: TableName) -> list[Column]:
-        return await self._connected(partial(reflect.columns, table))
+        return await self._connected(partial(_read_columns, table))
 
     async def _connected(self, work: Callable[[Connection], T]) -> T:
         def in_thread() -> T:
@@ -145,3 +180,119 @@ def _message(error: SQLAlchemyError) -> str:
     lines = str(cause.args[-1] if cause.args else cause).strip().splitlines() or [repr(cause)]
     advice = [line for line in lines[1:] if line.startswith(("HINT:", "DETAIL:"))]
     return " ".join(" ".join([lines[0], *advice]).split())[:1000]
+
+
+def engine_for(database: str | os.PathLike[str] | URL, read_only: bool) -> Engine:
+    """An engine that holds no connection between statements, so there is nothing to close."""
+    url = _url_of(database)
+    if url.get_backend_name() == "sqlite":
+        return _sqlite(url, read_only)
+    url = url.set(drivername=_DRIVERS.get(url.drivername, url.drivername))
+    try:
+        if extra := _EXTRAS.get(url.get_driver_name()):
+            patience = {"connect_timeout": str(CONNECT_SECONDS)}
+            with needs(extra):
+                return create_engine(url.set(query={**patience, **url.query}), poolclass=NullPool)
+        return create_engine(url, poolclass=NullPool)
+    except NoSuchModuleError:
+        raise UsageError(f"SQLAlchemy has no dialect called {url.drivername!r}.") from None
+    except ModuleNotFoundError as error:
+        raise MissingExtra(f"{url.drivername} needs the package {error.name!r}.") from None
+
+
+def without_password(message: str, url: URL) -> str:
+    for password in (url.password, *url.normalized_query.get("password", ())):
+        message = message.replace(str(password), "***") if password else message
+    return message
+
+
+def _url_of(database: str | os.PathLike[str] | URL) -> URL:
+    if isinstance(database, URL):
+        return database
+    text = os.fspath(database)
+    if "://" not in text:
+        if re.search(r"(?i)(password|pwd)\s*=|:.*@", text) and not Path(text).is_file():
+            raise UsageError(_NOT_A_URL)
+        return URL.create("sqlite", database=text)
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise UsageError(_NOT_A_URL) from None
+    if url.host and "@" in f"{url.host}{url.database}":  # the rest of a password
+        raise UsageError(_NOT_A_URL)
+    return url
+
+
+def _sqlite(url: URL, read_only: bool) -> Engine:
+    if url.database in (None, "", ":memory:"):
+        return create_engine(url, poolclass=StaticPool, connect_args={"check_same_thread": False})
+    if "uri" not in url.query:
+        url = url.set(database=_sqlite_file(str(url.database)).as_uri())
+    mode = "ro" if read_only else url.query.get("mode", "rw")  # neither creates a file
+    return create_engine(url.update_query_dict({"uri": "true", "mode": mode}), poolclass=NullPool)
+
+
+def _sqlite_file(name: str) -> Path:
+    path = Path(name).expanduser().resolve()
+    if not path.is_file():
+        raise UsageError(f"There is no SQLite file at {path}.")
+    return path
+
+
+def _read_tables(connection: Connection) -> list[TableName]:
+    """Every table and view, by name alone, with the default schema's first."""
+    inspector = inspect(connection)
+    found = []
+    for schema in _schemas(inspector):
+        names = inspector.get_table_names(schema) + inspector.get_view_names(schema)
+        with suppress(NotImplementedError):
+            names += inspector.get_materialized_view_names(schema)
+        found += [_table_name(connection, schema, name) for name in sorted(names)]
+    return found
+
+
+def _read_columns(table: TableName, connection: Connection) -> list[Column]:
+    inspector = inspect(connection)
+    primary = inspector.get_pk_constraint(table.name, table.schema)["constrained_columns"]
+    references = defaultdict(list)
+    for key in inspector.get_foreign_keys(table.name, table.schema):
+        target = _table_name(connection, key["referred_schema"], key["referred_table"])
+        for own, other in zip(key["constrained_columns"], key["referred_columns"], strict=False):
+            references[own].append((target, _quoted(connection, other)))
+    return [
+        Column(
+            name=column["name"],
+            sql=_quoted(connection, column["name"]),
+            type=_type_name(connection, column["type"]),
+            primary=column["name"] in primary,
+            references=references[column["name"]],
+        )
+        for column in inspector.get_columns(table.name, table.schema)
+    ]
+
+
+def _schemas(inspector: Inspector) -> list[str | None]:
+    default = inspector.default_schema_name
+    if default and inspector.dialect.name in ("mysql", "mariadb"):
+        return [None]  # there, another schema is another database
+    others = [s for s in inspector.get_schema_names() if s.lower() not in _SYSTEM_SCHEMAS]
+    return [None, *(s for s in others if s != default)] if default else [*others]
+
+
+def _table_name(connection: Connection, schema: str | None, name: str) -> TableName:
+    schema = None if schema == connection.dialect.default_schema_name else schema
+    parts = [_quoted(connection, part) for part in (schema, name) if part]
+    return TableName(name, schema, ".".join(parts))
+
+
+def _quoted(connection: Connection, name: str) -> str:
+    preparer = connection.dialect.identifier_preparer
+    probe = name.lower() if connection.dialect.name in _KEEPS_CASE else name
+    if probe and preparer.quote(probe) == probe:
+        return name
+    close = preparer.final_quote  # the preparer's own quoting also doubles `%`, for the driver
+    return preparer.initial_quote + name.replace(close, close * 2) + close
+
+
+def _type_name(connection: Connection, kind: TypeEngine[object]) -> str:
+    return "" if isinstance(kind, NullType) else kind.compile(connection.dialect)

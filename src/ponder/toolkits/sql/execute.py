@@ -1,4 +1,4 @@
-"""A database reached through the user's own function."""
+"""Run statements through the user's own function."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reading a model's SQL before it runs.
+"""Check a model's SQL before it runs, and limit its rows.
 
 Where the database enforces read-only access, this gives the early, clear message. Where it
 does not, this is the only guard: whatever it does not understand is refused.
@@ -10,15 +10,49 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from sqlglot import Dialect, TokenType, exp
-from sqlglot.errors import ParseError, TokenError
+from sqlglot import Dialect, ErrorLevel, TokenType, exp
+from sqlglot.errors import ParseError, SqlglotError, TokenError
 from sqlglot.tokenizer_core import Token
 
 from ponder.core.errors import ToolError
 from ponder.toolkits.query import unwrap_sql
-from ponder.toolkits.sql.functions import FORBIDDEN, HARMLESS
-from ponder.toolkits.sql.limit import limited
 from ponder.toolkits.sql.source import Statement
+
+# These reach past the tables, to files, other sessions, the server's state or SQL in a string,
+# and a read-only transaction does not stop them.
+FORBIDDEN = re.compile(
+    r"""
+    load_extension | readfile | writefile | fts3_tokenizer
+    | load_file | get_lock | release_lock | release_all_locks | sys_exec | sys_eval
+    | set_config | dblink\w* | (query|table|cursor|schema|database)_to_xml\w*
+    | ts_stat | ts_rewrite | crosstab\d? | connectby | xpath_table | get_raw_page
+    | lo_(import|export|creat|create|unlink|put|get|open|from_bytea|truncate\w*) | lowrite
+    | (brin|gin)_(summarize|desummarize|clean)_\w+
+    | pg_(read|ls|file|create|drop|copy|logical|replication|backup|wal_replay|log|import)_\w+
+    | pg_(try_)?advisory_\w+ | pg_stat_(file|\w*reset\w*) | pg_(terminate|cancel)_backend
+    | pg_(reload_conf|rotate_logfile|switch_wal|promote|notify|start_backup|stop_backup)
+    | openrowset | openquery | opendatasource
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
+# Built-in functions that only compute, beyond those that sqlglot has a class for.
+HARMLESS = re.compile(
+    r"""
+    date | time | datetime | julianday | unixepoch | strftime | timediff | now | age | getdate
+    | curdate | curtime | weekday | yearweek | adddate | subdate | makedate | date_format
+    | date_part | datepart | datename | dateadd | timestampadd | unix_timestamp | from_unixtime
+    | make_(date|time|timestamp|interval) | justify_(days|hours|interval) | isfinite | timezone
+    | total | every | std | printf | quote | typeof | pg_typeof | octet_length | btrim | mid
+    | field | find_in_set | strcmp | trunc | div | gcd | lcm | cardinality | isnull
+    | regexp_(match|matches|split_to_array|split_to_table) | to_jsonb? | row_to_json
+    | array_(lower|upper|positions|to_json) | json_(valid|length|unquote|quote|contains|value)
+    | jsonb?_(each|each_text|tree|agg|typeof|object_keys|build_object|build_array|pretty)
+    | jsonb?_array_(length|elements|elements_text) | json_group_(array|object)
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
 
 MAX_LENGTH = 100_000
 
@@ -148,7 +182,7 @@ def unknown_function(node: exp.Expr) -> str | None:
 
 
 def _without_comments(sql: str, tokens: list[Token]) -> str:
-    """Databases disagree on where a comment ends, and MySQL runs what is in some."""
+    """Remove comments, since databases disagree on where they end and MySQL executes some."""
     pieces, position = [], tokens[0].start
     for token in (token for token in tokens if token.token_type is not TokenType.HINT):
         gap = sql[position : token.start]
@@ -170,7 +204,7 @@ def _refuse_forbidden_functions(tokens: list[Token]) -> None:
 
 
 def _refuse_dialect_quoting(tokens: list[Token]) -> None:
-    """With no dialect to go by, these could end a string or a name in either of two places."""
+    """With no dialect, refuse characters that could end a string or a name in two places."""
     for token in tokens:
         quoted = token.token_type in (TokenType.STRING, TokenType.IDENTIFIER)
         if found := re.search(r"\\" if quoted else r"[\\$#`\[]", token.text):
@@ -182,3 +216,47 @@ def _syntax_error(error: Exception) -> str:
         where = error.errors[0]
         return f"Syntax error at the end of: {where['start_context'][-40:]}{where['highlight']}"
     return "Syntax error: the query can't be read."
+
+
+def limited(sql: str, tree: exp.Expr, dialect: str, count: int) -> str:
+    """Add a row limit to a query, for sources with no cursor. `sql` must have no comments."""
+    if isinstance(tree, exp.Values):
+        return sql  # as many rows as were written
+    if not dialect:
+        return _spliced(sql, tree, count)
+    try:
+        return _limited_tree(tree, count).sql(dialect, unsupported_level=ErrorLevel.RAISE)
+    except SqlglotError as error:
+        raise ToolError(f"The query can't be given a row limit: {error}") from None
+
+
+def _limited_tree(tree: exp.Expr, count: int) -> exp.Expr:
+    while isinstance(tree, exp.Subquery) and tree.is_wrapper:
+        tree = tree.this
+    if isinstance(tree, exp.Select | exp.SetOperation) and not tree.args.get("limit"):
+        return tree.limit(count)
+    if stated := _stated_limit(tree):
+        stated.replace(exp.Literal.number(min(int(stated.name), count)))
+        return tree
+    inner = exp.Subquery(this=tree, alias=exp.TableAlias(this=exp.to_identifier("q")))
+    return exp.select("*").from_(inner).limit(count)
+
+
+def _spliced(sql: str, tree: exp.Expr, count: int) -> str:
+    """Insert the limit into the text, since printing a tree with no dialect renames functions."""
+    if not tree.args.get("limit") and not tree.args.get("offset"):
+        return f"{sql} LIMIT {count}"
+    if (stated := _stated_limit(tree)) and "start" in stated.meta:
+        before, after = sql[: stated.meta["start"]], sql[stated.meta["end"] + 1 :]
+        return f"{before}{min(int(stated.name), count)}{after}"
+    return f"SELECT * FROM ({sql}) AS q LIMIT {count}"
+
+
+def _stated_limit(tree: exp.Expr) -> exp.Literal | None:
+    """The query's own limit, if it is a plain number of rows."""
+    if (limit := tree.args.get("limit")) is None:
+        return None
+    stated = limit.args.get("count" if isinstance(limit, exp.Fetch) else "expression")
+    options = limit.args.get("limit_options")
+    loose = options and (options.args.get("percent") or options.args.get("with_ties"))
+    return stated if isinstance(stated, exp.Literal) and stated.is_int and not loose else None

@@ -1,4 +1,4 @@
-"""The seam between the tools and whatever runs their SQL."""
+"""The interface between the SQL tools and whatever runs their statements."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Column:
 
 
 class Source(Protocol):
-    """Each method reports a failure as a `ToolError`."""
+    """Runs statements and lists tables. Each method reports a failure as a `ToolError`."""
 
     dialect: str
     """As sqlglot names it; empty if unknown."""

@@ -1,4 +1,4 @@
-"""The SQL tools."""
+"""`SQLToolkit` and its prompt. The model reads the docstrings of the tool methods."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from sqlglot import Dialect
 
 from ponder.core.errors import ToolError, UsageError
 from ponder.toolkits.query import ADVICE, QueryResult
-from ponder.toolkits.sql.allowed import AllowList
 from ponder.toolkits.sql.catalog import (
     FEW_TABLES,
+    AllowList,
     Catalog,
     details,
     find,
@@ -24,15 +24,30 @@ from ponder.toolkits.sql.catalog import (
     no_table,
     outline,
 )
-from ponder.toolkits.sql.connect import engine_for
-from ponder.toolkits.sql.database import Database
-from ponder.toolkits.sql.examples import DIALECTS, EXAMPLES
+from ponder.toolkits.sql.database import Database, engine_for
 from ponder.toolkits.sql.execute import Execute
 from ponder.toolkits.sql.guard import Guard
 from ponder.toolkits.sql.repair import explain_failure, with_strict_quotes
 from ponder.toolkits.sql.source import Source, Statement, TableName
 from ponder.tools import Toolkit, tool
 from ponder.tools.tool import call_off_loop
+
+# Without example queries, a small model joins every table that it sees.
+DIALECTS = ("sqlite", "postgres", "mysql", "duckdb")  # those that have LIMIT
+
+EXAMPLES = """\
+Write the shortest query, from as few tables as will do. For example:
+Which books cost over 20? SELECT title FROM book WHERE price > 20
+How many authors are from Peru? SELECT COUNT(*) FROM author WHERE country = 'Peru'
+How many different genres are there? SELECT COUNT(DISTINCT genre) FROM book
+Which titles contain "war"? SELECT title FROM book WHERE title LIKE '%war%'
+How many books are in each genre? SELECT genre, COUNT(*) FROM book GROUP BY genre
+Which book is the longest? SELECT title FROM book ORDER BY pages DESC LIMIT 1
+Which genre is the most common? SELECT genre FROM book GROUP BY genre ORDER BY COUNT(*) DESC LIMIT 1
+Who wrote over 3 books? SELECT author.name FROM author JOIN book ON book.author_id = author.id \
+GROUP BY author.id HAVING COUNT(*) > 3
+Who wrote no book? SELECT name FROM author WHERE id NOT IN (SELECT author_id FROM book)"""
+
 
 MAX_PROMPT_SCHEMA = 2000
 SAMPLE_ROWS = 20
@@ -66,7 +81,7 @@ class SQLToolkit(Toolkit):
         tables: The only tables that the model may see and use, as "name" or "schema.name".
         read_only: If False, `sql_query` also runs writes, and commits each at once.
         approval: Whether a person must approve each write; or a function of its SQL that decides.
-        prefix: Goes before each tool's name.
+        prefix: Text to add before each tool's name.
     """
 
     def __init__(

@@ -50,7 +50,7 @@ class Transaction:
 
     @contextmanager
     def _explicit(self, begin: str | None) -> Iterator[None]:
-        """Spelt out, because a driver in autocommit mode would do none of it."""
+        """Send the transaction's statements explicitly, since an autocommit driver would not."""
         if begin:
             self.send(begin)
         try:
