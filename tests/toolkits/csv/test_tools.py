@@ -52,7 +52,7 @@ async def test_answers_cover_the_whole_file_and_previews_say_how_much_they_show(
         ("Department", "=", "Sales", "Zoë Dana"),
         ("department", "!=", "Sales", "Ada Bruno"),
         ("salary", ">", "87000.20", "Ada"),
-        ("salary", ">=", 87000.2, "Ada Bruno"),
+        ("salary", ">=", "87000.2", "Ada Bruno"),
         ("salary", "<", 9000, "Dana"),
         ("start_date", "<=", "2020-05-18", "Ada Zoë"),
         ("name", "contains", "ZOE", "Zoë"),
@@ -63,6 +63,13 @@ async def test_answers_cover_the_whole_file_and_previews_say_how_much_they_show(
 async def test_filter(staff, column, op, value, names):
     result = await call(staff, "csv_filter", column=column, op=op, value=value)
     assert [row[0] for row in result.rows] == names.split()
+
+
+async def test_filter_does_not_take_a_float_for_text(read):
+    toolkit = read("version\n3.1\n3.10\n")
+    assert toolkit.filter("version", "=", "3.10").rows == [["3.10"]]
+    with pytest.raises(ToolError, match="in quotes"):
+        await call(toolkit, "csv_filter", column="version", op="=", value=3.10)
 
 
 def test_filter_on_empty_cells_whole_days_and_padded_numbers(read):
