@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 
 from rich.cells import cell_len
 
-from ponder.core.codec import encode, plain
+from ponder.core.codec import as_data
 from ponder.core.errors import ContextOverflow
 from ponder.core.messages import Json
 from ponder.core.outcome import Outcome
@@ -60,7 +60,7 @@ class Trial:
         """Return the trial as JSON-compatible data, without its trace."""
         outcome, usage = self.outcome, self.outcome.usage
         data = {"agent": self.agent, "case": self.case.id, "task": self.case.task}
-        data |= plain(encode({"expected": self.case.expected, "output": outcome.output}))
+        data |= as_data({"expected": self.case.expected, "output": outcome.output})
         return data | {
             "verdict": self.verdict,
             "score": self.score,
@@ -156,7 +156,7 @@ class Comparison:
         return {
             "scorer": self.scorer,
             "complete": self.complete,
-            "standings": [plain(encode(each)) for each in self.standings.values()],
+            "standings": [as_data(each) for each in self.standings.values()],
             "differences": [asdict(d) | {"significant": d.significant} for d in self.differences],
             "trials": [trial.to_dict() for trial in self.trials],
         }

@@ -11,7 +11,7 @@ from typing import Any
 
 from ponder.agent import Agent
 from ponder.core import tokens
-from ponder.core.codec import as_text, encode, plain
+from ponder.core.codec import as_data, as_text, plain
 from ponder.core.errors import (
     PonderError,
     ToolError,
@@ -262,7 +262,7 @@ def _report(outcome: Outcome[Any], follow_up: str) -> Any:
             message = "This run or thread is at work already. Try again later."
         case "error":
             message = f"Failed: {outcome.error}\nTo try again from where it failed, {again}."
-    data = {name: plain(encode(getattr(outcome, name))) for name in _REPORTED}
+    data = {name: as_data(getattr(outcome, name)) for name in _REPORTED}
     return _text_result(message, data, error=outcome.status == "error")
 
 

@@ -32,8 +32,8 @@ class CSVToolkit(Toolkit):
 
     The constructor loads the files, and raises `UsageError` if one can't be read. `root` adds the
     tool `csv_load`, for files that appear in that folder during a run. `examples` replaces the
-    sample rows and queries in the prompt; "" shows none. The reading options are those of `CSVFile`,
-    and apply to every file that is not itself a `CSVFile`.
+    sample rows and queries in the prompt; "" shows none. The reading options are those of
+    `CSVFile`, and apply to every file that is not itself a `CSVFile`.
     """
 
     def __init__(
