@@ -5,8 +5,16 @@ from ponder.core.errors import UsageError
 from ponder.stores import MemoryStore
 
 
-async def test_it_keeps_the_latest_thousand_runs():
+async def test_it_keeps_every_thread_and_the_latest_thousand_other_runs():
     store = MemoryStore()
+    await save(store, info("chat", "t"))
+    for n in range(1005):
+        await save(store, info(str(n)))
+    assert await ids(store) == [*(str(n) for n in range(1004, 4, -1)), "chat"]
+
+
+async def test_a_bound_that_is_given_holds_for_threads_too():
+    store = MemoryStore(keep=1000)
     for n in range(1005):
         await save(store, info(str(n), thread=f"t{n % 7}"))
     assert await ids(store) == [str(n) for n in range(1004, 4, -1)]

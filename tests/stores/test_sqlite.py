@@ -1,4 +1,5 @@
 import asyncio
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -8,7 +9,7 @@ from contextlib import closing, contextmanager
 import pytest
 from support.stores import child, ids, info, save, take
 
-from ponder.core.errors import StoreError
+from ponder.core.errors import LeaseLost, StoreError
 
 
 @pytest.fixture
@@ -145,7 +146,7 @@ async def test_nothing_is_written_to_a_file_that_was_removed(path, connect):
 
 
 async def test_an_idle_store_lets_go_of_its_threads_and_its_log(path, connect, monkeypatch):
-    monkeypatch.setattr("ponder.stores.io_threads.IDLE_SECONDS", 0.1)
+    monkeypatch.setattr("ponder.stores.session.IDLE_SECONDS", 0.1)
     before, store = set(threading.enumerate()), connect(path)
     await save(store, info())
     await store.runs()
@@ -154,3 +155,66 @@ async def test_an_idle_store_lets_go_of_its_threads_and_its_log(path, connect, m
         assert not thread.is_alive()
     assert list(path.parent.iterdir()) == [path]
     assert await ids(store) == ["r"]
+
+
+async def test_only_its_owner_can_read_a_new_store(tmp_path, connect):
+    tmp_path.chmod(0o755)
+    (tmp_path / "link.db").symlink_to(tmp_path / "target.db")
+    usual = os.umask(0)
+    try:
+        for path in (tmp_path / "new/folders/runs.db", tmp_path / "link.db"):
+            await save(connect(path), info())
+    finally:
+        os.umask(usual)
+    modes = {each.name: each.stat().st_mode & 0o777 for each in [tmp_path, *tmp_path.rglob("*")]}
+    assert {"runs.db-wal", "runs.db-shm", "target.db", "folders"} <= modes.keys()
+    assert {name: mode for name, mode in modes.items() if mode & 0o077} == {tmp_path.name: 0o755}
+
+
+async def test_a_file_that_its_owner_has_shared_stays_shared(path, connect):
+    path.touch()
+    path.chmod(0o660)
+    await save(connect(path), info())
+    assert path.stat().st_mode & 0o777 == 0o660
+
+
+async def test_a_deleted_runs_text_is_not_left_in_the_file(path, connect):
+    store = connect(path)
+    await save(store, info(), ['"4111 1111"' * 2000])
+    await store.close()
+    await store.delete("r")
+    await store.close()
+    assert b"4111" not in path.read_bytes()
+
+
+async def test_an_append_in_mid_run_waits_for_a_lock_off_the_event_loop(path, connect):
+    store = connect(path)
+    lease = await take(store)
+    await lease.append(info(), 0, ["0"], sync=False)
+    with locked(path):
+        appending = asyncio.create_task(lease.append(info(), 1, ["1"], sync=False))
+        await asyncio.sleep(0.05)
+        assert not appending.done()
+    await appending
+    await lease.release()
+    assert await store.read("r") == ["0", "1"]
+
+
+async def test_a_lone_writer_in_mid_run_is_fenced_out(path, connect):
+    store = connect(path)
+    lease = await take(store)
+    await lease.append(info(), 0, ["0"], sync=False)
+    with closing(sqlite3.connect(path)) as other, other:
+        other.execute("UPDATE ponder_leases SET token = 'usurper'")
+    with pytest.raises(LeaseLost):
+        await lease.append(info(), 1, ["1"], sync=False)
+    await lease.release()
+    assert await store.read("r") == ["0"]
+
+
+async def test_the_log_stays_small_in_a_run_that_never_asks_for_a_flush(path, connect):
+    lease, run = await take(connect(path)), info()
+    for seq in range(3000):
+        await lease.append(run, seq, ["1"], sync=False)
+    assert path.with_name("runs.db-wal").stat().st_size < 8_000_000
+    await lease.release()

@@ -1,3 +1,4 @@
+import asyncio
 from dataclasses import replace
 from datetime import timedelta
 
@@ -6,8 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.stores import ids, info, save, take
 
+from ponder import Agent
 from ponder.core.errors import Busy, UnknownRun, UsageError
 from ponder.stores import MemoryStore, delete, export, import_run, prune
+from ponder.testing import ScriptedModel
 
 HOUR, OLD = timedelta(hours=1), 7200
 
@@ -114,3 +117,51 @@ async def test_a_damaged_export_stores_nothing(damage, problem):
     with pytest.raises(UsageError, match=problem):
         await import_run(target, damage(await export(source, "r")))
     assert await target.runs() == []
+
+
+@pytest.fixture
+def agent(store):
+    return Agent(ScriptedModel(lambda request: "Noted."), store=store)
+
+
+async def test_deleting_a_run_deletes_its_forks_and_theirs_and_no_other(store, agent):
+    source, twin = [(await agent.run("My card is 4111")).run_id for _ in range(2)]
+    fork = (await agent.fork(source, -1, thread="what-if")).run_id
+    deeper = (await agent.fork(fork, -1)).run_id
+    sibling = (await agent.fork(source, -1)).run_id
+    twins = (await agent.fork(twin, -1)).run_id
+    assert await delete(store, sibling) == [sibling]
+    assert await delete(store, source) == [deeper, fork, source]
+    assert await ids(store) == [twins, twin]
+
+
+async def test_a_fork_is_found_when_the_one_that_it_came_from_is_gone(store, agent):
+    source = (await agent.run("My card is 4111")).run_id
+    fork = (await agent.fork(source, -1)).run_id
+    deeper = (await agent.fork(fork, -1)).run_id
+    await store.delete(fork)
+    assert await delete(store, source) == [deeper, source]
+
+
+async def test_nothing_is_deleted_while_a_fork_is_in_use(store, agent):
+    source = (await agent.run("My card is 4111", thread="ada")).run_id
+    fork = (await agent.fork(source, -1, thread="what-if")).run_id
+    later = (await agent.run("And now?", thread="what-if")).run_id
+    with pytest.raises(UsageError, match=f"'what-if' has gone on.*{later}"):
+        await delete(store, source)
+    await delete(store, later)
+    lease = await take(store, "thread:what-if")
+    with pytest.raises(Busy):
+        await delete(store, source)
+    await lease.release()
+    assert await delete(store, source) == [fork, source]
+
+
+async def test_prune_keeps_a_run_for_as_long_as_its_fork(store, agent):
+    source = (await agent.run("My card is 4111", thread="ada")).run_id
+    latest = (await agent.run("Thanks", thread="ada")).run_id
+    fork = (await agent.fork(source, -1)).run_id
+    await asyncio.sleep(0.01)  # stored times are rounded
+    assert await prune(store, timedelta(0), thread="ada") == []
+    assert set(await prune(store, timedelta(0))) == {source, fork}
+    assert await ids(store) == [latest]

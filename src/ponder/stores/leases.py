@@ -1,24 +1,30 @@
-"""Leases in a SQL database: taking one, keeping it, and giving it up."""
+"""Leases in a SQL database: taking, renewing and releasing one, and finding its holder dead."""
 
 from __future__ import annotations
 
+import json
 import math
 import os
+import socket
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
 
 from ponder.core.errors import StoreError
 from ponder.core.store import RunInfo
-from ponder.stores import journals, refusals
-from ponder.stores.database import Connection, escape
-from ponder.stores.io_threads import Writer
-from ponder.stores.process import has_died, this_process
-from ponder.stores.session import Session
+from ponder.stores import refusals
+from ponder.stores.session import Session, Writer
+from ponder.stores.tables import Connection, append_records, escape, extend_records
 
 POLL_SECONDS = 0.5
+MAX_DIRECT_CHARS = 100_000  # a longer append would hold up the event loop
+MAX_EXTENSION = 32  # records in one statement
 
+_NONCE = os.urandom(8).hex()
 _live_tokens: set[str] = set()  # of every store in this process
 
 
@@ -29,22 +35,28 @@ class Keeper:
         self.term = term
         self.interval = min(POLL_SECONDS, term / 6)
         self.pid = os.getpid()
+        self.is_local = session.database.is_local
         self.leases: dict[str, SQLLease] = {}
         self.writer = Writer(session, chore=self)
 
     async def take(self, name: str, on_cancel: Callable[[], None]) -> SQLLease:
         lease = SQLLease(self, name, on_cancel)
         try:
-            taken = await self.writer.submit(lease.take)
+            if not self.try_now(lease.take):
+                await self.writer.submit(lease.take)
         except BaseException:  # cancelled, or the answer was lost: it may be ours all the same
             lease.end()
             with suppress(RuntimeError):  # the loop has closed
                 self.writer.submit(lease.give_up).cancel()
             raise
-        if not taken:
+        if lease.renewed is None:
             lease.end()
             raise refusals.busy(name)
         return lease
+
+    def try_now(self, work: Callable[[Connection], None]) -> bool:
+        """Write at once if this is the only run. Several runs gain more by sharing commits."""
+        return len(self.leases) <= 1 and self.writer.try_now(work)
 
     async def request_cancel(self, name: str) -> None:
         request = "UPDATE ponder_leases SET cancelled = 1 WHERE name = ?"
@@ -82,7 +94,7 @@ class Keeper:
 
 
 class SQLLease:
-    """Held for one term from when it was last renewed. Once it has ended it never comes back."""
+    """A lease that lasts for one term after each renewal. One that has ended stays ended."""
 
     def __init__(self, keeper: Keeper, name: str, on_cancel: Callable[[], None]) -> None:
         self.name = name
@@ -92,12 +104,19 @@ class SQLLease:
         self._row = (escape(name), self.token)
         self._on_cancel: Callable[[], None] | None = on_cancel
         self._released = False
+        self._listed: tuple[object, ...] = ()  # the run as this lease last stored it
         keeper.leases[self.token] = self
         _live_tokens.add(self.token)
 
     async def append(self, run: RunInfo, seq: int, records: Sequence[str], *, sync: bool) -> None:
         self.check()
-        await self._keeper.writer.submit(partial(self._append, run, seq, (*records,)), sync=sync)
+        keeper, listed = self._keeper, (run.run_id, run.thread, run.agent, run.task, run.status)
+        usual = listed == self._listed and 0 < len(records) <= MAX_EXTENSION
+        work = partial(self._append, run, seq, (*records,), usual and keeper.is_local)
+        self._listed = ()
+        if sync or sum(map(len, records)) > MAX_DIRECT_CHARS or not keeper.try_now(work):
+            await keeper.writer.submit(work, sync=sync)
+        self._listed = listed
 
     def check(self) -> None:
         if not self.is_held():
@@ -109,7 +128,8 @@ class SQLLease:
         self._released = True
         self.end()
         with suppress(StoreError):
-            await self._keeper.writer.submit(self.give_up)
+            if not self._keeper.try_now(self.give_up):
+                await self._keeper.writer.submit(self.give_up)
 
     def is_held(self) -> bool:
         if self.renewed is None or self._keeper.pid != os.getpid():
@@ -119,7 +139,7 @@ class SQLLease:
         return self.token in _live_tokens
 
     def age(self) -> float:
-        """By two clocks: one can be set back, and the other stops while the machine sleeps."""
+        """Seconds since the last renewal, by two clocks: one can be set back, and one sleeps."""
         if self.renewed is None:
             return math.inf
         return max(time.monotonic() - self.renewed[0], time.time() - self.renewed[1])
@@ -135,9 +155,9 @@ class SQLLease:
             with suppress(Exception):  # such as a closed loop; other leases depend on this thread
                 on_cancel()
 
-    # The rest runs on the writer thread, inside a transaction.
+    # The rest runs inside a transaction.
 
-    def take(self, db: Connection) -> bool:
+    def take(self, db: Connection) -> None:
         self.renewed, now, name = None, _now(), self._row[0]
         # Look first and lock later, so that a busy lease is refused without waiting on its holder.
         holder = "SELECT token, process, expires < {now} FROM ponder_leases WHERE name = ?"
@@ -147,7 +167,7 @@ class SQLLease:
             elif expired:
                 db.execute(_DELETE + " AND expires < {now}", [name, token])
             else:
-                return False
+                return
         db.execute(
             """INSERT INTO ponder_leases (name, token, process, expires)
             VALUES (?, ?, ?, {now} + ?) ON CONFLICT (name) DO NOTHING""",
@@ -155,7 +175,6 @@ class SQLLease:
         )
         if db.query(_FIND, self._row):
             self.renewed = now
-        return self.renewed is not None
 
     def renew(self, db: Connection) -> None:
         renewal = "UPDATE ponder_leases SET expires = {now} + ? WHERE name = ? AND token = ?"
@@ -164,12 +183,15 @@ class SQLLease:
     def give_up(self, db: Connection) -> None:
         db.execute(_DELETE, self._row)
 
-    def _append(self, run: RunInfo, seq: int, records: Sequence[str], db: Connection) -> None:
-        lost = partial(refusals.lost, self.name)
+    def _append(
+        self, run: RunInfo, seq: int, records: Sequence[str], usual: bool, db: Connection
+    ) -> None:
         if self.age() >= self._keeper.term:
-            raise lost()
-        db.execute(_FIND + " {for_update}", self._row, or_raise=lost)
-        journals.append(db, run, seq, records)
+            raise refusals.lost(self.name)
+        if usual and extend_records(db, self._row, run, seq, records):
+            return
+        db.execute(_FIND + " {for_update}", self._row, or_raise=partial(refusals.lost, self.name))
+        append_records(db, run, seq, records)
 
 
 _FIND = "SELECT 1 FROM ponder_leases WHERE name = ? AND token = ?"
@@ -183,3 +205,60 @@ def _is_abandoned(token: str, process: str) -> bool:
 
 def _now() -> tuple[float, float]:
     return time.monotonic(), time.time()
+
+
+class Process(NamedTuple):
+    """A name for a process, by which another on the same machine can tell that it has died."""
+
+    place: str
+    """Equal for two processes only if a pid means the same to both. Empty if that is unknown."""
+    pid: int
+    started: str
+    """Tells the process from a later one with its pid. Empty if that is unknown."""
+    nonce: str
+    """Makes the whole name unique even where the rest is unknown."""
+
+
+def this_process() -> str:
+    return _identify(os.getpid())
+
+
+def has_died(process: str) -> bool:
+    """In doubt the answer is no, which only makes a taker wait for the lease to expire."""
+    other, own = Process(*json.loads(process)), Process(*json.loads(this_process()))
+    if not own.place or other.place != own.place:
+        return False
+    try:
+        os.kill(other.pid, 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        pass
+    try:
+        state, started = _state_and_start(other.pid)
+    except OSError:  # there is no /proc, or it hides other users' processes
+        return False
+    return state in "ZX" or started != other.started
+
+
+@cache
+def _identify(pid: int) -> str:
+    try:
+        place, started = _linux_place(), _state_and_start(pid)[1]
+    except OSError:
+        place, started = socket.gethostname() if sys.platform == "darwin" else "", ""
+    return json.dumps(Process(place, pid, started, _NONCE))
+
+
+def _linux_place() -> str:
+    """Containers can share a host name, and do share a boot, but each has its own pids."""
+    if Path("/proc/self").readlink().name != str(os.getpid()):
+        return ""  # this /proc belongs to another namespace
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    links = [Path("/proc/self/ns/pid"), *Path("/proc/self/ns").glob("time")]
+    return " ".join([socket.gethostname(), boot, *(str(link.readlink()) for link in links)])
+
+
+def _state_and_start(pid: int) -> tuple[str, str]:
+    after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+    return after_name[0], after_name[19]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -12,17 +12,22 @@ from ponder.core.errors import UsageError
 from ponder.core.store import Lease, RunInfo, RunStatus, lease_name
 from ponder.stores import refusals
 
+KEEP = 1000
+
 
 class MemoryStore:
-    """Keeps the `keep` runs that were written last, and drops earlier ones.
+    """A store in this process's memory, for tests and for runs that need not outlive it.
 
-    A run that is leased or paused is never dropped, and nor is the rest of its thread.
+    By default it keeps every thread until you delete it, and the latest 1,000 runs that have no
+    thread. With `keep`, it keeps only that many runs in all, so threads forget their early turns.
+    It never drops a run that is paused or being written, nor the rest of that run's thread.
     """
 
-    def __init__(self, *, keep: int = 1000) -> None:
-        if keep < 0:
+    def __init__(self, *, keep: int | None = None) -> None:
+        if keep is not None and keep < 0:
             raise UsageError(f"keep is a number of runs, so it can't be {keep}.")
-        self._keep = keep
+        self._keep = KEEP if keep is None else keep
+        self._keeps_threads = keep is None
         self._lock = threading.Lock()
         self._runs: dict[str, RunInfo] = {}
         self._records: dict[str, list[str]] = {}
@@ -32,6 +37,7 @@ class MemoryStore:
         self._overdue: dict[str, list[str]] = {}  # by lease: no longer recent, but still needed
 
     async def lease(self, name: str, on_cancel: Callable[[], None]) -> Lease:
+        """Take the lease on a run or thread, or raise `Busy` if another writer holds it."""
         lease = MemoryLease(self, name, on_cancel)
         with self._lock:
             if self._leases.setdefault(name, lease) is not lease:
@@ -39,15 +45,23 @@ class MemoryStore:
         return lease
 
     async def request_cancel(self, name: str) -> None:
+        """Ask the holder of a lease, if there is one, to stop its run."""
         if lease := self._leases.get(name):
             lease.on_cancel()
 
     async def info(self, run_id: str) -> RunInfo | None:
+        """Return a run as a listing shows it, or None if the store has no such run."""
         return self._runs.get(run_id)
 
     async def read(self, run_id: str, start: int = 0) -> list[str]:
+        """Return a run's records in order, from position `start`. An unknown run has none."""
         with self._lock:
             return self._records.get(run_id, [])[max(start, 0) :]
+
+    async def read_many(self, run_ids: Iterable[str]) -> dict[str, list[str]]:
+        """Return several runs' records by run id. An unknown run has none."""
+        with self._lock:
+            return {run_id: [*self._records.get(run_id, ())] for run_id in run_ids}
 
     async def runs(
         self,
@@ -58,7 +72,9 @@ class MemoryStore:
         limit: int | None = None,
         offset: int = 0,
     ) -> list[RunInfo]:
-        refusals.check_page(limit, offset)
+        """List the runs that match every filter given, newest first."""
+        if min(offset, limit or 0) < 0:
+            raise refusals.bad_page(limit, offset)
         with self._lock:
             ids = self._runs if thread is None else self._by_lease.get(lease_name("", thread), {})
             runs = (self._runs[run_id] for run_id in reversed(ids))
@@ -66,13 +82,14 @@ class MemoryStore:
             return list(islice(found, offset, None if limit is None else offset + limit))
 
     async def delete(self, run_id: str) -> None:
+        """Remove one run. `ponder.stores.delete` also checks its lease and removes its forks."""
         with self._lock:
             if run := self._runs.get(run_id):
                 self._drop(run)
                 self._drop_overdue(_lease_of(run))
 
     async def close(self) -> None:
-        """There is nothing to let go of: the runs stay."""
+        """Do nothing. The runs stay in memory."""
 
     def _append(self, lease: MemoryLease, run: RunInfo, seq: int, records: Sequence[str]) -> None:
         with self._lock:
@@ -106,6 +123,8 @@ class MemoryStore:
                 return
             del self._leases[lease.name]
             for run_id in filter(self._runs.__contains__, lease.written):
+                if self._keeps_threads and self._runs[run_id].thread is not None:
+                    continue
                 self._recent[run_id] = None
                 self._recent.move_to_end(run_id)
             self._drop_overdue(lease.name)
@@ -137,7 +156,7 @@ class MemoryStore:
 
 
 class MemoryLease:
-    """Has no term, since its holder can't die and leave the store behind."""
+    """A lease that never expires, since the store can't outlive its holder's process."""
 
     def __init__(self, store: MemoryStore, name: str, on_cancel: Callable[[], None]) -> None:
         self._store = store

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ponder.core.errors import StoreError, UsageError
@@ -30,10 +30,10 @@ _SCHEMA_LOCK = int.from_bytes(b"ponder")
 
 
 class PostgresStore(SQLStore):
-    """Journals in the database at `url`, which processes on many machines can share.
+    """A store in the PostgreSQL database at `url`, which many machines can share.
 
     A writer that goes silent loses its lease after `lease_seconds`, by the server's clock.
-    A server that goes away is waited for up to `retry_seconds`.
+    Calls are retried for up to `retry_seconds` while the server is down.
     """
 
     def __init__(
@@ -48,7 +48,9 @@ class PostgresStore(SQLStore):
 
 
 class PostgresServer:
-    """The server drops a client that stalls in a transaction; the client, a silent server."""
+    """Makes connections that time out both ways: on a stalled client and on a silent server."""
+
+    is_local = False
 
     def __init__(self, url: str, stall_seconds: float, silence_seconds: float) -> None:
         settings: dict[str, Any] = {**_DEFAULTS, **_parse(url), "client_encoding": "utf8"}
@@ -96,7 +98,7 @@ class PostgresConnection:
         self._stall_ms = max(round(stall_seconds * 1000), 100)
 
     @contextmanager
-    def transaction(self, *, sync: bool) -> Iterator[None]:
+    def transaction(self, *, sync: bool, direct: bool = False) -> Iterator[None]:
         # Every commit is flushed, `sync` or not. The server can crash while its clients live
         # on, and must not then forget a lease or a record that they go on to build upon.
         self.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
@@ -127,6 +129,11 @@ class PostgresConnection:
         or_raise: Callable[[], StoreError] | None = None,
     ) -> None:
         self._waiting.append((self._cursor.mogrify(_spell(sql), values), or_raise))
+
+    def changes(self, sql: str, values: Sequence[object]) -> int:
+        self.execute(sql, values)
+        self._send()
+        return self._cursor.rowcount
 
     def has_table(self, name: str) -> bool:
         return self.query("SELECT to_regclass(?)", [name]) != [(None,)]
@@ -182,7 +189,7 @@ def _parse(url: str) -> dict[str, Any]:
     )
 
 
-@cache
+@lru_cache(maxsize=128)
 def _spell(sql: str) -> str:
     return sql.replace("?", "%s").format(
         now="extract(epoch FROM clock_timestamp())",

@@ -1,4 +1,4 @@
-"""What every store refuses, in the same words."""
+"""The errors that the built-in stores raise, so that all word them alike."""
 
 from ponder.core.errors import Busy, LeaseLost, StoreError, UsageError
 
@@ -19,6 +19,5 @@ def gap(run_id: str, seq: int) -> StoreError:
     return StoreError(f"Run {run_id!r} lacks the record before position {seq}. Was it deleted?")
 
 
-def check_page(limit: int | None, offset: int) -> None:
-    if offset < 0 or (limit is not None and limit < 0):
-        raise UsageError(f"limit and offset can't be negative; they are {limit} and {offset}.")
+def bad_page(limit: int | None, offset: int) -> UsageError:
+    return UsageError(f"limit and offset can't be negative; they are {limit} and {offset}.")

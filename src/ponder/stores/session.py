@@ -1,20 +1,28 @@
-"""A connection that opens when it is needed, rides out a short outage, and never meets a fork."""
+"""A SQL store's connections, and the threads that use them on behalf of event loops."""
 
 from __future__ import annotations
 
+import asyncio
 import atexit
 import os
 import threading
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
 from ponder.core.errors import PonderError, StoreError
-from ponder.stores.database import Connection, Database
-from ponder.stores.schema import migrate
+from ponder.stores.tables import Connection, Database, migrate
 
 T = TypeVar("T")
+
+IDLE_SECONDS = 10.0
+MAX_BATCH = 256
+MAX_DIRECT = 64  # direct writes in a row; only the thread's commits checkpoint SQLite's log
 
 _sessions: WeakSet[Session] = WeakSet()
 _registry = threading.Lock()
@@ -22,12 +30,14 @@ _closing = threading.Lock()  # of two that close at once, neither would remove S
 
 
 class Outage(StoreError):
-    """The database is out of reach, so it is not the work that was at fault."""
+    """The database can't be reached, so no one statement is at fault."""
 
 
 class Session:
+    """A connection that opens on first use, retries through an outage, and closes at a fork."""
+
     def __init__(self, database: Database, retry_seconds: float) -> None:
-        self._database = database
+        self.database = database
         self._retry_seconds = retry_seconds
         self._lock = threading.Lock()
         self._connection: Connection | None = None
@@ -50,6 +60,22 @@ class Session:
             time.sleep(pause)
             pause = min(pause * 2, 0.25)
 
+    def try_now(self, work: Callable[[Connection], Any]) -> bool:
+        """Commit `work` on the calling thread, and return False if that can't be done at once."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            db = self._connection
+            if db is None or db.is_stale():
+                return False
+            with db.transaction(sync=False, direct=True):
+                work(db)
+        except Exception:  # the writer thread tries again, and reports what goes wrong
+            return False
+        finally:
+            self._lock.release()
+        return True
+
     def close(self) -> None:
         with self._lock:
             self._disconnect()
@@ -63,10 +89,10 @@ class Session:
         return result
 
     def _raise_unless_passing(self, error: Exception, started: float) -> None:
-        message = f"The store at {self._database.name} failed: {' '.join(str(error).split())}"
+        message = f"The store at {self.database.name} failed: {' '.join(str(error).split())}"
         connected = self._connection is not None
         self.close()
-        if not self._database.may_pass(error):
+        if not self.database.may_pass(error):
             raise (StoreError if connected else Outage)(message) from error
         # Patience is per outage, not per call, or each call in the queue would wait in turn.
         self._failing_since = self._failing_since or started
@@ -74,9 +100,9 @@ class Session:
             raise Outage(message) from error
 
     def _connect(self) -> Connection:
-        connection = self._database.connect()
+        connection = self.database.connect()
         try:
-            migrate(connection, self._database.name)
+            migrate(connection, self.database.name)
         except BaseException:
             connection.close()
             raise
@@ -88,6 +114,165 @@ class Session:
         if connection:
             with _closing:
                 connection.close()
+
+
+@dataclass(slots=True)
+class Job:
+    """Work that is queued for a thread, with the future that gets its result."""
+
+    work: Callable[[Connection], Any]
+    sync: bool
+    future: asyncio.Future[Any]
+    result: Any = None
+    error: Exception | None = None
+
+
+class Chore(Protocol):
+    """Periodic work, done every `interval` seconds for as long as it is `needed`."""
+
+    interval: float
+
+    def needed(self) -> bool: ...
+
+    def run(self, session: Session) -> None: ...
+
+
+class IOThread:
+    """Runs queued work in order. The thread and its connection close when they are idle."""
+
+    def __init__(self, session: Session, chore: Chore | None = None) -> None:
+        self.session = session
+        self._chore = chore
+        self._jobs: SimpleQueue[Job] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._serving = False
+        self._unfinished = 0
+
+    def submit(self, work: Callable[[Connection], T], *, sync: bool = False) -> asyncio.Future[T]:
+        """Queue `work`. It is done even if the future is cancelled."""
+        job = Job(work, sync, asyncio.get_running_loop().create_future())
+        with self._lock:
+            if not self._serving:
+                threading.Thread(target=self._serve, name="ponder-store", daemon=True).start()
+                self._serving = True
+            self._unfinished += 1
+            self._jobs.put(job)
+        return job.future
+
+    async def close(self) -> None:
+        if self._serving:
+            await self.submit(_close)
+
+    def _serve(self) -> None:
+        interval = self._chore.interval if self._chore else IDLE_SECONDS
+        last_job = last_chore = time.monotonic()
+        while True:
+            jobs = self._take(timeout=last_chore + interval - time.monotonic())
+            if work := [job for job in jobs if job.work is not _close]:
+                self._do(work)
+                last_job = time.monotonic()
+            closing = len(work) < len(jobs)
+            idle = time.monotonic() - last_job >= IDLE_SECONDS and not self._has_chore()
+            retired = (closing or idle) and self._retire()
+            with self._lock:
+                self._unfinished -= len(jobs)
+            _answer(jobs)
+            if retired:
+                return
+            if time.monotonic() - last_chore >= interval:
+                last_chore = time.monotonic()
+                if self._chore and self._chore.needed():
+                    self._chore.run(self.session)
+
+    def _take(self, timeout: float) -> list[Job]:
+        try:
+            jobs = [self._jobs.get(timeout=max(timeout, 0))]
+        except Empty:
+            return []
+        while len(jobs) < MAX_BATCH and not self._jobs.empty():
+            jobs.append(self._jobs.get())
+        return jobs
+
+    def _do(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            try:
+                job.result = self.session.run(job.work)
+            except Exception as error:
+                job.error = error
+
+    def _has_chore(self) -> bool:
+        return self._chore is not None and self._chore.needed()
+
+    def _retire(self) -> bool:
+        self.session.close()
+        with self._lock:
+            self._serving = not self._jobs.empty() or self._has_chore()
+            return not self._serving
+
+
+class Writer(IOThread):
+    """Commits all the jobs that are waiting in one transaction."""
+
+    _direct = 0
+
+    def try_now(self, work: Callable[[Connection], Any]) -> bool:
+        """Commit `work` without the thread, if that needs no wait. Returns whether it did.
+
+        An unflushed commit to a local file takes less time than handing it over and back.
+        """
+        with self._lock:
+            idle = self._serving and not self._unfinished  # earlier work must be written first
+        if not (idle and self.session.database.is_local) or self._direct >= MAX_DIRECT:
+            return False
+        self._direct += 1
+        return self.session.try_now(work)
+
+    def _do(self, jobs: list[Job]) -> None:
+        self._direct = 0
+        try:
+            self.session.run(lambda db: _commit(db, jobs))
+        except Exception as error:
+            if len(jobs) == 1 or isinstance(error, Outage):
+                _fail(jobs, error)
+            else:  # one job's fault must not fail the others, so halve until it is alone
+                self._do(jobs[: len(jobs) // 2])
+                self._do(jobs[len(jobs) // 2 :])
+
+
+def _commit(db: Connection, jobs: list[Job]) -> None:
+    with db.transaction(sync=any(job.sync for job in jobs)):
+        for job in jobs:
+            job.result = job.work(db)
+
+
+def _fail(jobs: list[Job], error: Exception) -> None:
+    for job in jobs:
+        job.error = copy(error)  # each is raised with a traceback of its own
+        job.error.__cause__ = error.__cause__
+
+
+def _close(db: Connection) -> None:
+    """A job with this as its work tells the thread to close."""
+
+
+def _answer(jobs: list[Job]) -> None:
+    """Wake each event loop once, however many of the jobs are its own."""
+    by_loop: dict[asyncio.AbstractEventLoop, list[Job]] = {}
+    for job in jobs:
+        by_loop.setdefault(job.future.get_loop(), []).append(job)
+    for loop, its_jobs in by_loop.items():
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(_resolve, its_jobs)
+
+
+def _resolve(jobs: list[Job]) -> None:
+    for job in jobs:
+        if job.future.cancelled():
+            continue
+        if job.error:
+            job.future.set_exception(job.error)
+        else:
+            job.future.set_result(job.result)
 
 
 @atexit.register

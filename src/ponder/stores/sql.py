@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from ponder.core.errors import UsageError
 from ponder.core.store import Lease, RunInfo, RunStatus
-from ponder.stores import journals, refusals
-from ponder.stores.database import Database
-from ponder.stores.io_threads import IOThread
+from ponder.stores import refusals, tables
 from ponder.stores.leases import Keeper
-from ponder.stores.session import Session
+from ponder.stores.session import IOThread, Session
+from ponder.stores.tables import Database
 
 LEASE_SECONDS = 30.0
 RETRY_SECONDS = 15.0
 
 
 class SQLStore:
-    """One thread writes and renews leases. Another reads, so a read never waits for a commit."""
+    """What the SQLite and PostgreSQL stores share.
+
+    One thread writes and renews leases. Another reads, so a read never waits for a commit.
+    """
 
     def __init__(self, database: Database, lease_seconds: float, retry_seconds: float) -> None:
         if not 0 < lease_seconds < math.inf:
@@ -35,16 +37,29 @@ class SQLStore:
         return f"{type(self).__name__}({self._database.name!r})"
 
     async def lease(self, name: str, on_cancel: Callable[[], None]) -> Lease:
+        """Take the lease on a run or thread, or raise `Busy` if another writer holds it."""
         return await self._keeper.take(name, on_cancel)
 
     async def request_cancel(self, name: str) -> None:
+        """Ask the holder of a lease, if there is one, to stop its run."""
         await self._keeper.request_cancel(name)
 
     async def info(self, run_id: str) -> RunInfo | None:
-        return await self._reader.submit(lambda db: journals.info(db, run_id))
+        """Return a run as a listing shows it, or None if the store has no such run."""
+        return await self._reader.submit(lambda db: tables.read_info(db, run_id))
 
     async def read(self, run_id: str, start: int = 0) -> list[str]:
-        return await self._reader.submit(lambda db: journals.read(db, run_id, start))
+        """Return a run's records in order, from position `start`. An unknown run has none."""
+        return await self._reader.submit(lambda db: tables.read_records(db, run_id, start))
+
+    async def read_many(self, run_ids: Iterable[str]) -> dict[str, list[str]]:
+        """Return several runs' records by run id, in one query. An unknown run has none."""
+        wanted = list(run_ids)
+        return await self._reader.submit(lambda db: tables.read_journals(db, wanted))
+
+    async def _alike(self, run: RunInfo) -> list[tuple[RunInfo, str]]:
+        """The runs with this one's agent and task, each with its first record. For upkeep."""
+        return await self._reader.submit(lambda db: tables.list_alike(db, run))
 
     async def runs(
         self,
@@ -55,16 +70,19 @@ class SQLStore:
         limit: int | None = None,
         offset: int = 0,
     ) -> list[RunInfo]:
-        refusals.check_page(limit, offset)
+        """List the runs that match every filter given, newest first."""
+        if min(offset, limit or 0) < 0:
+            raise refusals.bad_page(limit, offset)
         return await self._reader.submit(
-            lambda db: journals.runs(db, thread, agent, status, limit, offset)
+            lambda db: tables.list_runs(db, thread, agent, status, limit, offset)
         )
 
     async def delete(self, run_id: str) -> None:
-        await self._keeper.writer.submit(lambda db: journals.delete(db, run_id))
+        """Remove one run. `ponder.stores.delete` also checks its lease and removes its forks."""
+        await self._keeper.writer.submit(lambda db: tables.delete_run(db, run_id))
 
     async def close(self) -> None:
-        """Let go of connections and threads. Leases that are still held go on being renewed."""
+        """Close connections and threads. Leases that are still held go on being renewed."""
         await self._reader.close()
         await self._keeper.writer.close()
 

@@ -4,21 +4,33 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from ponder.core.errors import StoreError, UsageError
 from ponder.stores.sql import LEASE_SECONDS, RETRY_SECONDS, SQLStore
 
+_creating = threading.Lock()
+
+# By (sync, direct). A direct commit waits neither for a lock nor for a checkpoint.
+_SETTINGS = "PRAGMA synchronous = {}; PRAGMA busy_timeout = {}; PRAGMA wal_autocheckpoint = {};"
+_MODES = {
+    (False, False): _SETTINGS.format("NORMAL", 1000, 1000),
+    (True, False): _SETTINGS.format("FULL", 1000, 1000),
+    (False, True): _SETTINGS.format("NORMAL", 0, 0),
+}
+
 
 class SQLiteStore(SQLStore):
-    """Journals in the file at `path`, which is made on first use, folders and all.
+    """A store in the SQLite file at `path`, which the processes of one machine can share.
 
-    Any number of processes on one machine can share it. A writer that goes silent loses its
-    lease after `lease_seconds`. A file that is locked is waited for up to `retry_seconds`.
+    The file and its folders are made on first use, and only their owner can read them. A writer
+    that goes silent loses its lease after `lease_seconds`. Calls are retried for up to
+    `retry_seconds` while the file is locked.
     """
 
     def __init__(
@@ -35,12 +47,16 @@ class SQLiteStore(SQLStore):
 
 
 class SQLiteFile:
+    """Makes connections to one file, and the file itself if there is none."""
+
+    is_local = True
+
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self._path = path
 
     def connect(self) -> SQLiteConnection:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        _create_private(self._path)
         raw = sqlite3.connect(self._path, timeout=1, isolation_level=None, check_same_thread=False)
         try:
             return SQLiteConnection(raw, self._path)
@@ -56,29 +72,36 @@ class SQLiteFile:
 
 
 class SQLiteConnection:
+    """A connection in write-ahead mode. It is its own context manager for a transaction."""
+
     def __init__(self, raw: sqlite3.Connection, path: Path) -> None:
         self._raw = raw
         self._cursor = raw.cursor()
-        self._sync = False
+        self._mode = (False, False)
         self.query("PRAGMA synchronous = NORMAL")
         self.query("PRAGMA journal_mode = WAL")
         self.query("PRAGMA journal_size_limit = 8000000")  # shrink again after one large commit
         self.query("PRAGMA fullfsync = ON")  # on macOS a plain fsync stops at the drive's cache
-        self._path = path
+        self.query("PRAGMA secure_delete = ON")  # or a deleted run's text stays in free pages
+        self._path = str(path)
         self._inode = path.stat().st_ino
 
-    @contextmanager
-    def transaction(self, *, sync: bool) -> Iterator[None]:
-        if sync != self._sync:
-            self._cursor.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-            self._sync = sync
+    def transaction(self, *, sync: bool, direct: bool = False) -> SQLiteConnection:
+        if (sync, direct) != self._mode:
+            self._cursor.executescript(_MODES[sync, direct])
+            self._mode = sync, direct
+        return self
+
+    def __enter__(self) -> None:
         self._cursor.execute("BEGIN IMMEDIATE")
+
+    def __exit__(self, failure: object, *_: object) -> None:
         try:
-            yield
-            self._cursor.execute("COMMIT")
-        except BaseException:
-            self._raw.rollback()
-            raise
+            if failure is None:
+                self._cursor.execute("COMMIT")
+        finally:
+            if self._raw.in_transaction:
+                self._raw.rollback()
 
     def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         return self._cursor.execute(_spell(sql), values).fetchall()
@@ -94,6 +117,9 @@ class SQLiteConnection:
         if or_raise and not rows and self._cursor.rowcount < 1:
             raise or_raise()
 
+    def changes(self, sql: str, values: Sequence[object]) -> int:
+        return self._cursor.execute(_spell(sql), values).rowcount
+
     def has_table(self, name: str) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
 
@@ -102,7 +128,7 @@ class SQLiteConnection:
 
     def is_stale(self) -> bool:
         try:
-            return self._path.stat().st_ino != self._inode
+            return os.stat(self._path).st_ino != self._inode  # noqa: PTH116
         except FileNotFoundError:
             return True
 
@@ -110,7 +136,19 @@ class SQLiteConnection:
         self._raw.close()
 
 
-@cache
+def _create_private(path: Path) -> None:
+    """Make a missing file and its folders, for their owner alone. Side files get its mode."""
+    # Closing any handle on a file drops the process's locks on it, so no connection may open yet.
+    with _creating:
+        path = path.resolve()
+        for folder in reversed(path.parents):
+            if not folder.exists():
+                folder.mkdir(mode=0o700, exist_ok=True)
+        with suppress(FileExistsError):
+            path.touch(mode=0o600, exist_ok=False)
+
+
+@lru_cache(maxsize=128)
 def _spell(sql: str) -> str:
     now = "((julianday('now') - 2440587.5) * 86400)"
     return sql.format(now=now, serial="INTEGER PRIMARY KEY", for_update="")

@@ -1,22 +1,19 @@
-"""From a URL or a path to a store."""
+"""Opening a store by its URL or path."""
 
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from weakref import WeakValueDictionary
 
 from ponder.core.errors import UsageError
 from ponder.core.store import Store
 from ponder.stores.memory import MemoryStore
-from ponder.stores.postgres import PostgresStore
-from ponder.stores.sqlite import SQLiteStore
 
-_shared: WeakValueDictionary[str | Path, Store] = WeakValueDictionary()
+_shared: WeakValueDictionary[object, Store] = WeakValueDictionary()
 
 
 def open_store(url_or_path: str | os.PathLike[str]) -> Store:
-    """The store at "sqlite:///runs.db", "postgresql://…" or a file's path; or "memory".
+    """Return the store for "sqlite:///runs.db", "postgresql://…", a file's path or "memory".
 
     Nothing is opened until the store is used. A database has one store in a process, so that
     agents share its connections and its commits. Each "memory" is a new one.
@@ -31,6 +28,8 @@ def open_store(url_or_path: str | os.PathLike[str]) -> Store:
     if scheme == "sqlite" and rest.startswith("/") and "?" not in rest:
         return _sqlite(rest[1:])
     if scheme in ("postgresql", "postgres", "postgresql+psycopg"):
+        from ponder.stores.postgres import PostgresStore
+
         url = f"postgresql://{rest}"
         return _shared.setdefault(url, PostgresStore(url))
     raise UsageError(
@@ -40,5 +39,7 @@ def open_store(url_or_path: str | os.PathLike[str]) -> Store:
 
 
 def _sqlite(path: str | os.PathLike[str]) -> Store:
+    from ponder.stores.sqlite import SQLiteStore
+
     store = SQLiteStore(path)
     return _shared.setdefault(store.path, store)

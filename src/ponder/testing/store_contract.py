@@ -1,4 +1,4 @@
-"""What every store must do, as tests. Running them takes pytest and pytest-asyncio."""
+"""The tests that every store must pass. They need pytest and pytest-asyncio."""
 
 from __future__ import annotations
 
@@ -21,7 +21,11 @@ AWKWARD_TEXT = ["", "a\0b", "\ud800", "\\u0000\\", "'; --\"%s?{0}%_", "é😀\u2
 
 
 class StoreContract:
-    """Subclass this as `Test…`, with a `store` fixture that gives an empty store."""
+    """A pytest suite for an implementation of `Store`.
+
+    Subclass it under a name that starts with `Test`, and give it a `store` fixture that yields
+    an empty store.
+    """
 
     pytestmark = pytest.mark.asyncio
 
@@ -41,6 +45,32 @@ class StoreContract:
         assert await store.read("r1") == records
         assert await store.read("r1", 9) == records[9:]
         assert await store.read("r1", 12) == []
+
+    async def test_many_runs_are_read_at_once_if_the_store_can(self, store: Store) -> None:
+        read_many = getattr(store, "read_many", None)
+        if read_many is None:
+            pytest.skip("read_many is optional")
+        journals = {text: [f'"{n}"', A, B] * 4 for n, text in enumerate(AWKWARD_TEXT)}
+        for run_id, records in journals.items():
+            await _save(store, replace(RUN, run_id=run_id), records)
+        await _save(store, RUN, [C])
+        unknown: dict[str, list[str]] = {f"unknown{n}": [] for n in range(1200)}
+        assert await read_many([*unknown, *journals, *journals]) == unknown | journals
+        assert await read_many([]) == {}
+        (await read_many(["r1"]))["r1"].append(A)
+        assert await store.read("r1") == [C]
+
+    async def test_a_writer_in_mid_run_is_checked_like_a_new_one(self, store: Store) -> None:
+        async with _holding(store) as lease:
+            await lease.append(RUN, 0, [A], sync=False)
+            await lease.append(later := replace(RUN, updated=2e9), 1, [B], sync=False)
+            assert await store.info("r1") == later
+            with pytest.raises(LeaseLost):
+                await lease.append(RUN, 1, [C], sync=False)
+            await lease.append(RUN, 2, [C], sync=False)
+            with pytest.raises(StoreError):
+                await lease.append(RUN, 4, [C], sync=False)
+        assert await store.read("r1") == [A, B, C]
 
     async def test_records_are_kept_to_the_letter(self, store: Store) -> None:
         records = [
