@@ -108,6 +108,20 @@ async def test_a_rehearsed_call_never_runs(rehearsed, ending, opening, mode, rep
 
 @pytest.mark.parametrize("repairs", [False, True])
 @pytest.mark.parametrize("mode", ["json", "text"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"Thought: no final answer: yet\n{LABELLED}\nNo.</think>It is four.",
+        f"{CALL}\nFinal Answer: no.</think>It is four.",
+        f"{LABELLED}\nSkip `stock`</think>```\nFinal Answer: 4\n```",
+    ],
+)
+async def test_a_rehearsed_call_does_not_run_whatever_follows(reply, mode, repairs):
+    assert made(await run(reply, mode, repairs=repairs)) == []
+
+
+@pytest.mark.parametrize("repairs", [False, True])
+@pytest.mark.parametrize("mode", ["json", "text"])
 async def test_a_closing_tag_may_be_an_argument_or_part_of_an_answer(mode, repairs):
     text = "A1 ends\n</think>\nor so.</think> Then go on."
     assert made(await run(Call("stock", {"sku": text}), mode, repairs=repairs)) == [

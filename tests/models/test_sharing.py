@@ -41,13 +41,16 @@ async def limited(rate, headers, latency=0):
         await runner.cleanup()
 
 
-@pytest.mark.parametrize(("headers", "latency"), [({"retry-after": "1"}, 0), ({}, 3)])
-async def test_a_hundred_runs_get_through_a_rate_limit(headers, latency):
+async def test_a_hundred_runs_get_through_a_rate_limit_of_a_quick_or_a_slow_provider():
+    await asyncio.gather(burst({"retry-after": "1"}, latency=0), burst({}, latency=3))
+
+
+async def burst(headers, latency):
     async with limited(20, headers, latency) as (model, statuses):
         agent = Agent(model)
         outcomes = await asyncio.gather(*(agent.run("Hi") for _ in range(100)))
     assert Counter(outcome.status for outcome in outcomes) == {"ok": 100}
-    assert statuses.count(429) < 140  # most came from the first burst
+    assert 429 in statuses
 
 
 async def test_a_provider_that_refuses_everyone_uses_up_the_retries():

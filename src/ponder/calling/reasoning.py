@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ponder.calling import parsing, repairs
+from ponder.calling import parsing, repairs, text_mode
 from ponder.calling.turn import Turn
 from ponder.core.model import Mode, Profile
 from ponder.core.schema import allows
@@ -14,9 +14,7 @@ OPEN, CLOSE = "<think>", "</think>"
 MAX_BLOCKS = 8  # each costs a scan of the rest
 
 # A tag in quotation marks or single backticks is being talked about.
-_UNQUOTED = r"""</think>(?:(?<!["'`]</think>)|(?!["'`])|(?<=```</think>))"""
-_ANSWER = r"(?i)final answer\**:"
-_ACTION = r"""(?i)\baction(?: ?\d+)?\**:|["'](?:name|action|tool)["']\s*:"""
+_UNQUOTED = r"""</think>(?!(?<="</think>)"|(?<='</think>)'|(?<=[^`]`</think>)`(?!`))"""
 
 
 def split_reasoning(
@@ -38,7 +36,7 @@ def split_reasoning(
         position = position if opened else _end_in_prose(text, turn, profile, partial)
     else:
         for _ in range(MAX_BLOCKS):
-            if not (length := _end_in_form(text[position:], partial)):
+            if not (length := _end_in_form(text[position:], profile, partial)):
                 break
             position += length
         else:
@@ -47,13 +45,13 @@ def split_reasoning(
     return reasoning.strip(), text[position:].strip()
 
 
-def _end_in_form(text: str, partial: bool) -> int:
+def _end_in_form(text: str, profile: Profile, partial: bool) -> int:
     """Return where reasoning ends in json or text mode, or 0. Only an answer may hold the tag."""
     tag = next(_tags(text, partial), None)
     if tag is None:
         return 0
-    answer = re.search(_ANSWER, text[: tag.start()])
-    if answer is None or re.search(_ACTION, text[: answer.start()]):
+    before = text_mode.read(text[: tag.end()], profile.recover_calls)
+    if not (before and before.done) or parsing.unfence(text).startswith(("{", "[{")):
         return tag.end()
     # The answer was only rehearsed if a tag that is not code has another reply after it.
     prose = parsing.without_code(text, partial=partial)
