@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import socket
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -211,3 +212,30 @@ async def test_a_result_has_the_type_of_its_annotation():
     assert await called(row) == Row(n=1)
     assert await called(prices) == [Decimal("1.10")]
     assert await called(unresolved) == {"a": [1]}
+
+
+@pytest.mark.parametrize("kind", [str, int, float, bool])
+def test_a_plain_parameter_is_read_as_an_annotated_one_is(kind):
+    def made(hint):
+        def f(x, size: int = 3, label: str = None):  # noqa: RUF013
+            """Do it.
+
+            Args:
+                x: The value.
+                size: How many.
+            """
+
+        f.__annotations__["x"] = hint
+        return tool(f)
+
+    def verdict(each, arguments):
+        try:
+            return repr(each.validate(arguments))
+        except ToolError as error:
+            return str(error)
+
+    plain, annotated = made(kind), made(Annotated[kind, ()])
+    assert json.dumps(plain.parameters) == json.dumps(annotated.parameters)
+    values = [None, True, 1, 2.5, "2", "a", "nan", float("inf"), [1], Decimal("1.5"), Size.BIG]
+    for arguments in [{}, {"x": 1, "y": 2}, *({"x": each, "size": None} for each in values)]:
+        assert verdict(plain, arguments) == verdict(annotated, arguments)

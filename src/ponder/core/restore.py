@@ -21,7 +21,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 from uuid import UUID
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import TypeAdapter
 from typing_extensions import is_typeddict
 
 from ponder.core.codec import decode, dumps, encode, field_keys, is_model
@@ -49,13 +49,15 @@ class Restorer:
 
     def restore(self, data: Any) -> Any:
         """Return the data as the annotated type if it fits, and otherwise as plain data."""
-        for lax in (False, True):
-            with suppress(_Misfit):
-                return self._build(self._hint, data, lax)
-        if _has_text(data) or not _has_tag(data, "object"):
-            with suppress(_Misfit):
-                return _validated(self._hint, data)
-        return self.guess(data)
+        with suppress(Exception):  # the tool has run, so no odd annotation may lose its result
+            for lax in (False, True):
+                with suppress(_Misfit):
+                    return self._build(self._hint, data, lax)
+            if _has_text(data) or not _has_tag(data, "object"):
+                with suppress(_Misfit):
+                    return _validated(self._hint, data)
+            return self.guess(data)
+        return decode(data)
 
     def guess(self, data: Any) -> Any:
         """Return plain data, but with objects of any class that the annotation mentions."""
@@ -71,17 +73,17 @@ class Restorer:
 
     @cached_property
     def _classes(self) -> list[type]:
-        seen, waiting = {}, [self._hint]
+        seen, waiting = list[Any](), [self._hint]
         while waiting:
-            hint = waiting.pop()
-            if id(hint) not in seen:
-                seen[id(hint)] = hint
+            if (hint := waiting.pop()) not in seen:
+                seen.append(hint)
                 waiting += [_bare(hint), get_origin(hint), *get_args(hint)]
                 waiting += _hints(hint).values() if _has_fields(hint) else ()
-        found = (hint for hint in seen.values() if isinstance(hint, type))
+        found = (hint for hint in seen if isinstance(hint, type))
         return [k for k in found if issubclass(k, Enum) or (_has_fields(k) and not is_typeddict(k))]
 
     def _build(self, hint: Any, data: Any, lax: bool) -> Any:
+        converted = any(hasattr(item, "func") for item in getattr(hint, "__metadata__", ()))
         hint = _bare(hint)
         kind, parts = get_origin(hint) or hint, get_args(hint)
         if kind in (typing.Union, UnionType):
@@ -94,6 +96,8 @@ class Restorer:
             value = decode(data)
             if type(value) is kind and _tag(data) not in ("object", "text"):
                 return value
+            if converted and not (isinstance(value, dict) or _has_text(data)):
+                return self.guess(data)  # its validator gave it another type
             return _validated(kind, data) if lax and not isinstance(value, bool) else _refuse()
         if is_typeddict(kind):
             return self._typed_dict(hint, data, lax)
@@ -303,8 +307,8 @@ def _filled(hint: Any, variables: tuple[Any, ...], types: tuple[Any, ...]) -> An
 
 
 def _has_fields(kind: Any) -> bool:
-    if not isinstance(kind, type) or kind in (BaseModel, Image):
-        return kind is BaseModel
+    if not isinstance(kind, type) or kind is Image:
+        return False
     named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
     return named_tuple or is_model(kind) or is_typeddict(kind) or dataclasses.is_dataclass(kind)
 

@@ -21,6 +21,7 @@ MAX_PROBLEMS = 5
 MAX_EXACT = 2**53  # a float holds every whole number up to this one
 MASK = "*" * 10  # how pydantic shows a secret
 
+_CORE_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 _DATES = {"date": "2030-01-31", "date-time": "2030-01-31T09:30:00", "time": "09:30:00"}
 _NOT_FINITE = re.compile(r"\s*[-+]?(s?nan|inf|infinity)\s*", re.IGNORECASE)
 _NUMERIC = re.compile(r"\s*[-+]?[\d.]+\s*")
@@ -39,7 +40,7 @@ class Shape:
         self._is_plain = self._is_schema or _is_json(source)
         if not restore_only:
             self._check = _schema_check(self.schema) if self._is_schema else self._type_check
-            _ = self._is_schema or self._adapter  # a bad type is reported where it is given
+            _ = self._is_schema or self._validator  # a bad type is reported where it is given
 
     @cached_property
     def schema(self) -> Json:
@@ -83,6 +84,10 @@ class Shape:
             raise UsageError(f"{self.source!r} can't be validated: {error.message}") from error
 
     @cached_property
+    def _validator(self) -> Any:
+        return self._adapter.validator
+
+    @cached_property
     def _restorer(self) -> Any:
         from ponder.core.restore import Restorer
 
@@ -94,12 +99,12 @@ class Shape:
 
     def _type_check(self, value: Any, validator: SchemaValidator | None = None) -> Any:
         try:
-            return (validator or self._adapter.validator).validate_python(value)
+            return (validator or self._validator).validate_python(value)
         except ValidationError as error:
             # A strict type takes a date or an enum from JSON text, but not from a Python string.
             if any(e["type"].endswith(("_type", "is_instance_of")) for e in error.errors()):
                 with suppress(ValueError):
-                    return self._adapter.validate_json(dumps(plain(encode(value))))
+                    return self._validator.validate_json(dumps(plain(encode(value))))
             found = ((".".join(map(str, e["loc"])), e["msg"][:200]) for e in error.errors())
             raise _problems(f"{at}: {text}".removeprefix(": ") for at, text in found) from error
 
@@ -133,6 +138,29 @@ class Parameters(Shape):
         valid = super().validate(dict(value))
         fields = valid.__dict__
         return (valid.__pydantic_extra__ or {}) | {n: fields[key] for key, n in self._names.items()}
+
+
+class Scalars(Shape):
+    """Parameters that are all text, numbers or booleans, which most tools' are.
+
+    It behaves as `Parameters` does, without the tenth of a second that pydantic takes to load.
+    """
+
+    finite = True
+
+    def __init__(self, schema: Json) -> None:
+        """`schema` is an object's, in which each property has a `type` and may have a `default`."""
+        fields = {}
+        for name, field in schema["properties"].items():
+            kind: Any = {"type": _CORE_TYPES[field["type"]]}
+            if "default" in field:
+                kind = core_schema.with_default_schema(kind, default=field["default"])
+            fields[name] = core_schema.typed_dict_field(kind, required="default" not in field)
+        config = core_schema.CoreConfig(allow_inf_nan=False, extra_fields_behavior="forbid")
+        self.schema = schema
+        self._validator = SchemaValidator(core_schema.typed_dict_schema(fields, config=config))
+        self._sparing = self._validator
+        super().__init__(dict)
 
 
 class _Mender:

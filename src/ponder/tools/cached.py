@@ -1,4 +1,4 @@
-"""Remembering a tool's results."""
+"""Caching a tool's results."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Set
 from typing import Any
 
-from pydantic import BaseModel
-
+from ponder.core.codec import is_model
 from ponder.core.errors import UsageError
 from ponder.tools.signature import context_parameter
 from ponder.tools.tool import Tool, call_off_loop
@@ -28,7 +27,7 @@ def cached(
     key: Callable[..., Any] | None = None,
     max_size: int = 1024,
 ) -> Tool:
-    """The same tool, answering a repeated call from memory. Errors are not remembered.
+    """Return a copy of a tool that caches its results in memory. Errors are not cached.
 
     Identical calls that overlap share one execution, which goes on while any of them waits.
 
@@ -38,7 +37,7 @@ def cached(
 
     Args:
         tool: A tool or a typed function.
-        ttl: Seconds for which a result stays good. With None, it does until it is pushed out.
+        ttl: Seconds until a result expires. With None, it stays until it is evicted.
         key: Takes the tool's arguments by keyword. Calls for which it returns the same are the
             same call. By default, all the arguments must be equal.
         max_size: How many results to keep. The least recently used goes first.
@@ -66,6 +65,8 @@ def cached(
 
 @dataclasses.dataclass
 class _Flight:
+    """A call in progress, and how many callers wait for it."""
+
     task: asyncio.Task[Any]
     waiting: int = 0
 
@@ -129,12 +130,12 @@ def _identifier(
 
 
 def _frozen(value: Any) -> tuple[object, ...]:
-    """Hashable, and stricter than `==`, for which 1 is True and noon in Paris is 11 in London."""
+    """A cache key. It is stricter than `==`, for which 1 is True and time zones don't count."""
     if isinstance(value, Mapping):
         return dict, frozenset(map(_frozen, value.items()))
     if isinstance(value, Set):
         return set, frozenset(map(_frozen, value))
-    if isinstance(value, list | tuple | BaseModel):
+    if isinstance(value, list | tuple) or is_model(type(value)):
         return type(value), tuple(map(_frozen, value))
     if dataclasses.is_dataclass(value):
         fields = dataclasses.fields(value)

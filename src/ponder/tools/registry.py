@@ -11,7 +11,11 @@ from ponder.tools.tool import Tool, tool
 
 
 class Toolkit:
-    """Tools that belong together. `prefix` goes before each name, so two toolkits don't clash."""
+    """A group of tools that is given to an agent as one.
+
+    `prefix` goes before each tool's name, so that two toolkits' names don't clash. A subclass may
+    define `prepare`, to connect before a run or to add to the system prompt.
+    """
 
     def __init__(self, tools: Iterable[Callable[..., Any]] = (), *, prefix: str = "") -> None:
         if prefix and prefix[-1].isalnum():
@@ -35,11 +39,12 @@ ToolSource: TypeAlias = "Callable[..., Any] | Toolkit | Iterable[ToolSource]"
 
 
 def flatten(source: ToolSource) -> Iterator[Tool | Toolkit]:
-    """The tools and toolkits in whatever was given as `tools=`."""
-    refuse_foreign(source)
+    """Yield the tools and toolkits in a `tools=` argument, making tools of plain functions."""
     if isinstance(source, Tool | Toolkit):
         yield source
-    elif isinstance(source, ToolRegistry):
+        return
+    refuse_foreign(source)
+    if isinstance(source, ToolRegistry):
         yield from source.members
     elif isinstance(source, Iterable) and not isinstance(source, str | bytes | dict | type):
         for member in source:
@@ -53,7 +58,10 @@ def flatten(source: ToolSource) -> Iterator[Tool | Toolkit]:
 
 
 class ToolRegistry:
-    """Tools, to look up by name or category."""
+    """A collection of tools with distinct names, to look up by name or by category.
+
+    Iterate over it, index it by name, or give it to an agent as `tools=`.
+    """
 
     def __init__(self, tools: ToolSource = ()) -> None:
         self.members: list[Tool | Toolkit] = []
@@ -61,7 +69,7 @@ class ToolRegistry:
         self.add(tools)
 
     def add(self, tools: ToolSource) -> None:
-        """Add all of them or, if one is refused, none."""
+        """Add tools. If one is refused, as for a name in use, it raises and adds none."""
         members, by_name = list(flatten(tools)), dict(self._by_name)
         for member in members:
             for new in member.tools if isinstance(member, Toolkit) else [member]:
@@ -76,9 +84,11 @@ class ToolRegistry:
         self._by_name = by_name
 
     def get(self, name: str) -> Tool | None:
+        """Return the tool with this name, or None."""
         return self._by_name.get(name)
 
     def in_category(self, category: str) -> list[Tool]:
+        """Return the tools that have this `category`, in the order they were added."""
         return [found for found in self if found.category == category]
 
     def __getitem__(self, name: str) -> Tool:

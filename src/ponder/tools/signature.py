@@ -15,7 +15,8 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from ponder.core.errors import UsageError
 from ponder.core.messages import Json
-from ponder.core.shape import Parameters, Shape
+from ponder.core.schema import KINDS
+from ponder.core.shape import Parameters, Scalars, Shape
 
 D = TypeVar("D")
 
@@ -62,16 +63,12 @@ class Signature:
         # Fields go by alias, so a parameter may be called `schema`, `json` or `_private`.
         names = {f"p{i}": p for i, p in enumerate(named) if p.name != self.context}
         hints = {key: _parameter_type(self.name, p, target) for key, p in names.items()}
-        fields = {key: _field(p, hints[key], notes.get(p.name)) for key, p in names.items()}
-        shown = {p.name: _alias(p, hints[key]) for key, p in names.items()}
-        aliases = {name: alias for name, alias in shown.items() if name not in shown.values()}
         extra = "allow" if any(p.kind is p.VAR_KEYWORD for p in every) else "forbid"
-        try:
-            model = _model(self.name, fields, extra)
-            shape = Parameters(model, {key: p.name for key, p in names.items()}, aliases, fixed)
-            self.parameters = _schema_of(shape)
-        except UsageError as error:
-            raise _blame(self.name, names, fields, error) from error
+        if extra == "forbid" and not fixed and all(map(_is_scalar, names.values(), hints.values())):
+            shape: Shape = Scalars(_scalar_schema(names, hints, notes))
+        else:
+            shape = _any_parameters(self.name, names, hints, notes, extra, fixed)
+        self.parameters = shape.schema
         self.validate = shape.validate
         """Turns a model's arguments into the function's, or raises a `ToolError`."""
         self.returns = _return_shape(function, target)
@@ -167,6 +164,40 @@ def _return_shape(function: Callable[..., Any], target: Any) -> Shape | None:
         if hint not in (Any, str, type(None)):
             return Shape(hint, restore_only=True)
     return None
+
+
+def _is_scalar(parameter: inspect.Parameter, hint: Any) -> bool:
+    default = parameter.default
+    simple = default is parameter.empty or type(default) in (str, int, bool, type(None))
+    return simple and hint in (str, int, float, bool)
+
+
+def _scalar_schema(parameters: Json, hints: Json, notes: dict[str, str]) -> Json:
+    """The schema that pydantic would write, with its keys in the same order."""
+    fields = {}
+    for key, parameter in parameters.items():
+        field = {} if parameter.default is parameter.empty else {"default": parameter.default}
+        field |= {"description": note} if (note := notes.get(parameter.name)) else {}
+        fields[parameter.name] = field | {"type": KINDS[hints[key]]}
+    schema: Json = {"additionalProperties": False, "properties": fields}
+    if required := [name for name, field in fields.items() if "default" not in field]:
+        schema["required"] = required
+    return schema | {"type": "object"}
+
+
+def _any_parameters(
+    name: str, parameters: Json, hints: Json, notes: dict[str, str], extra: str, fixed: set[str]
+) -> Parameters:
+    fields = {key: _field(p, hints[key], notes.get(p.name)) for key, p in parameters.items()}
+    shown = {p.name: _alias(p, hints[key]) for key, p in parameters.items()}
+    aliases = {own: alias for own, alias in shown.items() if own not in shown.values()}
+    names = {key: p.name for key, p in parameters.items()}
+    try:
+        shape = Parameters(_model(name, fields, extra), names, aliases, fixed)
+        _schema_of(shape)
+    except UsageError as error:
+        raise _blame(name, parameters, fields, error) from error
+    return shape
 
 
 def _alias(parameter: inspect.Parameter, hint: Any) -> str:
