@@ -85,6 +85,7 @@ def name(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name)
+@pytest.mark.slow
 def test_the_examples_run(page, tmp_path):
     result = run_examples(page, tmp_path)
     assert result.returncode == 0, result.stderr

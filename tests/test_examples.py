@@ -12,6 +12,8 @@ from ponder import Call, ToolError
 from ponder.engines import engine_names
 from ponder.testing import ScriptedModel
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 

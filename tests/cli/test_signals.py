@@ -11,6 +11,8 @@ from pathlib import Path
 import httpx2
 import pytest
 
+pytestmark = pytest.mark.slow
+
 APP = """
 import asyncio
 from contextlib import suppress

@@ -2,6 +2,10 @@
 
 import re
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_resume_asks_about_each_pause(ponder, terminal, ledger):
     run = ponder("ask", "refund 1, refund 2, refund 3, refund 4, colour", "--agent", "shop").run

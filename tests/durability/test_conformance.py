@@ -121,6 +121,7 @@ async def test_it_can_be_cancelled_and_then_resumed(engine, how, store):
     assert shop.effects in (effects_of(engine), ["log 7"] if how == "by id" else None)
 
 
+@pytest.mark.slow
 async def test_each_pauses_here_and_is_resumed_in_a_new_process(where, connect, tmp_path):
     runs = [(engine, mode) for engine in ACTING for mode in MODES]
     for engine, mode in runs:

@@ -17,6 +17,8 @@ from support.scenarios import (
 
 from ponder.engines import engine_names
 
+pytestmark = pytest.mark.slow
+
 
 def uneven_shop(seed):
     chance = random.Random(seed)

@@ -19,6 +19,8 @@ from support.stores import child
 
 from ponder import Approve
 
+pytestmark = pytest.mark.slow
+
 _PRELUDE = """
 from ponder import Approve
 from support.scenarios import NESTED_TASK, TASK, Shop, agent_for, nested_agent

@@ -119,6 +119,7 @@ async def test_a_run_opens_with_the_same_trace_and_resumes_with_the_same_ids(sql
 
 
 @stored("ended", "forked")
+@pytest.mark.slow
 async def test_a_run_cut_anywhere_resumes_and_repeats_nothing(sqlite, run):
     run_id = run["info"]["run_id"]
     assert len(run["prefixes"]) == len(await sqlite.read(run_id)) - 1

@@ -1,9 +1,13 @@
 import random
 from itertools import count
 
+import pytest
+
 from ponder import Agent, Call
 from ponder.engines import ReAct
 from ponder.testing import Say, ScriptedModel
+
+pytestmark = pytest.mark.slow
 
 THOUGHT = "I have not seen all of it yet, so I need the next page."
 

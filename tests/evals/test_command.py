@@ -117,6 +117,7 @@ def test_a_pause_and_an_outage_are_reported_and_can_be_finished(ponder, command,
 
 
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGKILL"])
+@pytest.mark.slow
 def test_a_stopped_process_goes_on_where_it_was(command, wire, ending):
     reached, release = threading.Event(), threading.Event()
     held = Reply("lost", wait=lambda: (reached.set(), release.wait(30)))

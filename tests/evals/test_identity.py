@@ -15,6 +15,8 @@ from ponder.packs import RAG
 from ponder.testing import ScriptedModel
 from ponder.toolkits import CSVToolkit, SQLToolkit
 
+pytestmark = pytest.mark.slow
+
 APP = """
 from pydantic import BaseModel
 from ponder import Agent

@@ -19,6 +19,8 @@ from ponder import Agent, Approve, Call, Image, Policy, Retry, UnknownOutcome, U
 from ponder.interop import MCPToolkit
 from ponder.testing import ScriptedModel
 
+pytestmark = pytest.mark.slow
+
 DEPOT = [sys.executable, Path(__file__).with_name("depot.py")]
 OLDER = [sys.executable, Path(__file__).with_name("older_server.py")]
 

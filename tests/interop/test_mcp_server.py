@@ -161,6 +161,7 @@ async def test_a_failed_run_can_be_continued_and_a_stopped_one_says_so():
         )
 
 
+@pytest.mark.slow
 async def test_the_command_serves_an_agent_whose_pause_is_answered_at_the_terminal(
     tmp_path, caplog
 ):
@@ -176,6 +177,7 @@ async def test_the_command_serves_an_agent_whose_pause_is_answered_at_the_termin
     assert not caplog.records  # no print got into the protocol
 
 
+@pytest.mark.slow
 async def test_the_command_serves_a_file_over_http_to_ponders_own_client():
     command = [*PONDER, "mcp", "--csv", STAFF, "--http", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

@@ -15,6 +15,8 @@ import pytest
 from ponder.core.errors import MissingExtra, ModelError, UsageError
 from ponder.models import Local
 
+pytestmark = pytest.mark.slow
+
 QWEN, SMOL = "Qwen/Qwen3-1.7B-GGUF", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 FILES = ["mmproj-Q4_K_M.gguf", "m-F16.gguf", "m-Q4_K_M.gguf", "README.md"]
 FILES += [f"Q8_0/m-Q8_0-0000{n}-of-00002.gguf" for n in (1, 2)]

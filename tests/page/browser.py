@@ -1,11 +1,10 @@
 """The system's Chromium, and the parts of the page that tests look at."""
 
-import os
 import shutil
 from contextlib import contextmanager
 
-import pytest
 from playwright.sync_api import sync_playwright
+from support.servers import require
 
 TOKEN = "a-token-for-the-page"
 OFFLINE = [
@@ -21,9 +20,7 @@ OFFLINE = [
 def chromium():
     """Where none is installed the test is skipped, or fails if CI is set."""
     path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("Chromium is not installed: no chromium on PATH")
+    require(path, "Chromium is not installed: no chromium on PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=[*OFFLINE, "--disable-gpu"])
         try:

@@ -18,6 +18,8 @@ from ponder.cli import main
 from ponder.cli.assembly import load_agent
 from ponder.testing import ScriptedModel
 
+pytestmark = pytest.mark.slow
+
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 

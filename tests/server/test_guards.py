@@ -11,6 +11,8 @@ from ponder import Agent
 from ponder.server import Server
 from ponder.testing import ScriptedModel
 
+pytestmark = pytest.mark.slow
+
 JSON = {"Content-Type": "application/json"}
 
 

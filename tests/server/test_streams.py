@@ -11,6 +11,8 @@ from ponder.core.model import Completion, Profile
 from ponder.engines import ReAct
 from ponder.testing import Say, ScriptedModel
 
+pytestmark = pytest.mark.slow
+
 
 class Gate(threading.Event):
     async def passed(self):

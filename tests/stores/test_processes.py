@@ -16,6 +16,8 @@ from support.stores import child, ids, info, save, take, take_when_free
 
 from ponder.core.errors import Busy, LeaseLost, NewerFormat, StoreError
 
+pytestmark = pytest.mark.slow
+
 HOLD = """
     lease = await take(store_at(where, lease_seconds={seconds}))
     await lease.append(info(), 0, ["1"], sync=False)

@@ -39,6 +39,7 @@ def size_after(steps, path):
     return path.stat().st_size
 
 
+@pytest.mark.slow
 def test_the_file_is_small_and_grows_in_step(tmp_path):
     small = size_after(200, tmp_path / "small/runs.db")
     assert small < 480_000
@@ -55,6 +56,7 @@ def count_flushes(body, path):
     return trace.read_text().count("sync(")
 
 
+@pytest.mark.slow
 def test_the_disk_is_flushed_when_asked_even_for_a_record_sent_again(tmp_path):
     body = """
         lease, run = await take(store_at(where)), info()

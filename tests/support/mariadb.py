@@ -15,7 +15,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
+from support.servers import require
 
 SEARCH_PATH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])
 
@@ -50,9 +50,7 @@ def mariadb_server():
     install, daemon = (
         shutil.which(p, path=SEARCH_PATH) for p in ("mariadb-install-db", "mariadbd")
     )
-    if not (install and daemon):
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("MariaDB is not installed: no mariadbd on PATH or in /usr/sbin")
+    require(install and daemon, "MariaDB is not installed: no mariadbd on PATH or in /usr/sbin")
     with tempfile.TemporaryDirectory(prefix="ponder-mariadb-") as name:
         folder, server = Path(name), MariaDB(_free_port())
         options = [

@@ -13,7 +13,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
+from support.servers import require
 
 
 class Postgres:
@@ -81,9 +81,7 @@ class Postgres:
 def postgres_server():
     """A running server. Where none is installed the test is skipped, or fails if CI is set."""
     binaries = _find_binaries()
-    if binaries is None:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("PostgreSQL is not installed: no initdb on PATH or in /usr/lib/postgresql")
+    require(binaries, "PostgreSQL is not installed: no initdb on PATH or in /usr/lib/postgresql")
     with tempfile.TemporaryDirectory(prefix="ponder-postgres-") as folder:
         server = Postgres(binaries, Path(folder))
         try:

@@ -4,7 +4,6 @@ with temporal_server() as server:
     client = Client(agent, server.address)
 """
 
-import os
 import shutil
 import socket
 import subprocess
@@ -13,7 +12,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import pytest
+from support.servers import require
 
 
 class Temporal:
@@ -56,9 +55,9 @@ class Temporal:
 def temporal_server():
     """A running server. Where none is installed the test is skipped, or fails if CI is set."""
     program = shutil.which("temporal")
-    if program is None:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("Temporal is not installed: no `temporal` on PATH (conda-forge: temporalio-cli)")
+    require(
+        program, "Temporal is not installed: no `temporal` on PATH (conda-forge: temporalio-cli)"
+    )
     with tempfile.TemporaryDirectory(prefix="ponder-temporal-") as folder:
         server = Temporal(program, Path(folder))
         try:

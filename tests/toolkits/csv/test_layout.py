@@ -12,6 +12,8 @@ from ponder.core.errors import UsageError
 from ponder.toolkits import CSVToolkit
 from ponder.toolkits.csv import CSVFile
 
+pytestmark = pytest.mark.slow
+
 HEADER = "item,price,sold\n"
 BODY = "café,1.50,2024-01-31\nthé vert,1200.25,2024-02-01\nKäse für zwei,3.00,2024-02-02\n"
 CLEAN = HEADER + BODY

@@ -27,6 +27,7 @@ def test_the_tools_are_repeatable_and_two_toolkits_do_not_clash(staff):
     assert all(tool.repeatable for tool in registry)
 
 
+@pytest.mark.slow
 async def test_the_prompt_is_bounded_for_wide_and_many_tables(save):
     wide = ",".join(f"measurement_{i}" for i in range(60)) + "\n" + "x," * 59 + "x"
     prompt = await CSVToolkit([save(wide, f"t{i}.csv") for i in range(14)], prefix="lab").prepare()

@@ -156,6 +156,7 @@ def test_two_spellings_of_a_label_are_pointed_out():
         ("2024-02-01", "2024-02-01 10:00", datetime(2024, 2, 1), datetime(2024, 2, 1, 10)),
     ],
 )
+@pytest.mark.slow
 def test_a_value_far_down_counts_as_much_as_the_first(early, late, first, last):
     assert values_of(column([early] * 2500 + [late])) == [first] * 2500 + [last]
 
