@@ -41,6 +41,7 @@ async def limited(rate, headers, latency=0):
         await runner.cleanup()
 
 
+@pytest.mark.slow
 async def test_a_hundred_runs_get_through_a_rate_limit_of_a_quick_or_a_slow_provider():
     await asyncio.gather(burst({"retry-after": "1"}, latency=0), burst({}, latency=3))
 
