@@ -1,7 +1,7 @@
 """Reasoning patterns for LLM agents, as plain functions on one durable runtime."""
 
 from ponder.agent import Agent
-from ponder.core.controls import Limits, Policy, State
+from ponder.core.controls import ContextPolicy, Limits, Policy, State
 from ponder.core.errors import (
     ModelError,
     PonderError,
@@ -40,6 +40,7 @@ __all__ = [
     "AgentStarted",
     "Approve",
     "Call",
+    "ContextPolicy",
     "Diagnostic",
     "Event",
     "Image",

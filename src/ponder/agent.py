@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Literal, TypedDict, Unpack
@@ -12,7 +12,7 @@ from typing import Any, Generic, Literal, TypedDict, Unpack
 from typing_extensions import TypeVar
 
 from ponder.core.blocking import blocking
-from ponder.core.controls import Limits, Policy, State
+from ponder.core.controls import ContextPolicy, Limits, Policy, State
 from ponder.core.errors import ToolError, UsageError
 from ponder.core.events import Event, Step
 from ponder.core.messages import Json
@@ -21,16 +21,18 @@ from ponder.core.pauses import Answer, Pause, Respond
 from ponder.core.prompts import Prompts
 from ponder.core.store import Store
 from ponder.engines import resolve_engine
+from ponder.journal.log import Journal
 from ponder.packs import Pack, Settings
 from ponder.packs.compose import compose, latest
 from ponder.packs.index import with_files_read
 from ponder.packs.pack import DEFAULTABLE
-from ponder.runtime import Engine, ModelSource, Run, engine_name, forks, lifecycle, listeners
+from ponder.runtime import Engine, ModelSource, Run, engine_name, events, stored
+from ponder.runtime.attempt import Job, check
+from ponder.runtime.commands import Begin, Continue, Fork
 from ponder.runtime.flow import Flow, explain
-from ponder.runtime.listeners import Listener
-from ponder.runtime.settings import Job
-from ponder.runtime.spec import Spec, models_of, shape_of
-from ponder.runtime.tasks import Task, write_task
+from ponder.runtime.runner import Runner
+from ponder.runtime.spec import Listener, Spec, expect, models_of, shape_of
+from ponder.runtime.tasks import Task
 from ponder.stores import MemoryStore, open_store
 from ponder.tools import Tool, ToolRegistry, ToolSource, tool
 
@@ -46,6 +48,8 @@ _UNSET: dict[str, Any] = {"engine": _Default("react"), "policy": Policy(), "limi
 
 
 class ResumeOptions(TypedDict, total=False):
+    """The keyword arguments of `Agent.resume` and `Agent.fork`."""
+
     deps: Any
     """For tools, through their `ToolContext`. Never stored."""
     model: ModelSource | None
@@ -59,10 +63,12 @@ class ResumeOptions(TypedDict, total=False):
 
 
 class RunOptions(ResumeOptions, total=False):
+    """The keyword arguments of `Agent.run` and `Agent.stream`."""
+
     thread: str | None
     """Continue the conversation of this name."""
     run_id: str | None
-    """If a run has this id already, that run is returned."""
+    """If this task was sent with this id before, that run is returned. With another, it raises."""
     context: Any
     documents: Sequence[Any] | None
     """`context` and `documents` are shown to the model, and stored with the run."""
@@ -78,12 +84,19 @@ class _OwnStore(MemoryStore):
 
 @dataclass(frozen=True, eq=False)
 class Agent(Generic[T]):
-    """One agent can serve any number of runs at once: they share nothing but the store."""
+    """A model, its tools and a reasoning pattern, ready to work on tasks.
+
+    An agent is immutable, and can serve any number of runs at once: they share only the store.
+    Start one with `run`, `run_sync` or `stream`, and check the `status` of its `Outcome`.
+    """
 
     model: ModelSource | None = None
+    """A `Model`, or its name. A sub-agent without one uses that of the agent above it."""
     _: KW_ONLY
     tools: ToolSource = ()
+    """Functions, tools and toolkits, or one of them."""
     engine: str | Engine = _UNSET["engine"]
+    """The reasoning pattern: a name such as "react" or "plan", or an async function of a `Run`."""
     name: str = "agent"
     description: str = ""
     """For whoever hands this agent work, as are `skills`."""
@@ -92,17 +105,21 @@ class Agent(Generic[T]):
     instructions: str | None = None
     policy: Policy = _UNSET["policy"]
     limits: Limits = _UNSET["limits"]
+    context_policy: ContextPolicy = field(default_factory=ContextPolicy)
     stop_when: Callable[[State], bool] | None = None
+    """Checked before each model call and on the answer. If it is true, the run is stopped."""
     output: type[T] | Json | None = None
     """The answer's type or JSON Schema; text if left out."""
     retries: int = 2
     """How often a reply that can't be used is sent back for correction."""
     prompts: Prompts = field(default_factory=Prompts)
     store: Store | str | os.PathLike[str] | None = None
+    """Where runs are kept: a `Store`, a database URL, or an SQLite file. By default, in memory."""
     packs: Sequence[Pack] = ()
     settings: Sequence[Settings] = ()
     """What `use` and `configure` have added."""
     on_event: Listener | None = None
+    """Gets each event of this agent's runs, and of its work as a sub-agent of another."""
     verbose: bool = False
     """Show each run's steps on standard error."""
 
@@ -120,24 +137,13 @@ class Agent(Generic[T]):
             object.__setattr__(self, name, value)
         if self.retries < 0 or not self.name:
             raise UsageError("An agent needs a name, and retries of 0 or more.")
+        expect("store", self.store, hasattr(self.store, "lease"), "a URL, a path or a Store")
+        expect("on_event", self.on_event, callable(self.on_event or print), "one function")
         _ = self.spec  # a mistake is reported where the agent is defined
 
     async def run(self, task: Task, **options: Unpack[RunOptions]) -> Outcome[T]:
         """Work on a task, or on a list of messages, until it ends or pauses."""
-        job, given = self._job(options, RunOptions)
-        run_id, thread = options.get("run_id"), options.get("thread")
-        on_pending = options.get("on_pending", "refuse")
-        if on_pending not in ("refuse", "reject"):
-            raise UsageError(f'on_pending is "refuse" or "reject", not {on_pending!r}.')
-        documents = with_files_read(options.get("documents"))
-        opening = write_task(task, thread, options.get("context"), documents)
-        opening |= {"strict": options.get("strict") or None, "given": given}
-        outcome = await lifecycle.start(
-            job, run_id or lifecycle.new_id(), opening, fresh=not run_id, on_pending=on_pending
-        )
-        if isinstance(job.store, _OwnStore) and outcome.status == "ok" and not (run_id or thread):
-            await job.store.delete(outcome.run_id)
-        return outcome
+        return await self._run(task, options)
 
     async def resume(
         self,
@@ -146,8 +152,7 @@ class Agent(Generic[T]):
         **options: Unpack[ResumeOptions],
     ) -> Outcome[T]:
         """Go on after a pause, a crash, an outage or a limit. `answers` are by pause id."""
-        job, given = self._job(options, ResumeOptions)
-        return await lifecycle.resume(job, run_id, answers or {}, given)
+        return await self._resume(run_id, answers, options)
 
     run_sync = blocking(run)
     resume_sync = blocking(resume)
@@ -155,8 +160,11 @@ class Agent(Generic[T]):
     def stream(
         self, task: Task, **options: Unpack[RunOptions]
     ) -> AsyncIterator[Event | Outcome[T]]:
-        """`run`, as events and then the outcome. Leaving early cancels the run."""
-        return self._stream(lambda agent: agent.run(task, **options))
+        """Like `run`, but yield each event as it happens, and then the outcome.
+
+        Leaving early cancels the run, once the side effects that have begun are finished.
+        """
+        return events.stream(lambda reader: self._run(task, options, reader))
 
     def resume_stream(
         self,
@@ -164,15 +172,19 @@ class Agent(Generic[T]):
         answers: Mapping[str, Answer] | None = None,
         **options: Unpack[ResumeOptions],
     ) -> AsyncIterator[Event | Outcome[T]]:
-        return self._stream(lambda agent: agent.resume(run_id, answers, **options))
+        """Like `resume`, but yield each new event as it happens, and then the outcome."""
+        return events.stream(lambda reader: self._resume(run_id, answers, options, reader))
 
     async def pending(self, thread: str | None = None) -> list[Pause]:
         """What this agent's paused runs wait for, the oldest first."""
-        return await lifecycle.pending(self._store, self.name, thread)
+        return await stored.pending(self._store, self.name, thread)
 
     async def cancel(self, run_id: str, *, by: str | None = None) -> Outcome[T]:
-        """Stop a run, in whichever process it is, and decline what it waits for."""
-        return await lifecycle.cancel(self._store, run_id, by)
+        """Stop a run, in whichever process it is, and decline what it waits for.
+
+        A side effect that has begun is finished first.
+        """
+        return await stored.cancel(self._store, run_id, by)
 
     async def fork(
         self,
@@ -190,18 +202,17 @@ class Agent(Generic[T]):
             result: For a tool's step: go on as if the tool had returned this.
             thread: A new thread for the fork. It sees the original's history either way.
         """
-        job, given = self._job(options, ResumeOptions)
         edit = None if result is ... else Respond(result)
-        return await forks.fork(
-            job, run_id, at, edit, new_id=lifecycle.new_id(), thread=thread, given=given
-        )
+        return await Runner(self._job(options)).execute(Fork(run_id, at, edit, thread))
 
     async def replay(self, run_id: str, *, deps: Any = None) -> Outcome[T]:
         """Check that this agent still does what a stored run did. No model or tool is called.
 
         Raises `ReplayMismatch` at the first difference.
         """
-        return await forks.replay(Job(self.spec, self._store, deps), run_id)
+        return await check(
+            Job(self.spec, self._store, deps), await Journal.load(self._store, run_id)
+        )
 
     def replace(self, **changes: Any) -> Agent[Any]:
         """A copy with other settings. It shares this agent's store."""
@@ -216,7 +227,7 @@ class Agent(Generic[T]):
         return self.replace(settings=(*self.settings, *settings))
 
     def explain(self) -> Flow:
-        """The stages that a run can go through, as JSON data with a `mermaid()` method."""
+        """The stages, hooks and gates that a run can go through, as JSON data with `mermaid()`."""
         return explain(self.spec)
 
     def as_tool(self) -> Tool:
@@ -253,6 +264,8 @@ class Agent(Generic[T]):
             output=shape_of(output),
             retries=self.retries,
             prompts=self.prompts,
+            context_policy=self.context_policy,
+            on_event=self.on_event,
             **own,
         )
         return compose(spec, self.packs, self.settings)
@@ -261,8 +274,37 @@ class Agent(Generic[T]):
     def _store(self) -> Store:
         return self.store  # type: ignore[return-value]
 
-    def _job(self, options: Mapping[str, Any], known: Any) -> tuple[Job, list[str]]:
-        """The job, and the names of the settings that the caller replaced."""
+    async def _run(self, task: Task, options: RunOptions, *readers: Listener) -> Outcome[T]:
+        job, documents = self._job(options, RunOptions, *readers), options.get("documents")
+        command = Begin(
+            task,
+            options.get("run_id") or None,
+            options.get("thread"),
+            options.get("context"),
+            None if documents is None else with_files_read(documents),
+            options.get("strict", False),
+            options.get("on_pending", "refuse"),
+        )
+        outcome = await Runner(job).execute(command)
+        findable = command.run_id or command.thread
+        if isinstance(job.store, _OwnStore) and outcome.status == "ok" and not findable:
+            await job.store.delete(outcome.run_id)
+        return outcome
+
+    async def _resume(
+        self,
+        run_id: str,
+        answers: Mapping[str, Answer] | None,
+        options: ResumeOptions,
+        *readers: Listener,
+    ) -> Outcome[T]:
+        job = self._job(options, ResumeOptions, *readers)
+        return await Runner(job).execute(Continue(run_id, answers or {}))
+
+    def _job(
+        self, options: Mapping[str, Any], known: Any = ResumeOptions, *readers: Listener
+    ) -> Job:
+        """This agent with a caller's options. The server and workers make their jobs here too."""
         if unknown := options.keys() - known.__optional_keys__:
             raise TypeError(f"Unexpected keyword argument {min(unknown)!r}")
         given = {k: options[k] for k in ("model", "tools", "limits") if options.get(k) is not None}
@@ -270,24 +312,11 @@ class Agent(Generic[T]):
         if overrides := options.get("overrides"):
             given["overrides"] = overrides if isinstance(overrides, Sequence) else [overrides]
             agent = agent.configure(*given["overrides"])
-        watching = [self.on_event, options.get("on_event")]
+        if (on_event := options.get("on_event")) is not None:
+            expect("on_event", on_event, callable(on_event), "one function")
+        listeners = [each for each in (*readers, self.on_event, on_event) if each is not None]
         if options.get("verbose", self.verbose):
             from ponder.console import Console
 
-            watching.append(Console())
-        job = Job(
-            agent.spec, self._store, options.get("deps"), [w for w in watching if w is not None]
-        )
-        return job, list(given)
-
-    def _stream(
-        self, start: Callable[[Agent[T]], Awaitable[Outcome[T]]]
-    ) -> AsyncIterator[Event | Outcome[T]]:
-        def heard_by(listener: Listener) -> Awaitable[Outcome[T]]:
-            def both(event: Event | Outcome[Any]) -> object:
-                listener(event)
-                return self.on_event(event) if self.on_event else None
-
-            return start(self.replace(on_event=both))
-
-        return listeners.stream(heard_by)
+            listeners.append(Console())
+        return Job(agent.spec, self._store, options.get("deps"), listeners, list(given), self.spec)

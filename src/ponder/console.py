@@ -32,6 +32,8 @@ def printable(text: str) -> str:
 class Console:
     """Thoughts appear as they are written; other steps when they are complete."""
 
+    drafts = True  # it is for the developer, who is to see what a pack then masks
+
     def __init__(self, *, answer: bool = True) -> None:
         self._out = rich.console.Console(stderr=True, highlight=False, soft_wrap=True)
         self._answer = answer

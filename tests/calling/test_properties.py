@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from support.scripts import ENGINES, MODES, Chunked, gist, made, raw, steps, stock, streamed
 
 from ponder import Agent, Call, Message, Prompts, ReasoningDelta, Restart, TextDelta, Tool
-from ponder.calling import pair, parsing
+from ponder.calling import parsing
+from ponder.runtime.context import pair
 from ponder.testing import Say, ScriptedModel
 
 quick = settings(derandomize=True, deadline=None, max_examples=50, database=None)

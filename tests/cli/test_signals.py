@@ -11,11 +11,8 @@ from pathlib import Path
 import httpx2
 import pytest
 
-pytestmark = pytest.mark.slow
-
 APP = """
 import asyncio
-from contextlib import suppress
 from pathlib import Path
 from ponder import Agent, Call, tool
 from ponder.testing import ScriptedModel
@@ -27,11 +24,8 @@ def write(line):
 async def pay(order: int) -> str:
     write(f"began {order}")
     while not Path("gate").exists():
-        with suppress(asyncio.CancelledError):
-            await asyncio.sleep(0.02)
+        await asyncio.sleep(0.02)
     write(f"paid {order}")
-    if asyncio.current_task().cancelling():
-        raise asyncio.CancelledError
     return "paid"
 
 def reply(request):
@@ -93,10 +87,12 @@ def stop(process, ledger, number, notice=None):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_ask_waits_for_its_side_effect_and_says_how_to_resume(start, ledger, number):
+def test_ask_finishes_its_side_effect_and_resumes_with_the_next(start, ledger, number):
     process = start("ask Pay")
     assert stop(process, ledger, number, "Stopping") == 128 + number
-    assert re.search(r"ponder resume \w+", process.stderr.read())
+    run = re.search(r"ponder resume (\w+)", process.stderr.read())[1]
+    resumed = subprocess.run([sys.executable, "-m", "ponder", "resume", run], capture_output=True)
+    assert (resumed.stdout, ledger()[2:]) == (b"Done.\n", ["began 2", "paid 2"])
 
 
 @pytest.mark.parametrize("command", ["chat", "compare cases.jsonl"])

@@ -26,7 +26,7 @@ from ponder.core.codec import as_text
 from ponder.core.errors import StoreError, UsageError
 from ponder.core.outcome import Outcome
 from ponder.core.pauses import Answer, Approve, Pause, PauseKind, Reject, Respond, Retry
-from ponder.runtime import lifecycle
+from ponder.runtime import stored
 from ponder.stores import MemoryStore
 
 _LIMITS = ("steps", "turns", "tokens", "cost", "seconds")
@@ -92,7 +92,7 @@ class Driver:
                 return outcome
 
     def pauses(self, run_id: str) -> list[Pause]:
-        return blocking(lifecycle.inspect)(self.store, run_id).pauses
+        return blocking(stored.inspect)(self.store, run_id).pauses
 
     def report(self, outcome: Outcome[Any], *, as_json: bool = False) -> None:
         """Print the answer, how the run ended, and the command that resumes it."""

@@ -31,8 +31,8 @@ from ponder.core.messages import Json
 from ponder.core.model import Request
 from ponder.core.outcome import Outcome
 from ponder.core.store import RunInfo, RunStatus
-from ponder.runtime import lifecycle
-from ponder.runtime.records import write_answer, write_message
+from ponder.journal.codec import write_answer, write_message
+from ponder.runtime import stored
 
 app = typer.Typer()
 
@@ -81,7 +81,7 @@ def runs(
 def cancel(run: RunId, by: By = None, agent: AgentName = None, store: StoreUrl = None) -> None:
     """Stop a run, in whichever process it is, and decline its pauses."""
     found = setups.store_of(run, store, agent)
-    outcome = blocking(lifecycle.cancel)(found, run, by or user_name())
+    outcome = blocking(stored.cancel)(found, run, by or user_name())
     if outcome.stop_reason == "unfinished":
         raise Busy(f"Run {run} was asked to stop, and has not yet.")
     cancelled = outcome.stop_reason == "cancelled"
@@ -161,7 +161,7 @@ def show(
     store: StoreUrl = None,
 ) -> None:
     """Show a stored run, step by step."""
-    outcome = blocking(lifecycle.inspect)(setups.store_of(run, store, agent), run)
+    outcome = blocking(stored.inspect)(setups.store_of(run, store, agent), run)
     sent = None if request is None else _request_data(_request(outcome, request))
     if as_json:
         terminal.say_json(sent or outcome.to_dict())

@@ -29,9 +29,10 @@ def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
             loop, thread = _background(os.getpid())
         if threading.current_thread() is thread:
             raise UsageError(f"An async tool can't block: use `await {function.__name__}(...)`.")
-        ended = threading.Event()
+        began, ended = threading.Event(), threading.Event()
 
         async def call() -> T:
+            began.set()
             try:
                 return await function(*args, **kwargs)
             finally:
@@ -46,7 +47,8 @@ def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
             return future.result()
         except KeyboardInterrupt:
             future.cancel()
-            ended.wait(10)  # for the run to save what it has
+            while began.is_set() and not ended.wait(0.1):  # a second Ctrl-C gives up waiting
+                pass  # for the run to finish the side effects that it began, and store them
             raise
 
     return wrapper

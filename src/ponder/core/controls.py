@@ -1,4 +1,4 @@
-"""Ways to steer a run."""
+"""The settings that steer a run: limits, tool policy, context policy and stop conditions."""
 
 from __future__ import annotations
 
@@ -13,15 +13,27 @@ from ponder.core.messages import Call
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """One budget for a run and all the work nested in it. None is no limit."""
+    """One budget for a run and all the work nested in it. None is no limit.
 
-    turns: int | None = None
+    The defaults lie far above real work, and only catch a run that has gone wrong. A sub-agent
+    keeps to its parent's limits, and to those of its own that differ from the defaults.
+    """
+
+    turns: int | None = 2500
     """Model calls. One more may follow, to write the best answer so far."""
     tokens: int | None = None
     cost: Decimal | float | None = None
     """US dollars."""
     seconds: float | None = None
     """Time spent running; pauses don't count."""
+    delegations: int | None = 1000
+    """Tasks handed to sub-agents. One more ends the run as `error`."""
+    calls_per_reply: int | None = 128
+    """Tool calls in one reply. A reply with more is sent back, and none of them runs."""
+    task_bytes: int | None = 32_000_000
+    """The stored size of a task with its context and documents. A larger one is a `UsageError`."""
+    result_bytes: int | None = 32_000_000
+    """The stored size of a tool's result. The model is told when a larger one was dropped."""
 
     def __post_init__(self) -> None:
         kinds = {"cost": (int, float, Decimal), "seconds": (int, float)}
@@ -41,19 +53,38 @@ class Policy:
 
     rules: Sequence[str] = ()
     allow: Sequence[Any] | None = None
-    """The only tools that this agent may call."""
+    """The only tools that this agent and its sub-agents may call."""
     deny: Sequence[Any] = ()
     """Tools that neither this agent nor its sub-agents may call."""
 
     def __post_init__(self) -> None:
         rules = (self.rules,) if isinstance(self.rules, str) else tuple(self.rules or ())
         object.__setattr__(self, "rules", rules)
-        object.__setattr__(self, "deny", tuple(_names(self.deny or ())))
+        object.__setattr__(self, "deny", ToolNames.of(self.deny or ()))
         if self.allow is not None:
-            object.__setattr__(self, "allow", tuple(_names(self.allow)))
+            object.__setattr__(self, "allow", ToolNames.of(self.allow))
 
 
-def _names(tools: Any) -> Iterator[str]:
+class ToolNames(tuple[str, ...]):
+    """The names of some tools. A toolkit among them also stands for the tools that it gains."""
+
+    toolkits: Sequence[Any] = ()
+
+    @classmethod
+    def of(cls, tools: Any) -> ToolNames:
+        if isinstance(tools, ToolNames):
+            return tools
+        toolkits: list[Any] = []
+        names = cls(_names(tools, toolkits))
+        names.toolkits = toolkits
+        return names
+
+    def __contains__(self, name: object) -> bool:
+        gained = (tool.name for toolkit in self.toolkits for tool in toolkit.tools)
+        return super().__contains__(name) or name in gained
+
+
+def _names(tools: Any, toolkits: list[Any]) -> Iterator[str]:
     """What names no tool is refused, since denying it would silently deny nothing."""
     name = getattr(tools, "name", None) or getattr(tools, "__name__", None)
     members = getattr(tools, "tools", None) or tools
@@ -62,8 +93,9 @@ def _names(tools: Any) -> Iterator[str]:
     elif name and (callable(tools) or hasattr(tools, "as_tool")):
         yield name
     elif isinstance(members, Iterable):
+        toolkits += [tools] if hasattr(tools, "prepare") else []
         for member in members:
-            yield from _names(member)
+            yield from _names(member, toolkits)
     elif hasattr(tools, "prepare"):
         raise UsageError(
             f"A policy takes the names of tools, and {tools!r} has none yet. "
@@ -71,6 +103,33 @@ def _names(tools: Any) -> Iterator[str]:
         )
     else:
         raise UsageError(f"A policy takes the names of tools, and {tools!r} has none.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContextPolicy:
+    """How long results, long runs and long threads are fitted into a model's context window.
+
+    Long results are paged, and the oldest messages are summarised or dropped. Side effects that
+    the model can no longer see are listed in a short note, which is never dropped.
+    """
+
+    fill: float = 0.75
+    """The share of the window that a request may use."""
+    summarise_at: float | None = 0.5
+    """The share of the window at which a thread's oldest runs are summarised. With None, nothing
+    is ever summarised, and old messages are only dropped."""
+    result_chars: int | None = None
+    """How much of a tool result the model is shown at once. By default it follows the window."""
+
+    def __post_init__(self) -> None:
+        for name in ("fill", "summarise_at"):
+            share = getattr(self, name)
+            fits = isinstance(share, int | float) and 0 < share <= 1
+            if not (fits or (share is None and name == "summarise_at")):
+                raise UsageError(f"ContextPolicy({name}={share!r}): give a share from 0 to 1.")
+        size = self.result_chars
+        if size is not None and not (isinstance(size, int) and size > 0):
+            raise UsageError(f"ContextPolicy(result_chars={size!r}): give a whole number above 0.")
 
 
 @dataclass

@@ -19,7 +19,18 @@ PonderError
 
 from __future__ import annotations
 
+import re
 from typing import Any
+
+_SECRETS = (
+    r"(://[^\s/:@]*:)\S+(?=@)",
+    r"(://)[^\s/:@]{16,}(?=@)",
+    r"(\b(?:bearer|basic) +)(?=[a-z]*[^a-z\s])[\w.~+/=-]{6,}",
+    r"""((?:password|passwd|pwd|secret|token|key|signature|sig|credentials?|cookie|authorization)"""
+    r"""["']?(?:=|["']: ?|(?<!key): ?))(?:"[^"]*"|'[^']*'|(?!bearer |basic )[^\s&,;)}]+)""",
+    r"(api[ _-]?key(?: provided)?: ?)\S+",
+    r"()\b(?-i:(?:sk|pk|rk|gh[pousr]|xox[abprs]|hf|glpat)[-_][\w-]{8,}|AKIA\w{16}|eyJ[\w.-]{20,})",
+)
 
 
 class PonderError(Exception):
@@ -99,7 +110,24 @@ class RunError(PonderError):
 
 
 def describe(error: BaseException) -> str:
-    """An exception as one message. Ponder's own are written to stand without their type."""
+    """An exception as one message for a developer, without the passwords and keys in it.
+
+    Ponder's own exceptions are written to stand without their type.
+    """
     if isinstance(error, PonderError):
         return str(error)
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    text = str(error)[:20_000]
+    for secret in _SECRETS:
+        text = re.sub(secret, r"\1***", text, flags=re.IGNORECASE)
+    return f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+def describe_for_model(error: BaseException) -> str:
+    """An exception as a model is told of it.
+
+    A complaint about a value or a missing item helps the model to mend its call. Any other
+    message was not written for it and can hold anything, so the model gets only the type.
+    """
+    if isinstance(error, PonderError | ValueError | LookupError | ArithmeticError):
+        return describe(error)
+    return f"{type(error).__name__} (the details are in the trace)"

@@ -18,6 +18,8 @@ StepType: TypeAlias = Literal[
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
+    """What all events have in common: where in the run they happened, and when."""
+
     run_id: str
     key: str
     """The place in the journal. A model call and its deltas share one, as do a tool's call and
@@ -34,9 +36,12 @@ class Event:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TextDelta(Event):
-    """A piece of text. Only the step that follows says whether it was the final answer."""
+    """A piece of text, as the model writes it."""
 
     text: str
+    final: bool = False
+    """This is part of the run's answer, not of a plan, summary, critique or sub-agent's draft.
+    Once the deltas that a `Restart` withdrew are dropped, the final ones add up to the answer."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,7 +53,7 @@ class ReasoningDelta(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Restart(Event):
-    """The deltas with this key are withdrawn: the reply failed, or could not be used."""
+    """Discard the deltas with this key: the reply failed, was unusable or was not the answer."""
 
     reason: str
 
@@ -72,7 +77,7 @@ class ModelCall(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Step(Event):
-    """A step of reasoning."""
+    """One step of a run: a thought, plan, tool call, tool result, reflection or response."""
 
     type: StepType
     content: str
@@ -106,5 +111,7 @@ class AgentFinished(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PauseAnswered(Event):
+    """A pause got its answer, from a person or from its default."""
+
     pause: Pause
     answer: Answer

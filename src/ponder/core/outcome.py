@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
-from ponder.core.codec import encode, plain
-from ponder.core.deferred import Deferred
+from ponder.core.codec import as_data
 from ponder.core.errors import RunError
 from ponder.core.events import Event, ModelCall, Step
 from ponder.core.messages import Json, Message
@@ -30,6 +29,8 @@ class Diagnostic:
 
 @dataclass(frozen=True, slots=True)
 class PlanStep:
+    """One step of a plan, with its result or error once it has run."""
+
     id: str
     description: str
     status: Literal["pending", "done", "failed", "skipped"] = "pending"
@@ -44,6 +45,13 @@ class PlanStep:
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome(Generic[T]):
+    """The result of running or resuming an agent. Check `status` first.
+
+    With "ok", `output` is the answer. With "paused", answer the `pauses` through `Agent.resume`.
+    With "stopped", the run ended early and `output` is the best answer so far, if there is one.
+    With "error", `error` says why. A run raises only for a mistake in the calling program.
+    """
+
     status: Status
     output: T | None = None
     """The answer; in a stopped run, the best so far."""
@@ -55,25 +63,36 @@ class Outcome(Generic[T]):
     agent: str
     engine: str
     pauses: list[Pause] = field(default_factory=list)
-    usage: Deferred[Usage] = field(default=Deferred(Usage))
+    usage: Usage = field(default_factory=Usage)
+    """The model calls, tokens and cost of the whole run, its sub-agents included."""
     seconds: float = 0.0
     """Time spent running; pauses don't count."""
     diagnostics: list[Diagnostic] = field(default_factory=list)
     sources: dict[int, Passage] = field(default_factory=dict, repr=False)
     """Retrieved passages, by the numbers that the model cites them with."""
-    trace: Deferred[list[Event]] = field(default=Deferred(list), repr=False)
+    trace: list[Event] = field(default_factory=list, repr=False)
     """Every event but the deltas, from the start of the run."""
-    messages: Deferred[list[Message]] = field(default=Deferred(list), repr=False)
+    messages: list[Message] = field(default_factory=list, repr=False)
     """The conversation so far: the thread's history, then this run's part in it."""
     exception: BaseException | None = field(default=None, repr=False, compare=False)
     """What caused an error, in the process where it happened."""
 
+    if not TYPE_CHECKING:  # or a misspelt field would pass a type check
+
+        def __getattr__(self, name):
+            """Compute a field that was left out until it is read, because it is costly."""
+            if name not in vars(self).get("_deferred", ()):
+                raise AttributeError(f"'Outcome' object has no attribute {name!r}")
+            return vars(self).setdefault(name, self._deferred[name]())
+
     @property
     def steps(self) -> list[Step]:
+        """The thoughts, tool calls, results and responses in the trace."""
         return [event for event in self.trace if isinstance(event, Step)]
 
     @property
     def model_calls(self) -> list[ModelCall]:
+        """The model calls in the trace, each with its request, reply and usage."""
         return [event for event in self.trace if isinstance(event, ModelCall)]
 
     @property
@@ -108,4 +127,4 @@ class Outcome(Generic[T]):
         """The outcome as plain JSON data, with `steps` and `plan` in place of the trace."""
         left_out = ("trace", "messages", "exception")
         names = [f.name for f in fields(self) if f.name not in left_out] + ["steps", "plan"]
-        return {name: plain(encode(getattr(self, name))) for name in names}
+        return {name: as_data(getattr(self, name)) for name in names}

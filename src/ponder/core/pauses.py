@@ -14,6 +14,8 @@ PauseKind: TypeAlias = Literal["approval", "question", "review", "wait", "unknow
 
 @dataclass(frozen=True, slots=True)
 class Pause:
+    """Something that a run waits for. Answer it with `agent.resume(run_id, {id: answer})`."""
+
     id: str
     run_id: str
     agent: str
@@ -29,7 +31,7 @@ class Pause:
 
 @dataclass(frozen=True, slots=True)
 class Approve:
-    """Go ahead. Any `arguments` replace the call's arguments of the same names."""
+    """Approve a tool call or a review. Any `arguments` replace the call's own of those names."""
 
     arguments: Mapping[str, Any] | None = None
     _: KW_ONLY
@@ -42,7 +44,7 @@ class Approve:
 
 @dataclass(frozen=True, slots=True)
 class Reject:
-    """Don't. The model is told so, with the reason."""
+    """Decline a tool call, a review or a question. The model is told so, with the reason."""
 
     reason: str | None = None
     _: KW_ONLY

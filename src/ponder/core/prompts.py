@@ -46,6 +46,7 @@ class Prompts:
     )
     invalid_output: str = "That answer is not valid: $problem. Give it again as JSON: $shape"
     finish_early: str = "Not accepted: other calls were still running. Read their results first."
+    too_many_calls: str = "Nothing was run: a reply can make at most $limit calls, not $count."
     loop: str = "You are repeating calls that give the same result. Try another way, or answer."
 
     # Tool results
@@ -56,6 +57,12 @@ class Prompts:
     declined: str = "A person declined this call, so it did not run. Do not try it again. $reason"
     edited: str = "A person deliberately changed the arguments to $arguments. Result: $result"
     unknown: str = "This call was interrupted. Whether it took effect is unknown. Do not repeat it."
+    repeated: str = (
+        "This exact call was already made, so it was not run again. Its result was: $result"
+    )
+    under_way: str = "It is still running, or was interrupted."
+    withheld: str = "The call ran, but its result is withheld."
+    too_large: str = "The call ran, but its result is over the limit of $limit bytes."
     not_run: str = "This call did not run."
     read_result: str = (
         "Read more of a long result, from an offset or from where a text is next found."
@@ -69,6 +76,7 @@ class Prompts:
         "Keep every name, number, decision and open request."
     )
     summary: str = "Summary of the conversation so far: $summary"
+    done: str = "These calls were already made, so do not repeat their effects:\n$calls"
     found: str = "Found so far:\n$notes"
     wrap_up: str = "You can use no more tools. Give your best answer now, from what you have."
     convert: str = "Task: $task\nAnswer: $answer\n\nGive this answer in the form asked for."

@@ -12,7 +12,10 @@ N = TypeVar("N", int, Decimal)
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """A count is None when a provider did not report it: unknown is not zero."""
+    """The model calls, tokens and cost of some work.
+
+    A count is None when a provider did not report it: unknown is not zero.
+    """
 
     turns: int = 0
     input_tokens: int | None = 0

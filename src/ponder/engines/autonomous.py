@@ -1,10 +1,10 @@
 """Autonomous: each step the model chooses to think, to act or to finish, and keeps a to-do list."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import ClassVar
 
-from ponder.runtime import BUILT_IN, Run
+from ponder.runtime import Run
 from ponder.tools import Tool, tool
 
 PROMPT = (
@@ -18,7 +18,7 @@ GO_ON = "Go on: use a tool, or finish."
 class Autonomous:
     name: ClassVar[str] = "autonomous"
 
-    max_steps: int = 15
+    max_steps: int = 100
     parallel: bool = False
     """Whether tools may run at the same time."""
     prompt: str = PROMPT
@@ -48,4 +48,4 @@ def todo_tool() -> Tool:
         lines = [f"[x] {item}" for item in done] + [f"[ ] {item}" for item in open]
         return "\n".join(lines) or "The list is empty."
 
-    return tool(todo, repeatable=True, category=BUILT_IN)
+    return replace(tool(todo, repeatable=True), role="engine")

@@ -5,20 +5,20 @@ import keyword
 import re
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, ClassVar
 from uuid import UUID
 
-from ponder.core.codec import as_text, decode, encode, plain
+from ponder.core.codec import as_text, decode, encode, plain, preserve
 from ponder.core.errors import ToolError
 from ponder.core.extras import needs
 from ponder.core.messages import Call, Image
 from ponder.core.prompts import fill
 from ponder.core.schema import sketch_fields
-from ponder.engines.stage import DONE, Stage, already_done, check_range, complete_stages, paragraphs
-from ponder.runtime import BUILT_IN, FlowStep, Run
+from ponder.engines.stage import Stage, check_range, complete_stages
+from ponder.runtime import FlowStep, Run
 from ponder.tools import Tool, tool
 
 CODE = Stage(
@@ -38,7 +38,7 @@ _RESERVED = {*keyword.kwlist, *dir(builtins)}
 class CodeAct:
     name: ClassVar[str] = "code"
 
-    max_steps: int = 10
+    max_steps: int = 100
     timeout: float = 10
     """Seconds that one script may compute for. Time spent in tools does not count."""
     max_memory: int = 100_000_000
@@ -48,7 +48,8 @@ class CodeAct:
     coder: Stage = CODE
     description: str = DESCRIPTION
     """Of the tool that runs a script."""
-    done_prompt: str = DONE
+    done_prompt: str = ""
+    """Words the note of side effects that the model can't see, in place of `Prompts.done`."""
 
     def __post_init__(self) -> None:
         complete_stages(self)
@@ -60,7 +61,7 @@ class CodeAct:
         chat = run.chat(fill(stage.prompt, functions=_signatures(run.tools)))
         for _ in run.steps(self.max_steps):
             reply = await run.ask(
-                chat, tools=python, thought=True, model=stage.model, stage=stage.name
+                chat, tools=python, thought=True, model=stage.model, stage=stage.name, name=""
             )
             if not reply.calls:
                 return reply.answer
@@ -75,7 +76,7 @@ class CodeAct:
         async def run_python(run: Run, code: str) -> str:
             return await run_script(run, code, self)
 
-        return tool(run_python, description=self.description, category=BUILT_IN, scoped=True)
+        return replace(tool(run_python, description=self.description, scoped=True), role="engine")
 
 
 DEFAULTS = CodeAct()
@@ -86,14 +87,6 @@ async def run_script(run: Run, code: str, options: CodeAct = DEFAULTS) -> str:
 
     A script that paused runs again from its first line on a resume, with its calls replayed.
     """
-    try:
-        return await _run(run, code, options)
-    except ToolError as error:  # the mended script must not do again what this one did
-        done = already_done(options.done_prompt, run.side_effects)
-        raise ToolError(paragraphs(str(error), done)) from error
-
-
-async def _run(run: Run, code: str, options: CodeAct) -> str:
     with needs("code"):
         import pydantic_monty as monty
 
@@ -150,7 +143,7 @@ async def _serve(run: Run, tools: dict[str, Tool], request: Any) -> dict[str, An
     (result,) = await run.act([call])
     if result.error:
         return {"exception": RuntimeError(result.error)}
-    return {"return_value": _portable(decode(encode(result.value)))}
+    return {"return_value": _portable(decode(preserve(result.value)))}
 
 
 def _sendable(value: Any) -> Any:
@@ -166,6 +159,9 @@ def _portable(value: Any) -> Any:
     """The sandbox has no UUIDs or images, and a set's order would differ in another process."""
     if isinstance(value, dict):
         return {_portable(key): _portable(item) for key, item in value.items()}
+    if isinstance(value, tuple):  # a named one, unless it is a key
+        items = map(_portable, value)
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
     if isinstance(value, list | set):
         return list(map(_portable, value if isinstance(value, list) else sorted(value, key=repr)))
     return as_text(value) if isinstance(value, UUID | Image) else value

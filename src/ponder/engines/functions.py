@@ -13,7 +13,7 @@ from ponder.runtime import Run
 class Functions:
     name: ClassVar[str] = "functions"
 
-    max_steps: int = 10
+    max_steps: int = 100
     prompt: str = ""
     tool_choice: Literal["auto", "required"] = "auto"
     """With "required", the model can't answer until a tool has run."""

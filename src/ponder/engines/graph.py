@@ -16,11 +16,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, WithJsonSchema, create_model
 from pydantic.json_schema import SkipJsonSchema
 
-from ponder.core.codec import as_text, decode, encode, plain
+from ponder.core.codec import as_text, decode, encode, plain, preserve
 from ponder.core.errors import ToolError, describe
 from ponder.core.messages import Json
 from ponder.core.outcome import PlanStep
-from ponder.engines.stage import Itemised, clip
+from ponder.core.text import clip
+from ponder.engines.stage import Itemised
 from ponder.runtime import Branch, Chat
 from ponder.tools import Tool
 
@@ -143,7 +144,7 @@ class Progress:
             step = replace(step, status="failed", error=text)
         else:
             result, text = branch.value
-            step = replace(step, status="done", result=decode(encode(result)))
+            step = replace(step, status="done", result=decode(preserve(result)))
             self.finished |= dict.fromkeys(self.resolve(self.tasks[id]).identities(tools), id)
         self.texts[id] = clip(text)  # a reference still gets the whole result
         self.steps[id] = replace(step, time=branch.time, seconds=branch.seconds)

@@ -15,7 +15,7 @@ from ponder.core.prompts import fill
 from ponder.core.schema import sketch_fields
 from ponder.engines.graph import Progress, Task, faults, outline, read_plan, written_plan
 from ponder.engines.registry import resolve_worker
-from ponder.engines.stage import DONE, Stage, already_done, check_range, complete_stages, paragraphs
+from ponder.engines.stage import Stage, check_range, complete_stages
 from ponder.runtime import Branches, Engine, FlowStep, Run, ToolResult, Worker
 
 PLAN = Stage(
@@ -59,7 +59,7 @@ class _Review(BaseModel):
 class PlanAndExecute:
     name: ClassVar[str] = "plan"
 
-    max_steps: int = 10
+    max_steps: int = 25
     """In one plan."""
     executor: str | Engine | Worker = "react"
     """Does each step that is not a direct tool call."""
@@ -83,7 +83,8 @@ class PlanAndExecute:
     synthesiser: Stage = SYNTHESISE
     dependencies_prompt: str = DEPENDENCIES
     unsound_prompt: str = UNSOUND
-    done_prompt: str = DONE
+    done_prompt: str = ""
+    """Words the note of side effects that the model can't see, in place of `Prompts.done`."""
 
     def __post_init__(self) -> None:
         complete_stages(self)
@@ -142,8 +143,7 @@ async def make_plan(
     stage, tools = _author(progress, options), {tool.name: tool for tool in run.tools}
     chat = progress.chat = progress.chat or run.chat(_planner_prompt(run, options))
     if progress.plans:
-        so_far = _so_far(run, progress, options)
-        chat.add(fill(stage.prompt, progress=so_far, feedback=progress.feedback))
+        chat.add(fill(stage.prompt, progress=progress.summary(), feedback=progress.feedback))
     form = written_plan(tuple(tools), options.max_steps, options.allow_dependencies)
     for _ in range(PLAN_TRIES):
         try:
@@ -226,7 +226,7 @@ async def review(run: Run, progress: Progress, options: PlanAndExecute = DEFAULT
 async def synthesise(run: Run, progress: Progress, options: PlanAndExecute = DEFAULTS) -> Any:
     stage, chat = options.synthesiser, run.chat()
     # Told the results by the user, a small model says that it has no access to such data.
-    chat.add(Message("assistant", _so_far(run, progress, options) or outline(())))
+    chat.add(Message("assistant", progress.summary() or outline(())))
     chat.add(fill(stage.prompt, task=run.task))
     return await stage.ask(run, chat)
 
@@ -238,7 +238,6 @@ class _Crew:
         self.progress, self.options, self.task = progress, options, run.task
         self.tools = {tool.name: tool for tool in run.tools}
         self.finished, earlier = dict(progress.finished), run.side_effects
-        self.warning = already_done(options.done_prompt, earlier)
         self.made = {
             identity: each
             for each in earlier
@@ -260,8 +259,7 @@ class _Crew:
         if task.tool:
             return _unpack(*await run.act([Call(task.tool, task.arguments)]))
         stage, executor = self.options.execution, resolve_worker(self.options.executor)
-        results = paragraphs(inputs, self.warning)
-        brief = fill(stage.prompt, task=self.task, results=results, step=task.description)
+        brief = fill(stage.prompt, task=self.task, results=inputs, step=task.description)
         report = await run.delegate(
             executor, brief, history=True, model=stage.model, stage=stage.name
         )
@@ -278,13 +276,6 @@ def _unpack(result: ToolResult) -> tuple[Any, str]:
 
 def _author(progress: Progress, options: PlanAndExecute) -> Stage:
     return options.replanner.over(options.planner) if progress.plans else options.planner
-
-
-def _so_far(run: Run, progress: Progress, options: PlanAndExecute) -> str:
-    """A sub-task that failed has no result to show what it did before that."""
-    halfway = any(step.status == "failed" and not step.tool for step in progress.steps.values())
-    done = already_done(options.done_prompt, run.side_effects) if halfway else ""
-    return paragraphs(progress.summary(), done)
 
 
 def _skip(run: Run, tasks: Sequence[Task], progress: Progress, options: PlanAndExecute) -> None:

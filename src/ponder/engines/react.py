@@ -12,7 +12,7 @@ PROMPT = "Use the tools to solve the task. Each thought is a few words: what you
 class ReAct:
     name: ClassVar[str] = "react"
 
-    max_steps: int = 10
+    max_steps: int = 100
     prompt: str = PROMPT
 
     async def __call__(self, run: Run) -> object:

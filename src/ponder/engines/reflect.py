@@ -11,8 +11,9 @@ from ponder.core.codec import as_text
 from ponder.core.errors import UnreadableReply, UsageError, describe
 from ponder.core.messages import Message
 from ponder.core.prompts import fill
+from ponder.core.text import clip
 from ponder.engines.registry import resolve_worker
-from ponder.engines.stage import Stage, check_range, clip, complete_stages
+from ponder.engines.stage import Stage, check_range, complete_stages
 from ponder.runtime import Engine, FlowStep, Report, Run, Worker
 from ponder.tools.tool import call_off_loop
 

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from importlib import import_module
+from typing import Any
 
-from ponder import engines
 from ponder.core.errors import UsageError
 from ponder.runtime import Engine, Worker
 
+
+def _module(name: str) -> Any:
+    return import_module(f"ponder.engines.{name}")
+
+
 # Behind functions, so that only the patterns in use are imported.
 _ENGINES: dict[str, Callable[[], Engine | type]] = {
-    "react": lambda: engines.ReAct,
-    "functions": lambda: engines.Functions,
-    "structured": lambda: engines.StructuredChat,
-    "autonomous": lambda: engines.Autonomous,
-    "cot": lambda: engines.ChainOfThought,
-    "plan": lambda: engines.PlanAndExecute,
-    "planner": lambda: engines.PlanAndExecute(parallel=False),
-    "reflect": lambda: engines.Reflect,
-    "supervisor": lambda: engines.Supervisor,
-    "code": lambda: engines.CodeAct,
+    "react": lambda: _module("react").ReAct,
+    "functions": lambda: _module("functions").Functions,
+    "structured": lambda: _module("structured").StructuredChat,
+    "autonomous": lambda: _module("autonomous").Autonomous,
+    "cot": lambda: _module("cot").ChainOfThought,
+    "plan": lambda: _module("plan").PlanAndExecute,
+    "planner": lambda: _module("plan").PlanAndExecute(parallel=False),
+    "reflect": lambda: _module("reflect").Reflect,
+    "supervisor": lambda: _module("supervisor").Supervisor,
+    "code": lambda: _module("code").CodeAct,
 }
 
 

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from ponder.core.codec import as_text
 from ponder.core.errors import UsageError
-from ponder.core.prompts import fill
-from ponder.runtime import Chat, ModelSource, Run, ToolResult
-
-DONE = "These calls were already made. Do not make them again:\n$calls"
+from ponder.runtime import Chat, ModelSource, Run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,47 +18,34 @@ class Stage:
     name: str = ""
     prompt: str = ""
     model: ModelSource | None = None
+    _default_name: str = field(default="", repr=False, compare=False)
 
     def over(self, default: Stage) -> Stage:
         return Stage(
             name=self.name or default.name,
             prompt=self.prompt or default.prompt,
             model=self.model or default.model,
+            _default_name=default._default_name or default.name,
         )
 
     async def ask(self, run: Run, chat: Chat, output: Any = None, **options: Any) -> Any:
         """The model's answer, of the type `output`; by default, of the agent's."""
-        reply = await run.ask(chat, output=output, model=self.model, stage=self.name, **options)
+        # Its record keeps the default's name, so a stage can be renamed while runs are paused.
+        options |= {"model": self.model, "stage": self.name, "name": self._default_name or None}
+        reply = await run.ask(chat, output=output, **options)
         return reply.answer
 
 
 def complete_stages(engine: Any, *, but: str = "") -> None:
     """Fill in what each of an engine's stages leaves out, from that field's default."""
-    for field in fields(engine):
-        if isinstance(field.default, Stage) and field.name != but:
-            if not isinstance(given := getattr(engine, field.name), Stage):
-                where = f"{type(engine).__name__}({field.name}=...)"
+    for each in fields(engine):
+        if isinstance(each.default, Stage) and each.name != but:
+            if not isinstance(given := getattr(engine, each.name), Stage):
+                where = f"{type(engine).__name__}({each.name}=...)"
                 raise UsageError(
                     f"{where} takes a Stage, such as Stage(prompt=...), not {given!r}."
                 )
-            object.__setattr__(engine, field.name, given.over(field.default))
-
-
-def already_done(prompt: str, results: Iterable[ToolResult]) -> str:
-    """Side effects, for a model that might otherwise repeat them. Empty if there are none."""
-    calls = "\n".join(
-        f"{each.call.name}({clip(as_text(each.call.arguments), 300)}): {clip(each.text, 300)}"
-        for each in results
-    )
-    return calls and fill(prompt, calls=calls)
-
-
-def clip(text: str, length: int = 6000) -> str:
-    return f"{text[:length]} [{len(text) - length} more characters]" if text[length:] else text
-
-
-def paragraphs(*parts: str | None) -> str:
-    return "\n\n".join(filter(None, parts))
+            object.__setattr__(engine, each.name, given.over(each.default))
 
 
 def _require_parts(schema: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ PROMPT = "Solve the task, one action at a time. Each thought is a few words: wha
 class StructuredChat:
     name: ClassVar[str] = "structured"
 
-    max_steps: int = 10
+    max_steps: int = 100
     prompt: str = PROMPT
 
     async def __call__(self, run: Run) -> object:

@@ -11,15 +11,12 @@ from pydantic import BaseModel, Field, WithJsonSchema, create_model
 from ponder.core.errors import UnreadableReply, UsageError
 from ponder.core.messages import Message
 from ponder.core.prompts import fill
+from ponder.core.text import clip
 from ponder.engines.stage import (
-    DONE,
     Itemised,
     Stage,
-    already_done,
     check_range,
-    clip,
     complete_stages,
-    paragraphs,
     warn_of_tools,
 )
 from ponder.engines.team import Team, by_skill, match_name
@@ -75,7 +72,8 @@ class Supervisor:
     aggregator: Stage | Callable[[list[Report]], object] = MERGE
     again_prompt: str = AGAIN
     unknown_prompt: str = UNKNOWN
-    done_prompt: str = DONE
+    done_prompt: str = ""
+    """Words the note of side effects that the model can't see, in place of `Prompts.done`."""
     no_worker_notice: str = NO_WORKER
 
     def __post_init__(self) -> None:
@@ -137,8 +135,7 @@ class Supervisor:
     async def _assign(self, run: Run, wanted: list[Assignment], reports: Reports) -> bool:
         """Dispatch what has no report yet. True if all of that is finished."""
         new = {key: each for each in wanted if (key := _key(run, each)) not in reports}
-        warning = already_done(self.done_prompt, run.side_effects)
-        fresh = await dispatch(run, self.team, new.values(), self.work, warning)
+        fresh = await dispatch(run, self.team, new.values(), self.work)
         reports.update(zip(new, fresh, strict=True))
         return all(report.status == "ok" for report in fresh)
 
@@ -149,9 +146,7 @@ class Supervisor:
             else fill(self.unknown_prompt, name=each.worker, workers=", ".join(names))
             for each in wanted
         )
-        halfway = any(report.status != "ok" for report in reports.values())
-        done = already_done(self.done_prompt, run.side_effects) if halfway else ""
-        return fill(self.again_prompt, reports=paragraphs("\n".join(lines), done))
+        return fill(self.again_prompt, reports="\n".join(lines))
 
     async def _merge(self, run: Run, reports: list[Report]) -> object:
         if self.pass_through and len(reports) == 1 and reports[0].output is not None:
@@ -203,9 +198,9 @@ async def choose(team: Team, routing: str | Rule, task: str) -> list[str]:
 
 
 async def dispatch(
-    run: Run, team: Team, assignments: Iterable[Assignment], stage: Stage = WORK, note: str = ""
+    run: Run, team: Team, assignments: Iterable[Assignment], stage: Stage = WORK
 ) -> list[Report]:
-    """Run assignments side by side. Each worker is also told the stage's prompt, and the note."""
+    """Run assignments side by side. Each worker is also told the stage's prompt."""
     stage = stage.over(WORK)
 
     async def work(each: Assignment, load: ExitStack, branch: Run) -> Report:
@@ -214,7 +209,7 @@ async def dispatch(
                 team[each.worker],
                 each.task,
                 history=True,
-                instructions=paragraphs(stage.prompt, note),
+                instructions=stage.prompt,
                 model=stage.model,
                 stage=stage.name,
             )

@@ -40,6 +40,7 @@ class OpenTelemetry:
         content: Also record prompts, replies, arguments, results and error messages.
     """
 
+    drafts = True  # a trace is for the developer
     deltas = False  # tracing must not change how a model is called
 
     def __init__(self, provider: trace.TracerProvider | None = None, *, content: bool = False):

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from ponder.core.errors import UsageError
-from ponder.packs.pack import Pack, Pipeline
+from ponder.packs.pack import Pack
 from ponder.packs.settings import Finalising, Memory, Planning, Settings, Tooling, merge
+from ponder.runtime import Engine, Run
+from ponder.runtime.flow import tool_names
 from ponder.runtime.spec import Spec
 from ponder.tools import ToolRegistry
+
+OF_THE_RUN = ("deps", "context", "documents", "thread")
 
 
 def latest(packs: Sequence[Pack]) -> list[Pack]:
@@ -25,17 +30,33 @@ def compose(spec: Spec, packs: Sequence[Pack], settings: Sequence[Settings]) -> 
     parts, kept = merge(settings), latest(packs)
     memory, tooling = parts[Memory], parts[Tooling]
     replaced = dict.fromkeys(pack.name for pack in packs if pack not in kept)
-    # Finalising comes before any review, and what memory saves is the answer as it leaves.
-    steps = [*parts[Finalising].packs(), *kept, *memory.packs()]
+    engine = parts[Finalising].applied_to(parts[Planning].applied_to(spec.engine))
+    needs_check = replaced or any(pack.requires for pack in kept)
+    check = Pack("requirements", before=partial(_check, engine, kept, list(replaced)))
     policy = {k: v for k in ("allow", "deny") if (v := getattr(tooling, k)) is not None}
     silent = any(pack.reads_documents for pack in kept)
     return replace(
         spec,
-        engine=Pipeline(parts[Planning].applied_to(spec.engine), steps, list(replaced)),
+        engine=engine,
         tools=ToolRegistry([spec.tools, [pack.tools for pack in kept]]).members,
-        gates=[pack.gate for pack in kept if pack.gate],
+        packs=[*([check] if needs_check else []), *kept, *memory.packs()],
         policy=replace(spec.policy, **policy),
         prompts=replace(spec.prompts, documents="") if silent else spec.prompts,
         tool_timeout=tooling.timeout,
         own_memory=memory.load is not None,
     )
+
+
+async def _check(engine: Engine, packs: Sequence[Pack], replaced: Sequence[str], run: Run) -> None:
+    """Report packs that replaced each other, and requirements that the run does not meet."""
+    for name in replaced:
+        why = f"The pack {name!r} was added more than once, and the last one replaced the rest."
+        run.diagnose("pack_replaced", why, "To keep both, give each its own name.")
+    present = tool_names(engine, run.tools) | {pack.name for pack in packs}
+    present |= {name for name in OF_THE_RUN if getattr(run, name) is not None}
+    for pack in packs:
+        for missing in (name for name in pack.requires if name not in present):
+            why = f"The pack {pack.name!r} requires {missing!r}, which this run does not have."
+            of_run = missing in OF_THE_RUN
+            remedy = f"Pass {missing}= to run()." if of_run else "Add it to the agent."
+            run.diagnose("missing_requirement", why, remedy, level="error")

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 from ponder.core.codec import as_text
-from ponder.core.controls import Policy
+from ponder.core.controls import ToolNames
 from ponder.core.errors import UsageError
 from ponder.core.messages import Json, Message
 from ponder.core.pauses import Approve, Reject, Respond
 from ponder.core.prompts import fill
 from ponder.packs.pack import Pack
-from ponder.runtime import BUILT_IN, Run
+from ponder.runtime import Run
 from ponder.tools import Tool
 
 REWRITE = "A reviewer turned that answer down: $reason\nWrite it again."
@@ -42,7 +42,7 @@ class HumanGate(Pack):
         prompt: str = REWRITE,
         name: str = "human_gate",
     ) -> None:
-        names = set(Policy(deny=tools).deny)  # tools, toolkits and agents stand for their names
+        names = ToolNames.of(tools or ())  # tools, toolkits and agents stand for their names
         kinds = {categories} if isinstance(categories, str) else set(categories)
         if inspect.iscoroutinefunction(when):
             raise UsageError("when= must be a plain function, not an async one.")
@@ -53,12 +53,12 @@ class HumanGate(Pack):
         def gate(tool: Tool, arguments: Json) -> bool:
             if tool.name in names or tool.category in kinds:
                 return True
-            if tool.category in (BUILT_IN, "human"):
+            if tool.role:
                 return False
             return everything or bool(when and when(tool, arguments))
 
         after = partial(_review, name, prompt, max_rewrites) if review else None
-        super().__init__(name, gate=gate, after=after, requires=sorted(names))
+        super().__init__(name, gate=gate, after=after, requires=sorted({*names}))
 
 
 async def _review(stage: str, prompt: str, max_rewrites: int, run: Run, answer: Any) -> object:

@@ -1,34 +1,54 @@
-"""A pack, and the engine that runs packs' steps around another."""
+"""`Pack`: hooks, tools and defaults that are added to an agent together."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from ponder.core.errors import UsageError
-from ponder.core.messages import Json
-from ponder.runtime import Engine, FlowStep, Run
-from ponder.runtime.flow import flow_of, tool_names
+from ponder.core.messages import Call, Json
+from ponder.runtime import Ask, HookContext, Reply, Run, ToolResult
 from ponder.tools import Tool, ToolRegistry, ToolSource
 
 DEFAULTABLE = ("model", "engine", "goal", "instructions", "policy", "limits", "output", "stop_when")
-OF_THE_RUN = ("deps", "context", "documents", "thread")
+
+AroundAsk: TypeAlias = Callable[
+    [HookContext, Ask, Callable[[Ask], Awaitable[Reply]]], Awaitable[Reply]
+]
+AroundCall: TypeAlias = Callable[
+    [HookContext, Call, Callable[[Call], Awaitable[ToolResult]]], Awaitable[object]
+]
 
 
 @dataclass(frozen=True, eq=False)
 class Pack:
-    """Steps, tools, defaults and requirements that are added to an agent together.
+    """Hooks, tools, defaults and requirements that `Agent.use` adds to an agent together.
 
-    The steps are engine code. To name their work in the trace, pass `stage=` the pack's name.
+    `before`, `after` and `on_success` are steps of the agent that uses the pack, written like an
+    engine. `around_ask`, `around_call`, `gate` and `on_output` also apply to its sub-agents, and
+    among them the first pack is the outermost.
     """
 
     name: str
     _: KW_ONLY
     before: Callable[[Run], Awaitable[None]] | None = None
+    """Runs before the engine. If it stops the run, later turns are not shown the task."""
+    around_ask: AroundAsk | None = None
+    """`(ctx, ask, proceed)`, around each model call. It returns a `Reply`: the one from
+    `await proceed(ask)`, a changed one, or its own."""
+    around_call: AroundCall | None = None
+    """`(ctx, call, proceed)`, around each tool call. It returns the `ToolResult` from
+    `await proceed(call)` or any value in its place, or raises `ToolError` to refuse the call."""
     after: Callable[[Run, Any], Awaitable[object]] | None = None
-    """Takes the answer, and returns the one to go on with. It does not see a stopped run's."""
+    """Takes the answer, or a stopped run's best so far, and returns the one to go on with."""
+    on_output: Callable[[HookContext, Any], Awaitable[object]] | None = None
+    """`(ctx, output)`, on every output as it leaves an agent. It returns the output to give."""
+    on_success: Callable[[Run, Any], Awaitable[None]] | None = None
+    """Takes the final output of a run that is about to end `ok`."""
+    streams: bool = False
+    """The pack hides nothing, so the model's text may be streamed before the pack has seen it."""
     tools: ToolSource = ()
     gate: Callable[[Tool, Json], bool] | None = None
     """Whether a call needs approval, for every tool, sub-agents' too."""
@@ -44,48 +64,9 @@ class Pack:
             raise UsageError(f"A pack has no default {min(unknown)!r}. It can set: {DEFAULTABLE}")
         if inspect.iscoroutinefunction(self.gate):
             raise UsageError("A pack's gate must be a plain function, not an async one.")
+        for name in ("before", "around_ask", "around_call", "after", "on_output", "on_success"):
+            if not callable(hook := getattr(self, name) or print):
+                raise UsageError(f"A pack's {name}= takes an async function, not {hook!r}.")
         requires = (self.requires,) if isinstance(self.requires, str) else tuple(self.requires)
         object.__setattr__(self, "requires", requires)
         object.__setattr__(self, "tools", tuple(ToolRegistry(self.tools).members))
-
-
-@dataclass(frozen=True)
-class Pipeline:
-    """Each `before` in order, then the engine, then each `after` in order."""
-
-    engine: Engine
-    packs: Sequence[Pack]
-    replaced: Sequence[str]
-
-    async def __call__(self, run: Run) -> object:
-        for name in self.replaced:
-            why = f"The pack {name!r} was added more than once, and the last one replaced the rest."
-            run.diagnose("pack_replaced", why, "To keep both, give each its own name.")
-        for pack, missing in self._unmet(run):
-            why = f"The pack {pack.name!r} requires {missing!r}, which this run does not have."
-            remedy = (
-                f"Pass {missing}= to run()." if missing in OF_THE_RUN else "Add it to the agent."
-            )
-            run.diagnose("missing_requirement", why, remedy, level="error")
-        for pack in self.packs:
-            if pack.before:
-                await pack.before(run)
-        answer = await self.engine(run)
-        for pack in self.packs:
-            if pack.after:
-                answer = await pack.after(run, answer)
-        return answer
-
-    def flow(self) -> list[FlowStep]:
-        before = [FlowStep(pack.name) for pack in self.packs if pack.before]
-        after = [FlowStep(pack.name) for pack in self.packs if pack.after]
-        return [*before, *flow_of(self.engine), *after]
-
-    def _unmet(self, run: Run) -> list[tuple[Pack, str]]:
-        if not any(pack.requires for pack in self.packs):
-            return []
-        present = tool_names(self.engine, run.tools) | {pack.name for pack in self.packs}
-        present |= {name for name in OF_THE_RUN if getattr(run, name) is not None}
-        return [
-            (pack, name) for pack in self.packs for name in pack.requires if name not in present
-        ]

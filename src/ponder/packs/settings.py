@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
@@ -12,7 +12,8 @@ from ponder.core.errors import UsageError
 from ponder.core.messages import Call, Message
 from ponder.core.prompts import fill
 from ponder.packs.pack import Pack
-from ponder.runtime import BUILT_IN, Engine, ModelSource, Run, engine_name
+from ponder.runtime import Engine, FlowStep, ModelSource, Run, engine_name
+from ponder.runtime.flow import flow_of
 from ponder.tools import tool
 from ponder.tools.tool import call_off_loop
 
@@ -68,30 +69,27 @@ class Memory:
     """Takes the thread's name, and the task and answer of a run that has ended `ok`."""
 
     def packs(self) -> list[Pack]:
-        pack = Pack("memory", before=self.load and self._recall, after=self.save and self._keep)
-        return [pack] if self.load or self.save else []
+        before, keep = self.load and self._recall, self.save and self._keep
+        return [Pack("memory", before=before, on_success=keep)] if before or keep else []
 
     async def _recall(self, run: Run) -> None:
         assert self.load
         await run.recall(partial(self.load, run.thread))
 
-    async def _keep(self, run: Run, answer: object) -> object:
-        answer = await run.conform(answer)
-
+    async def _keep(self, run: Run, answer: object) -> None:
         async def save_memory() -> None:
             assert self.save
             messages = [*run.messages, Message("assistant", as_text(answer))]
             await call_off_loop(partial(self.save, run.thread, messages))
 
         # As a tool, it is never run twice; in a branch, it is no part of the conversation.
-        saving = [tool(save_memory, category=BUILT_IN)]
+        saving = [replace(tool(save_memory, on_repeat="run"), role="engine")]
         ((result,),) = await run.gather(
             lambda branch: branch.act([Call("save_memory")], tools=saving), stage="memory"
         )
         if result.error:
             why = f"The conversation was not saved: {result.error}"
             run.diagnose("memory_unsaved", why, "Check the save function.", level="error")
-        return answer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,15 +108,33 @@ class Finalising:
         if self.mode not in (None, "synthesise", "last_result"):
             raise UsageError(f'mode is "synthesise" or "last_result", not {self.mode!r}.')
 
-    def packs(self) -> list[Pack]:
+    def applied_to(self, engine: Engine) -> Engine:
         if self.mode == "last_result":
-            return [Pack("finalise", after=_last_result)]
-        return [Pack("finalise", after=self._synthesise)] if self.prompt or self.model else []
+            return _Finalised(engine, _last_result)
+        return _Finalised(engine, self._synthesise) if self.prompt or self.model else engine
 
     async def _synthesise(self, run: Run, answer: object) -> object:
         chat, results = run.chat(), "\n".join(each.text[:RESULT_LENGTH] for each in run.results)
         chat.add(fill(self.prompt or SYNTHESIS, results=results, answer=as_text(answer)))
         return (await run.ask(chat, model=self.model, stage="finalise")).answer
+
+
+@dataclass(frozen=True)
+class _Finalised:
+    """An engine with one more step, which turns its answer into the agent's."""
+
+    engine: Engine
+    finalise: Callable[[Run, object], Awaitable[object]]
+
+    async def __call__(self, run: Run) -> object:
+        return await self.finalise(run, await self.engine(run))
+
+    @property
+    def done_prompt(self) -> str:
+        return getattr(self.engine, "done_prompt", "")
+
+    def flow(self) -> list[FlowStep]:
+        return [*flow_of(self.engine), FlowStep("finalise")]
 
 
 Settings: TypeAlias = Planning | Tooling | Memory | Finalising

@@ -1,20 +1,21 @@
-"""The runtime under every engine. An engine needs only the names exported here."""
+"""The runtime under every engine. An engine or a hook needs only the names exported here."""
 
-from ponder.runtime.asking import Reply
+from ponder.runtime.ask_hooks import Ask, Reply
 from ponder.runtime.branches import Branch, Branches
-from ponder.runtime.chat import Chat, ToolResult
-from ponder.runtime.delegation import Report
+from ponder.runtime.context import Chat, ToolResult
+from ponder.runtime.delegate import Report
 from ponder.runtime.flow import FlowStep
-from ponder.runtime.run import Run
-from ponder.runtime.spec import BUILT_IN, Engine, ModelSource, Worker, engine_name
+from ponder.runtime.run import Engine, HookContext, Run
+from ponder.runtime.spec import ModelSource, Worker, engine_name
 
 __all__ = [
-    "BUILT_IN",
+    "Ask",
     "Branch",
     "Branches",
     "Chat",
     "Engine",
     "FlowStep",
+    "HookContext",
     "ModelSource",
     "Reply",
     "Report",

@@ -1,4 +1,4 @@
-"""Concurrent work. Replay is instant, so the order in which branches finish is recorded."""
+"""Concurrent branches. Replay is instant, so the order in which they finish is recorded."""
 
 from __future__ import annotations
 
@@ -7,19 +7,16 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from ponder.core.errors import UsageError
-from ponder.runtime import people
-from ponder.runtime.halts import Halt, Paused, Sealed, gravest
-from ponder.runtime.records import Record
-from ponder.runtime.scope import Scope, cancel, cancelling
-
-if TYPE_CHECKING:
-    from ponder.runtime.run import Run
+from ponder.journal.records import Branched, Closed, Done
+from ponder.runtime.halts import Halt, Paused, Sealed, cancel, cancelling, gravest
+from ponder.runtime.pauses import abandon
+from ponder.runtime.scope import Pass, Scope
 
 T = TypeVar("T")
-Body: TypeAlias = Callable[["Run"], Awaitable[T]]
+Body: TypeAlias = Callable[[Any], Awaitable[T]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,20 +51,20 @@ class Branches(Generic[T]):
     """
 
     def __init__(
-        self, scope: Scope, limit: int | None, timeout: float | None, stage: str | None
+        self, scope: Scope, limit: int | None, timeout: float | None, stage: str | None, name: str
     ) -> None:
         if (limit is not None and limit < 1) or (timeout is not None and timeout <= 0):
             raise UsageError("A limit or timeout on branches must be above 0, or None.")
         self._scope, self._journal, self._timeout = scope, scope.journal, timeout
         self._slots = asyncio.Semaphore(limit) if limit else nullcontext()
-        self._key, recorded = scope.advance("branches")
+        self._key, recorded = scope.claim(Branched, name)
         if not recorded:
-            self._journal.add("branches", self._key, stage=stage)
-        self._done: list[Record] = []
-        while done := self._journal.get(f"{self._key}:done{len(self._done) + 1}"):
+            self._journal.add(Branched(name=name, stage=stage), self._key)
+        self._done: list[Done] = []
+        while done := self._journal.get(Done, self._key, len(self._done) + 1):
             self._done.append(done)
-        self._replayed = {done["branch"]: done for done in self._done}
-        self._closed = self._key + ":closed" in self._journal
+        self._replayed = {done.branch: done for done in self._done}
+        self._closed = self._journal.get(Closed, self._key) is not None
         self._work: dict[str, _Work] = {}
         self._unfinished: dict[str, _Work] = {}
         self._halts: list[BaseException] = []
@@ -84,7 +81,7 @@ class Branches(Generic[T]):
         work = self._work[name] = _Work(name, self._scope.child(self._key, name))
         done = self._replayed.get(name)
         # What was cut short once is not run again: it might get further, or never end.
-        if done and done.get("timed_out"):
+        if done and done.timed_out:
             work.error = self._timeout_error()
         elif done:
             work.task = asyncio.create_task(self._run(work, body))
@@ -104,21 +101,19 @@ class Branches(Generic[T]):
         return self
 
     async def __anext__(self) -> Branch[T]:
-        with self._scope.verb():
+        with self._scope:
             while self._yielded == len(self._done):
                 await self._wait_for_change()
             done = self._done[self._yielded]
             self._yielded += 1
-            work = self._work.get(done["branch"])
+            work = self._work.get(done.branch)
             if work is None:
-                raise self._scope.mismatch(
-                    done["key"], f"the branch {done['branch']!r}", "not start it"
-                )
+                raise self._scope.mismatch(done.key, f"the branch {done.branch!r}", "not start it")
             if work.task:
                 await work.task
             if work.halt:
                 raise work.halt
-            return Branch(work.name, work.value, work.error, done["began"], done["seconds"])
+            return Branch(work.name, work.value, work.error, done.began, done.seconds)
 
     async def close(self) -> None:
         """Leave nothing running. If that ends in a halt, it becomes the scope's."""
@@ -168,11 +163,11 @@ class Branches(Generic[T]):
         async with self._slots:
             began = time.time()
             try:
-                if work.scope.path + "#1" not in self._journal:
+                if not self._journal.effects(work.scope.path):
                     work.scope.go_live()
                 timed_out = await self._run(work, body, self._timeout)
                 if timed_out:
-                    people.abandon(work.scope, "Time ran out.")
+                    abandon(work.scope, "Time ran out.")
                 if not work.halt:
                     work.scope.go_live()
                     self._record(work, began, timed_out)
@@ -184,31 +179,29 @@ class Branches(Generic[T]):
             self._scope.attempt.progress.set()
 
     def _record(self, work: _Work, began: float, timed_out: bool) -> None:
-        done = self._journal.add(
-            "done",
-            f"{self._key}:done{len(self._done) + 1}",
+        done = Done(
             branch=work.name,
             began=round(began, 3),
             seconds=round(time.time() - began, 3),
             timed_out=timed_out or None,
         )
-        self._done.append(done)
+        self._done.append(self._journal.add(done, self._key, len(self._done) + 1))
         del self._unfinished[work.name]
 
     async def _wind_down(self) -> None:
         scope, unfinished = self._scope, list(self._unfinished.values())
-        if isinstance(scope.halt, Paused) or scope.revisiting:
+        if isinstance(scope.halt, Paused) or scope.mode >= Pass.REPLAY:
             await asyncio.wait([work.task for work in unfinished if work.task])
             raise gravest([*self._halts, scope.halt or Sealed()])
         for work in unfinished:
-            work.scope.sealed = True
+            work.scope.own_pass = Pass.WINDING_DOWN
         await asyncio.gather(*map(self._let_go, unfinished))
         self._raise_mistakes()
         if not scope.halt:  # otherwise a resumed run takes these branches up again
             for work in unfinished:
-                people.abandon(work.scope, "It is no longer needed.")
+                abandon(work.scope, "It is no longer needed.")
             scope.go_live()
-            self._journal.add("closed", self._key + ":closed")
+            self._journal.add(Closed(), self._key)
 
     async def _let_go(self, work: _Work) -> None:
         """Cancel a branch as soon as none of its side effects is under way."""

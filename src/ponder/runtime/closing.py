@@ -4,61 +4,72 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ponder.calling import Turn
-from ponder.core.codec import as_text
 from ponder.core.errors import ToolError, UnreadableReply, describe
-from ponder.core.outcome import Diagnostic
 from ponder.core.prompts import fill
-from ponder.runtime.asking import ask
-from ponder.runtime.halts import Failed
-from ponder.runtime.model_calls import Question
-from ponder.runtime.records import write_value
+from ponder.journal.codec import result_text, write_result
+from ponder.runtime.ask import ask
+from ponder.runtime.context import Question
+from ponder.runtime.halts import Failed, Stopped
 from ponder.runtime.scope import Scope
 
-SPENT = {"seconds", "tokens", "cost"}  # these buy no further model call
+SPENT = {"seconds", "tokens", "cost"}  # these limits buy no further model call
 NOTE_LENGTH = 1000
 
 
-async def best_effort(scope: Scope, reason: str) -> Any:
-    state, shape = scope.frame.state, scope.frame.spec.output
-    if state.answer is not None:
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Text in the place of an answer: there is none, and the model must not make one up."""
+
+    text: str
+
+
+async def best_effort(scope: Scope, reason: str, blocked: bool) -> Any:
+    """The answer that the engine proposed, or else one more model call's, or else None.
+
+    A tool's result or a thought is never handed over, since it was written for the model alone.
+    """
+    frame, answer, shape = scope.frame, scope.frame.state.answer, scope.frame.spec.output
+    if isinstance(answer, Notice) or any(answer is each for each in frame.validated):
+        return answer
+    if answer is not None:
         with suppress(ToolError):
-            return shape.validate(state.answer) if shape else state.answer
-    # Its key depends on how far the work got, so a run that gets further writes a new one.
-    asks = scope.journal.of_kind("ask", scope.path)
-    key = f"{scope.path}#closing{sum('#closing' not in ask['key'] for ask in asks)}"
-    budget, recorded = scope.frame.budget, key in scope.journal
-    question = _question(scope)
-    if recorded or (question.models and not {reason, budget.exhausted()} & SPENT):
-        try:
-            async with asyncio.timeout(None if recorded else budget.seconds_left):
-                return (await ask(scope, key, question)).answer
-        except Failed as failure:
-            why = f"The best answer so far could not be written: {describe(failure.error)}"
-            scope.attempt.diagnose(Diagnostic("closing_failed", "warning", why, "Resume the run."))
-        except (UnreadableReply, TimeoutError):
-            pass
-    latest = state.observations or state.thoughts
-    return _text(latest[-1]) if latest and not shape else None
-
-
-def _text(value: Any) -> str:
-    return write_value(value).get("text") or as_text(value)
+            frame.validated.append(shape.validate(answer) if shape else answer)
+            return frame.validated[-1]
+    if blocked:  # a closing call would show the model what a pack has just refused
+        return None
+    key, question = scope.journal.closing_key(scope.path), _question(scope)
+    recorded, frame.unguarded = key in scope.journal, None
+    if not recorded and (not question.models or {reason, frame.budget.exhausted()} & SPENT):
+        return None
+    try:
+        async with asyncio.timeout(None if recorded else frame.budget.seconds_left):
+            return (await ask(scope, key, question)).answer
+    except Failed as failure:
+        why = f"The best answer so far could not be written: {describe(failure.error)}"
+        scope.warn("closing_failed", why, "Resume the run.")
+    except Stopped as stop:
+        if stop.frame is not frame:
+            raise
+        return frame.state.answer if isinstance(frame.state.answer, Notice) else None
+    except (UnreadableReply, TimeoutError):
+        pass
+    return None
 
 
 def _question(scope: Scope) -> Question:
-    frame = scope.frame
+    frame, spec = scope.frame, scope.frame.spec
     question = frame.question
     if question is None:  # the work went on in other scopes, so tell the model what came of it
         chat = scope.attempt.make_run(scope).chat()
-        question = Question(chat, Turn((), frame.spec.prompts), None, frame.spec.models)
+        question = Question(chat, Turn((), spec.prompts), None, spec.models)
         if found := [*frame.state.observations, *filter(None, [frame.state.answer])]:
-            notes = "\n".join(_text(item)[:NOTE_LENGTH] for item in found[-10:])
-            question.chat.add(fill(frame.spec.prompts.found, notes=notes))
-    question.chat.add(frame.spec.prompts.wrap_up)
-    shape = frame.spec.output
-    turn = replace(question.turn, tool_choice="none", output=shape.schema if shape else None)
-    return replace(question, turn=turn, shape=shape, closing=True)
+            notes = "\n".join(result_text(write_result(item))[:NOTE_LENGTH] for item in found[-10:])
+            question.chat.add(fill(spec.prompts.found, notes=notes))
+    question.chat.add(spec.prompts.wrap_up)
+    schema = spec.output.schema if spec.output else None
+    turn = replace(question.turn, tool_choice="none", output=schema)
+    return replace(question, turn=turn, shape=spec.output, closing=True, final=not scope.path)

@@ -1,56 +1,92 @@
-"""When a thread outgrows the context, its oldest runs are seen through a summary."""
+"""What a model gets in place of all that it can't be shown.
+
+That is a summary of old messages, a note of the side effects among them, and a tool to read on
+in a long result.
+"""
 
 from __future__ import annotations
 
-from functools import partial
-from itertools import accumulate
-from typing import TYPE_CHECKING
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import accumulate, chain
+from typing import Any
 
 from ponder.core.codec import as_text
-from ponder.core.errors import UnreadableReply
-from ponder.core.messages import Message
-from ponder.core.model import Model
-from ponder.runtime.chat import CHARS_PER_TOKEN, tokens
-from ponder.runtime.history import History
-from ponder.runtime.previews import page_size, preview
+from ponder.core.errors import ContextOverflow, ToolError, UnreadableReply
+from ponder.core.messages import Message, ToolSpec
+from ponder.core.prompts import Prompts, fill
+from ponder.core.text import READ_RESULT, clip, page, preview, result_id
+from ponder.journal.codec import effect_of, result_message, scope_path
+from ponder.journal.history import SideEffect, condense, side_effects
+from ponder.journal.log import CallState
+from ponder.journal.records import Compacted, Done, Result, Return, Summary
+from ponder.runtime.context import CHARS_PER_TOKEN, SMALLEST_PAGE, Question, page_size, tokens
+from ponder.runtime.halts import Failed, Stopped
 from ponder.runtime.scope import Scope
-
-if TYPE_CHECKING:
-    from ponder.runtime.run import Run
+from ponder.tools import Tool
 
 ASSUMED_CONTEXT = 100_000  # tokens, for a model that does not say
+KEPT_SIDE_EFFECTS = 200  # in a thread's summary; older ones are counted
 
 
-async def compact(scope: Scope, history: History) -> None:
-    """Past half the context, summarise whole runs until the rest takes a quarter of it."""
-    spec, journal = scope.frame.spec, scope.journal
-    if not history.runs or not spec.models or "#1" in journal:
+async def make_room(scope: Scope, key: str, question: Question, room: int) -> None:
+    """Cut a chat's oldest exchanges, and put a summary and a note in their place.
+
+    It cuts deeper than it must, so that the prefix then stays the same for several turns.
+    """
+    window, policy = question.chat.window, scope.frame.spec.context_policy
+    if gone := window.cut(window.size - room * 2 // 3):
+        why = "The conversation outgrew the context, so the model was not sent all of it."
+        scope.warn("context_trimmed", why, "Use a larger context, or smaller tool results.")
+        window.rebuild()
+        write_note(scope, question, room)
+    if gone and policy.summarise_at is not None and not (scope.aside or question.closing):
+        name = f"summary{window.cut_at}"
+        if text := await _summarise(scope, key, name, window.summary, gone, room):
+            window.summary = clip(text, room * CHARS_PER_TOKEN // 6)
+            scope.journal.add(Compacted(text=window.summary, cut=window.cut_at), key)
+            window.rebuild()
+    # The latest exchange is never cut, but its results can be shown in smaller pages.
+    while window.size > room and window.page > SMALLEST_PAGE:
+        longest = max((len(m.content) for m in window.shown if m.role == "tool"), default=0)
+        if longest <= SMALLEST_PAGE:
+            break
+        window.update(max(SMALLEST_PAGE, min(window.page, longest) // 2))
+
+
+async def summarise_thread(scope: Scope) -> None:
+    """Summarise a thread's oldest runs once its history passes the policy's share of the context.
+
+    Whole runs go, until the rest takes half of that share.
+    """
+    spec, journal, history = scope.frame.spec, scope.journal, scope.attempt.past
+    share = spec.context_policy.summarise_at
+    if share is None or not spec.models or journal.effects(""):
         return
-    context = await _context(spec.models[0])
-    page = page_size(context)
-    shown = [[preview(m, page, spec.prompts) for m in run.messages] for run in history.runs]
-    sizes = [sum(map(tokens, messages)) for messages in shown]
-    if sum(sizes) <= context // 2 and "summary1" not in journal:
-        return
-    while (excess := sum(sizes) - context // 4) > 0:
-        count = _batch(sizes, excess, room=context // 2)
-        lines = [history.summary, *(_line(m) for messages in shown[:count] for m in messages)]
-        text = _shortened("\n".join(filter(None, lines)), context * CHARS_PER_TOKEN * 2 // 3)
-        key, through = journal.next_key("summary"), history.runs[count - 1].link
-        summarise = partial(_summarise, spec.prompts.summarise, text)
-        try:
-            history.summary = await scope.child(key, through["run_id"]).enter(summarise)
-        except UnreadableReply:
-            return  # the view is trimmed instead
-        journal.add("summary", key, text=history.summary, through=through)
-        del history.runs[:count], shown[:count], sizes[:count]
-
-
-async def _context(model: Model) -> int:
     try:
-        return (await model.profile()).context or ASSUMED_CONTEXT
+        stated = (await spec.models[0].profile()).context
     except Exception:  # the first model call will report it, or fall back
-        return ASSUMED_CONTEXT
+        stated = None
+    context = min(stated or ASSUMED_CONTEXT, history.window or stated or ASSUMED_CONTEXT)
+    size, limit = spec.context_policy.result_chars or page_size(stated), int(context * share)
+    shown = [[preview(m, size, spec.prompts) for m in run.messages] for run in history.runs]
+    sizes = [sum(map(tokens, messages)) for messages in shown]
+    if sum(sizes) <= limit and not journal.of_kind(Summary):
+        return
+    while (excess := sum(sizes) - limit // 2) > 0:
+        count = _batch(sizes, excess, room=context // 2)
+        old, said = history.runs[:count], [*chain.from_iterable(shown[:count])]
+        key, through = journal.next_key(Summary), old[-1].link
+        text = await _summarise(scope, key, through["run_id"], history.summary, said, context)
+        if not text:
+            return  # the chat is trimmed instead
+        done = [*history.summarised, *(effect for run in old for effect in run.done)]
+        history.summary, history.summarised = text, condense(done, KEPT_SIDE_EFFECTS)
+        stored = [list(effect._replace(ref="")) for effect in history.summarised]
+        journal.add(Summary(text=text, through=through, done=stored))
+        del history.runs[:count], shown[:count], sizes[:count]
 
 
 def _batch(sizes: list[int], excess: int, room: int) -> int:
@@ -60,9 +96,38 @@ def _batch(sizes: list[int], excess: int, room: int) -> int:
     return max(1, min(enough, sum(total <= room for total in totals)))
 
 
-async def _summarise(prompt: str, text: str, run: Run) -> str:
-    chat = run.chat(task=f"{text}\n\n{prompt}")
-    return str((await run.ask(chat, output=str, stage="summary")).answer)
+async def _summarise(
+    scope: Scope, key: str, name: str, earlier: str, messages: Sequence[Message], context: int
+) -> str | None:
+    """Ask the model for a summary of messages. None if it gives no usable one."""
+    whole = "\n".join(filter(None, [earlier, *map(_line, messages)]))
+    size = min(len(whole), context * CHARS_PER_TOKEN * 2 // 3)
+
+    async def write(run: Any) -> Any:
+        # One run can be larger than the context. Its start and its end matter most.
+        cut = f"{whole[: size // 2]}\n[...]\n{whole[-size // 2 :]}"
+        task = f"{whole if len(whole) <= size else cut}\n\n{scope.frame.spec.prompts.summarise}"
+        return (await run.ask(run.chat(task=task), output=str, stage="summary")).answer
+
+    while size >= 1:
+        inner = scope.child(key, name)
+        inner.aside = inner.held = True
+        try:
+            summary: str | None = await inner.enter(write)
+            return summary
+        except UnreadableReply:
+            break
+        except Stopped as stop:
+            if stop.blocked:
+                raise
+            break  # no room in the budget; the next model call is stopped by the same limit
+        except Failed as failure:
+            if not isinstance(failure.error, ContextOverflow):
+                raise Failed(
+                    failure.reason, failure.error
+                ) from failure.error  # not the task's fault
+            size = size // 2 if size > 2000 else 0
+    return None
 
 
 def _line(message: Message) -> str:
@@ -70,6 +135,112 @@ def _line(message: Message) -> str:
     return f"{message.role}: {message.content} {calls}".strip()
 
 
-def _shortened(text: str, size: int) -> str:
-    """One run can be larger than the context. Its start and its end matter most."""
-    return text if len(text) <= size else f"{text[: size // 2]}\n[...]\n{text[-size // 2 :]}"
+# The note of side effects
+
+
+def write_note(scope: Scope, question: Question, room: int | None) -> None:
+    """Tell a chat of the thread's side effects that its window does not show."""
+    window, prompts = question.chat.window, scope.frame.spec.prompts
+    effects = [] if window.side else list(_unseen(scope, question))
+    wordings = (getattr(f.spec.engine, "done_prompt", None) for f in scope.frame.lineage)
+    calls = _listed(effects, min(room or ASSUMED_CONTEXT, 20_000) * CHARS_PER_TOKEN // 5)
+    text = calls and fill(next(filter(None, wordings), prompts.done), calls=calls)
+    if text != (window.note.content if window.note else ""):
+        window.note = Message("user", text) if text else None
+        window.rebuild()
+
+
+def _unseen(scope: Scope, question: Question) -> Iterator[SideEffect]:
+    frame, window = scope.frame, question.chat.window
+    shown = {message.ref for message in window.shown}
+    in_chat = {message.ref for message in question.chat.messages}
+    # An agent that is kept from the thread learns only what was done with its own tools.
+    own = None if all(each.in_thread for each in frame.lineage) else frame.tools
+    for effect in scope.attempt.past.side_effects():
+        if effect.ref not in shown and (own is None or effect.tool in own):
+            yield effect
+    for call, effect in side_effects(scope.journal, frame.spec.prompts):
+        results = [call.called.key + Result.suffix]
+        results += (r.key + Result.suffix for r in scope.journal.enclosing(call.called.key))
+        if effect.ref in shown or not (own is None or effect.tool in own):
+            continue
+        if _went_wrong(scope, call):
+            yield effect
+        elif shown.isdisjoint(results) and (question.turn.tools or not in_chat.isdisjoint(results)):
+            yield effect if call.result else effect._replace(result=frame.spec.prompts.under_way)
+
+
+def _went_wrong(scope: Scope, call: CallState) -> bool:
+    """Whether a side effect is part of work that failed, whose result so does not tell of it."""
+    journal, key = scope.journal, call.called.key
+    for outer in journal.enclosing(key):
+        ended = journal.get(Return, outer.key) or journal.get(Result, outer.key)
+        if ended and (ended.error is not None or getattr(ended, "stop_reason", None)):
+            return True
+    cut_short = (done for done in journal.of_kind(Done) if done.timed_out)
+    return any(key.startswith(scope_path(effect_of(d.key), d.branch) + "#") for d in cut_short)
+
+
+def _listed(effects: Sequence[SideEffect], size: int) -> str:
+    """One line for each side effect, in about `size` characters at most.
+
+    What does not fit first loses its details, and then the oldest are only counted.
+    """
+    text = "\n".join(_entry(effect, 400) for effect in effects)
+    keep = len(effects)
+    while len(text) > size and keep >= 1:
+        text = "\n".join(_entry(effect, 80) for effect in condense(effects, keep))
+        keep = keep * 3 // 4
+    return text
+
+
+def _entry(effect: SideEffect, length: int) -> str:
+    if not effect.result and effect.arguments == "...":
+        return f"{effect.tool}: {effect.calls} earlier calls"
+    # Quoted, so that a result's own lines can't pass for further entries or for the user's words.
+    result = json.dumps(effect.result[:length], ensure_ascii=False)
+    return f"{effect.tool}({effect.arguments[:length]}): {result}"
+
+
+# Reading on in a long result
+
+_READER = ToolSpec(
+    READ_RESULT,
+    Prompts.read_result,
+    {
+        "type": "object",
+        "properties": {
+            "id": {"type": "string"},
+            "offset": {"type": "integer"},
+            "find": {"type": "string"},
+        },
+        "required": ["id"],
+        "additionalProperties": False,
+    },
+)
+
+
+@lru_cache(maxsize=8)
+def reader_spec(description: str) -> ToolSpec:
+    return replace(_READER, description=description)
+
+
+def reader(scope: Scope) -> Tool:
+    """The tool that reads on, over this run's results and those in its thread."""
+
+    async def read(id: str, offset: int = 0, find: str = "") -> str:
+        journal, frame = scope.journal, scope.frame
+        results = (
+            result_message(journal.call(effect_of(result.key)).called, result)
+            for result in reversed(journal.of_kind(Result))
+        )
+        known = chain(results, frame.history, frame.task)
+        message = next((m for m in known if m.role == "tool" and result_id(m) == id), None)
+        if message is None:
+            raise ToolError(f"No result has the id {id!r}.")
+        start = message.content.find(find, max(offset, 0))
+        if not 0 <= start < len(message.content):
+            raise ToolError(f"Nothing found: the result has {len(message.content)} characters.")
+        return page(message, start, scope.page, frame.spec.prompts)
+
+    return Tool(READ_RESULT, _READER.parameters, read, repeatable=True, role="engine")

@@ -8,7 +8,7 @@ from typing import Any
 
 from ponder.core.errors import UsageError
 from ponder.core.messages import Json
-from ponder.runtime.spec import Engine, Spec, Worker, engine_name
+from ponder.runtime.spec import Body, Spec, Worker, engine_name
 from ponder.tools import ToolRegistry, ToolSource
 
 
@@ -21,7 +21,7 @@ class FlowStep:
     """The stages before it; by default, the one listed before it."""
     back_to: str | None = None
     """An earlier stage that it can lead to again."""
-    workers: Sequence[Worker | Engine] = ()
+    workers: Sequence[Worker | Body] = ()
     acts: bool = False
     """The agent's tools are called here."""
 
@@ -44,10 +44,19 @@ class Flow(dict[str, Any]):
         return "\n".join(lines)
 
 
-def flow_of(engine: Engine) -> Sequence[FlowStep]:
+def flow_of(engine: Body) -> Sequence[FlowStep]:
     """An engine that describes no stages is one step, under its own name."""
     describe = getattr(engine, "flow", None)
     return list(describe()) if describe else [FlowStep(engine_name(engine), acts=True)]
+
+
+def _with_packs(spec: Spec) -> Sequence[FlowStep]:
+    before = [
+        FlowStep(pack.name) for pack in spec.packs if pack.before and pack.name != "requirements"
+    ]
+    after = [FlowStep(pack.name) for pack in spec.packs if pack.after]
+    last = [FlowStep(pack.name) for pack in spec.packs if pack.on_success]
+    return [*before, *flow_of(spec.engine), *after, *last]
 
 
 def explain(spec: Spec) -> Flow:
@@ -59,7 +68,7 @@ def explain(spec: Spec) -> Flow:
     return Flow(agent=spec.name, engine=spec.engine_name, tools=tools, steps=steps)
 
 
-def tool_names(engine: Engine, tools: ToolSource) -> set[str]:
+def tool_names(engine: Body, tools: ToolSource) -> set[str]:
     """The names of these tools, and of those of every agent that work can be handed to."""
     names: set[str] = set()
     seen: dict[int, object] = {}  # it holds each worker, so that no id is used again
@@ -79,16 +88,18 @@ def tool_names(engine: Engine, tools: ToolSource) -> set[str]:
 
 def _steps(
     spec: Spec,
-    engine: Engine,
-    above: Sequence[tuple[Spec, Engine]],
+    engine: Body,
+    above: Sequence[tuple[Spec, Body]],
     within: str | None = None,
     prefix: str = "",
 ) -> Iterator[Json]:
     """An engine's own steps, and then those of its workers."""
-    handed: list[tuple[str, Worker | Engine]] = []
+    handed: list[tuple[str, Worker | Body]] = []
     ids: dict[str, str] = {}
     previous: list[str] = []
-    for position, step in enumerate(flow_of(engine)):
+    for position, step in enumerate(
+        _with_packs(spec) if engine is spec.engine else flow_of(engine)
+    ):
         if unknown := {*(step.needs or ()), step.back_to or step.stage} - {*ids, step.stage}:
             raise UsageError(
                 f"The stage {step.stage!r} names {min(unknown)!r}, not an earlier one."

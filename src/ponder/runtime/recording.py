@@ -2,37 +2,53 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from ponder.core.codec import decode, encode
+from ponder.core.codec import decode, preserve
 from ponder.core.messages import Json
 from ponder.core.passages import Passage
+from ponder.journal.codec import digest, read_message, write_message
+from ponder.journal.log import Journal
+from ponder.journal.records import Emitted, Once, Source
 from ponder.runtime.halts import Failed
-from ponder.runtime.journal import Journal
-from ponder.runtime.records import digest, read_message, write_message
-from ponder.runtime.scope import Scope
+from ponder.runtime.scope import Pass, Scope
 from ponder.runtime.tasks import read_messages
 from ponder.tools.tool import call_off_loop
 
 
-async def once(scope: Scope, function: Callable[[], Any]) -> Any:
-    key, record = scope.advance("once")
+async def once(scope: Scope, function: Callable[[], Any], name: str | None) -> Any:
+    name = scope.named(_name_of(function) if name is None else name)
+    key, record = scope.claim(Once, name)
     if record is None:
-        scope.go_live()
         try:
-            value = encode(await call_off_loop(function))
+            value = preserve(await call_off_loop(function))
         except Exception as error:
             raise Failed("engine_error", error) from error
-        record = scope.journal.add("once", key, value=value)
-    return decode(record.get("value"))
+        record = scope.journal.add(Once(name=name, value=value), key)
+    return decode(record.value)
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    """A name that stays the same in every process, and when the function moves."""
+    while isinstance(function, partial):
+        function = function.func
+    name = str(getattr(function, "__qualname__", type(function).__name__))
+    name = name.rpartition("<locals>.")[2]
+    if name.endswith("<lambda>") and inspect.isfunction(function):
+        code = function.__code__  # lambdas differ only in what they mention
+        constants = (repr(c) for c in code.co_consts if isinstance(c, str | int | float))
+        return "lambda-" + digest(sorted({*code.co_names, *code.co_freevars, *constants}), size=4)
+    return name
 
 
 async def recall(scope: Scope, load: Callable[[], Any]) -> None:
     async def loaded() -> list[Json]:
         return [write_message(each) for each in read_messages(await call_off_loop(load) or ())]
 
-    frame, stored = scope.frame, await once(scope, loaded)
+    frame, stored = scope.frame, await once(scope, loaded, "recall")
     if frame.parent:  # a sub-agent's memory is not the run's history
         frame.history = [read_message(data, "") for data in stored]
     else:
@@ -44,17 +60,15 @@ def emit(scope: Scope, type: str, content: str, result: object, stage: str | Non
     if scope.halt:
         raise scope.halt
     scope.emitted += 1
-    key = f"{scope.path}#step{scope.emitted}"
-    if key not in scope.journal and not scope.replay_only:
-        fields = {"type": type, "content": content, "result": encode(result), "stage": stage}
-        scope.journal.add("step", key, **fields)
-    for frame in scope.frame.lineage:
+    if not scope.journal.get(Emitted, scope.path, scope.emitted) and scope.mode is Pass.LIVE:
+        step = Emitted(type=type, content=content, result=preserve(result), stage=stage)
+        scope.journal.add(step, scope.path, scope.emitted)
+    for frame in () if scope.aside else scope.frame.lineage:
         frame.state.thoughts += [content] if type == "thought" else []
 
 
 def cite(journal: Journal, passage: Passage) -> int:
-    key = "source:" + digest(passage.text, passage.source)
-    if key not in journal:
-        number = 1 + sum(1 for _ in journal.of_kind("source"))
-        journal.add("source", key, number=number, passage=encode(passage))
-    return int(journal[key]["number"])
+    tag = digest(passage.text, passage.source)
+    number = 1 + len(journal.of_kind(Source))
+    source = journal.get(Source, tag=tag)
+    return (source or journal.add(Source(number=number, passage=preserve(passage)), tag=tag)).number

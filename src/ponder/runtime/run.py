@@ -3,35 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NoReturn, TypeVar
+from dataclasses import replace
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
 
 from ponder.calling import Turn
 from ponder.core.codec import decode
-from ponder.core.errors import PonderError
-from ponder.core.messages import Call, Json, Message, ToolSpec
+from ponder.core.errors import PonderError, UsageError
+from ponder.core.messages import Call, Image, Json, Message, ToolSpec
 from ponder.core.model import ToolChoice
 from ponder.core.outcome import Diagnostic
 from ponder.core.passages import Passage
-from ponder.core.pauses import Answer
-from ponder.runtime import asking, delegation, dispatch, people, recording
-from ponder.runtime.asking import Reply
+from ponder.core.pauses import Answer, Approve
+from ponder.core.usage import Usage
+from ponder.journal.codec import effect_of
+from ponder.journal.records import Asked
+from ponder.runtime import delegate, recording
+from ponder.runtime.act import act
+from ponder.runtime.ask import ask
+from ponder.runtime.ask_hooks import Reply
 from ponder.runtime.branches import Branches
-from ponder.runtime.chat import Chat, ToolResult
-from ponder.runtime.delegation import Report
+from ponder.runtime.closing import Notice
+from ponder.runtime.context import Chat, Question, ToolResult, as_messages, open_chat
+from ponder.runtime.delegate import Report
 from ponder.runtime.halts import Failed, Stopped
-from ponder.runtime.model_calls import Question
-from ponder.runtime.opening import open_chat
+from ponder.runtime.pauses import ask_person
 from ponder.runtime.scope import Scope
-from ponder.runtime.spec import Engine, ModelSource, Worker, models_of, shape_of
-from ponder.runtime.tasks import Task, as_messages
+from ponder.runtime.spec import ModelSource, Worker, models_of, shape_of
+from ponder.runtime.tasks import Task
 from ponder.tools import Tool
 
 T = TypeVar("T")
 
+Engine: TypeAlias = Callable[["Run"], Awaitable[object]]
+"""A reasoning pattern: an async function that takes a `Run` and returns the answer."""
+
 
 class Run:
-    """Every verb is journaled. On a resume the engine starts again from the top, and each verb
-    returns what it returned before, so an engine must do the same things given the same results.
+    """An engine's handle on a run: it asks the model, calls tools and hands work on through this.
+
+    Each of those effects is journaled. On a resume the engine starts again from the top and each
+    effect returns what it returned before, so given the same results it must do the same things.
     """
 
     def __init__(self, scope: Scope) -> None:
@@ -48,9 +59,14 @@ class Run:
         return self._frame.task
 
     @property
+    def images(self) -> tuple[Image, ...]:
+        """The images that the user sent with the task."""
+        return tuple(image for m in self.messages if m.role == "user" for image in m.images)
+
+    @property
     def tools(self) -> list[Tool]:
-        """The agent's tools that its policy permits."""
-        return [t for t in self._frame.tools.values() if dispatch.permitted(self._frame, t)]
+        """The agent's tools that its policy, and those of the agents above it, permit."""
+        return self._frame.permitted.copy()
 
     @property
     def output(self) -> Any:
@@ -59,43 +75,53 @@ class Run:
 
     @property
     def output_schema(self) -> Json:
+        """The JSON Schema of the answer."""
         return self._spec.output.schema if self._spec.output else {"type": "string"}
 
     @property
     def deps(self) -> Any:
+        """The `deps=` that the caller passed."""
         return self._scope.attempt.deps
 
     @property
     def thread(self) -> str | None:
-        return self._scope.journal.start.get("thread")
+        """The name of the run's thread, if it has one."""
+        return self._scope.journal.start.thread
 
     @property
     def context(self) -> Any:
-        return decode(self._scope.journal.start.get("context"))
+        """The `context=` that the caller passed, as plain data."""
+        return decode(self._scope.journal.start.context)
 
     @property
     def documents(self) -> Any:
-        return decode(self._scope.journal.start.get("documents"))
+        """The `documents=` that the caller passed, as plain data."""
+        return decode(self._scope.journal.start.documents)
 
     @property
     def results(self) -> list[ToolResult]:
-        """Those of the successful calls to this agent's tools so far, in branches too."""
-        found = delegation.results_so_far(self._scope)
-        return [each for each in found if each.call.name in self._frame.tools and not each.error]
+        """The results of the successful calls to this agent's tools so far, in branches too."""
+        return [r for r in self._results() if r.call.name in self._frame.tools and not r.error]
 
     @property
     def side_effects(self) -> list[ToolResult]:
-        """The calls so far, sub-agents' too, that must not be made again: those to tools that are
-        not repeatable, which succeeded or whose outcome nobody knows."""
-        return list(delegation.side_effects(self._scope))
+        """The calls so far to tools that are not repeatable, which succeeded or whose outcome
+        nobody knows. Those of sub-agents are included."""
+        call = self._scope.journal.call
+        return [r for r in self._results() if call(effect_of(r.message.ref)).took_effect]
+
+    def permits(self, tool: Tool) -> bool:
+        """Whether the policies of this agent and of all above it let it call a tool."""
+        return self._frame.permits(tool)
 
     def chat(self, prompt: str = "", *, task: Task | None = None) -> Chat:
-        """A conversation that opens with the goal, rules, thread history and task.
+        """Start a conversation that opens with `prompt`, the goal, rules, thread history and task.
 
         With a `task` of its own it is a side conversation, without the history.
         """
-        given = [*self._frame.history, *self.messages] if task is None else as_messages(task)
-        return open_chat(self._frame, prompt, given, self.context, self.documents)
+        frame, start = self._frame, self._scope.journal.start
+        given = [*frame.history, *frame.task] if task is None else as_messages(task)
+        return open_chat(self._spec, start, prompt, frame.notes, given, side=task is not None)
 
     def brief(self, text: str) -> None:
         """Add to the system prompt of every chat that this agent starts from now on."""
@@ -112,17 +138,20 @@ class Run:
 
     async def conform(self, answer: object) -> Any:
         """An answer as the agent's `output=`. If it does not fit, the model recasts it."""
-        return await delegation.conform(self._frame, self, answer)
+        return await delegate.conform(self._frame, self, answer)
 
     def stop(self, reason: str, answer: object = None, *, notice: str | None = None) -> NoReturn:
         """End this agent's work as `stopped`, with `answer` or else the best one so far.
 
         With a `notice` there is no answer: the output is that text, or None if it has a type.
+        In a hook, it is the agent that uses the pack whose work ends.
         """
+        scope, hook = self._scope, self._scope.interception
+        frame = hook.owner if hook and isinstance(self, HookContext) else self._frame
         if notice is not None or answer is not None:
-            self.propose(answer if notice is None else delegation.Notice(notice))
-        with self._scope.verb():
-            raise Stopped(reason, self._frame)
+            frame.state.answer = answer if notice is None else Notice(notice)
+        with scope:
+            raise Stopped(reason, frame, blocked=scope.guarding)
 
     async def ask(
         self,
@@ -138,6 +167,7 @@ class Run:
         temperature: float | None = None,
         model: ModelSource | None = None,
         stage: str | None = None,
+        name: str | None = None,
     ) -> Reply:
         """Get the model's next reply and add it to the chat.
 
@@ -153,28 +183,23 @@ class Run:
             tool_choice: "required" holds until a tool has run; "none" asks for the answer.
             model: In place of the agent's.
             stage: A name for this part of the work, in the trace.
+            name: What a resumed run finds this call's record by. By default, the stage.
         """
-        with self._scope.verb():
+        scope, spec = self._scope, self._spec
+        with scope:
             specs = [tool.spec if isinstance(tool, Tool) else tool for tool in tools]
-            if tool_choice == "required" and (self._scope.acted or not specs):
+            if tool_choice == "required" and (scope.acted or not specs):
                 tool_choice = "auto"
-            shape = self._spec.output if output is None else shape_of(output)
-            turn = Turn(
-                (),
-                self._spec.prompts,
-                specs,
-                tool_choice,
-                shape.schema if shape else None,
-                thought=thought,
-                parallel=parallel,
-                finish=finish,
-                as_json=as_json,
-                repeating=self._scope.loops.repeated,
-                temperature=temperature,
-            )
-            question = Question(chat, turn, shape, models_of(model) or self._spec.models, stage)
-            self._frame.question = question if specs else None
-            return await asking.ask(self._scope, self._scope.advance("ask")[0], question)
+            shape = spec.output if output is None else shape_of(output)
+            form = shape.schema if shape else None, thought, parallel, finish, as_json
+            turn = Turn((), spec.prompts, specs, tool_choice, *form, temperature=temperature)
+            models = spec.models if model is None else models_of(model)
+            name = scope.named((stage or "") if name is None else name)
+            final = output is None and not (scope.path or chat.window.side)
+            question = Question(chat, turn, shape, models, name, stage, final)
+            if not scope.aside:
+                self._frame.question = question if specs else None
+            return await ask(scope, scope.claim(Asked, name)[0], question)
 
     async def act(
         self, calls: Iterable[Call], *, tools: Iterable[Tool] = (), parallel: bool = True
@@ -184,9 +209,9 @@ class Run:
         In parallel, the calls beside one that pauses still run, and the scope pauses when they have
         finished. With `parallel=False`, a call that pauses holds up those after it.
         """
-        with self._scope.verb():
-            known = self._frame.tools | {tool.name: tool for tool in tools}
-            return await dispatch.act(self._scope, list(calls), known, parallel)
+        with self._scope:
+            known = self._frame.tools | {t.name: t for t in tools} if tools else self._frame.tools
+            return await act(self._scope, list(calls), known, parallel)
 
     async def delegate(
         self,
@@ -201,8 +226,9 @@ class Run:
     ) -> Report:
         """Hand a task, by default this one, to an agent or to another engine.
 
-        Either shares this run's journal, `deps`, budget and denied tools. An engine also works
-        under this agent's name, with its tools and rules.
+        Either shares this run's journal, `deps`, budget, policy and hooks. An engine also works
+        under this agent's name, with its tools and rules. A task that is given as text comes
+        with the images of this one.
 
         Args:
             output: The answer's type. By default an agent's own, and text for an engine.
@@ -210,10 +236,12 @@ class Run:
             instructions: Added to its system prompt.
             model: In place of its own, or of this agent's.
         """
-        with self._scope.verb():
-            spec = delegation.spec_for(self._frame, worker, output, instructions, model)
+        with self._scope:
+            spec = delegate.spec_for(self._frame, worker, output, instructions, model)
             messages = self.messages if task is None else as_messages(task)
-            return await delegation.delegate(self._scope, spec, messages, history, stage)
+            if isinstance(task, str) and self.images:
+                messages = [replace(messages[0], images=self.images)]
+            return await delegate.delegate(self._scope, spec, messages, history, stage)
 
     def as_completed(
         self,
@@ -222,13 +250,14 @@ class Run:
         limit: int | None = None,
         timeout: float | None = None,
         stage: str | None = None,
+        name: str = "",
     ) -> Branches[T]:
         """Run functions concurrently, each with a Run of its own: `limit` at a time, each for at
         most `timeout` seconds. Use the result with `async with`, and iterate over it."""
-        with self._scope.verb():
-            group = Branches[T](self._scope, limit, timeout, stage)
-            for name, body in (branches or {}).items():
-                group.start(name, body)
+        with self._scope:
+            group = Branches[T](self._scope, limit, timeout, stage, self._scope.named(name))
+            for each, body in (branches or {}).items():
+                group.start(each, body)
             return group
 
     async def gather(
@@ -236,28 +265,30 @@ class Run:
         *branches: Callable[[Run], Awaitable[T]],
         limit: int | None = None,
         stage: str | None = None,
+        name: str = "",
     ) -> list[T]:
         """The results of concurrent functions, in order. An error is raised once all have ended."""
         named = {str(index): body for index, body in enumerate(branches)}
-        async with self.as_completed(named, limit=limit, stage=stage) as group:
+        async with self.as_completed(named, limit=limit, stage=stage, name=name) as group:
             ended = {branch.name: branch async for branch in group}
-        for name in named:
-            if error := ended[name].error:
+        for each in named:
+            if error := ended[each].error:
                 raise error
-        return [ended[name].value for name in named]  # type: ignore[misc]
+        return [ended[each].value for each in named]  # type: ignore[misc]
 
-    async def once(self, function: Callable[[], Any]) -> Any:
+    async def once(self, function: Callable[[], Any], *, name: str | None = None) -> Any:
         """Call a function, sync or async, whose value can change, and record that value.
 
         It may be called again after a crash, so side effects belong in tools. If it raises, the
-        run ends as `error`, and a resume calls it again.
+        run ends as `error`, and a resume calls it again. A resumed run finds the value by `name`,
+        which is the function's own by default.
         """
-        with self._scope.verb():
-            return await recording.once(self._scope, function)
+        with self._scope:
+            return await recording.once(self._scope, function, name)
 
     async def recall(self, load: Callable[[], Any]) -> None:
         """Use the messages that a function returns, sync or async, as the history."""
-        with self._scope.verb():
+        with self._scope:
             await recording.recall(self._scope, load)
 
     async def ask_human(
@@ -268,15 +299,29 @@ class Run:
         options: Sequence[str] = (),
         timeout: float | None = None,
         default: Answer | None = None,
+        name: str | None = None,
     ) -> Answer:
-        """Pause until a person answers. After `timeout` seconds, a resume takes `default`."""
-        with self._scope.verb():
-            return people.ask(self._scope, kind, prompt, options, timeout, default)
+        """Pause until a person answers. After `timeout` seconds, a resume takes `default`.
 
-    async def sleep(self, seconds: float) -> None:
+        An answer belongs to the prompt that it was given for, so a reworded question is asked
+        again, unless it has a `name` that stays the same.
+        """
+        with self._scope:
+            return ask_person(self._scope, kind, prompt, name, options, timeout, default)
+
+    async def sleep(self, seconds: float, *, name: str = "sleep") -> None:
         """A long wait, as a pause: the run holds nothing, and goes on when resumed after it."""
-        with self._scope.verb():
-            people.sleep(self._scope, seconds)
+        with self._scope:
+            prompt = f"Waiting for {seconds:g} seconds."
+            ask_person(self._scope, "wait", prompt, name, (), seconds, Approve())
+
+    def patched(self, name: str) -> bool:
+        """Whether to take the new path where a release changed which effects an engine has.
+
+        It is False only in a stored run that had gone past this point under the old code.
+        """
+        with self._scope:
+            return self._scope.patched(name)
 
     def emit(
         self,
@@ -301,7 +346,58 @@ class Run:
         level: Literal["info", "warning", "error"] = "warning",
     ) -> None:
         """Add a diagnostic to the outcome. In a strict run, one of level "error" ends the run."""
-        self._scope.attempt.diagnose(Diagnostic(code, level, message, remedy))
-        if level == "error" and self._scope.attempt.strict:
-            with self._scope.verb():
+        self._scope.journal.diagnose(Diagnostic(code, level, message, remedy))
+        if level == "error" and self._scope.journal.start.strict:
+            with self._scope:
                 raise Failed(code, PonderError(f"{message} {remedy}"))
+
+    def _results(self) -> Iterator[ToolResult]:
+        reached = self._scope.reached()
+        return (each for each in delegate.results(self._scope) if reached(each.message.ref))
+
+
+class HookContext(Run):
+    """The first argument of a hook: a `Run` for the agent whose call or output it wraps.
+
+    A hook's own effects are journaled, and pass through every hook but itself.
+    """
+
+    @property
+    def agent(self) -> str:
+        """The name of the agent at work, which is a sub-agent's where the hook was inherited."""
+        return self._spec.name
+
+    @property
+    def run_id(self) -> str:
+        """The id of the run."""
+        return self._scope.journal.run_id
+
+    @property
+    def usage(self) -> Usage:
+        """What the agent that uses the pack has spent so far, with its sub-agents.
+
+        It is read from the journal, so it includes what was spent before a resume.
+        """
+        assert self._scope.interception
+        return self._scope.interception.owner.budget.usage
+
+    @property
+    def tool(self) -> Tool:
+        """In `around_call`: the tool that is being called."""
+        assert self._scope.interception
+        if self._scope.interception.tool is None:
+            raise UsageError("Only an around_call hook has a tool.")
+        return self._scope.interception.tool
+
+    def require_approval(self) -> None:
+        """In `around_call`: make `proceed` pause until a person approves the call."""
+        assert self._scope.interception
+        if self._scope.interception.require_approval is None:
+            raise UsageError("Only an around_call hook has a call to get approved.")
+        self._scope.interception.require_approval()
+
+
+def make_run(scope: Scope) -> Run:
+    """The handle that the code of a scope is given. A sub-agent of a hook is an agent again."""
+    hook = scope.interception
+    return HookContext(scope) if hook and scope.frame is hook.frame else Run(scope)

@@ -1,153 +1,186 @@
-"""Where an effect happens: in a scope, of an agent's frame, in one attempt at a run."""
+"""A scope is one sequence of effects. It matches them to their records and decides what may run."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager
-from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import quote
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Literal, Protocol, TypeVar
 
-from ponder.core.controls import State
-from ponder.core.errors import ReplayMismatch, StoreError, UsageError, describe
-from ponder.core.messages import Message
+from ponder.core.codec import as_text, decode
+from ponder.core.errors import ReplayMismatch, UsageError, describe
 from ponder.core.outcome import Diagnostic
-from ponder.runtime.budget import Budget
-from ponder.runtime.halts import Failed, Halt, Sealed, Stopped
-from ponder.runtime.journal import Journal
-from ponder.runtime.loops import LoopWatch
-from ponder.runtime.records import Record, digest
-from ponder.runtime.spec import Spec
+from ponder.core.pauses import Reject
+from ponder.journal.codec import digest, effect_key, scope_path
+from ponder.journal.records import Branched, Called, Delegated, Effect, Patched, Waiting
+from ponder.runtime.frame import Attempt, Frame, LoopWatch
+from ponder.runtime.halts import Halt, Sealed, Stopped, cancel, cancelling
+from ponder.runtime.spec import Body, Hooks
 from ponder.tools import Tool
 
-if TYPE_CHECKING:
-    from ponder.runtime.branches import Branches
-    from ponder.runtime.model_calls import Question
-    from ponder.runtime.run import Run
+E = TypeVar("E", bound=Effect)
 
-T = TypeVar("T")
-
+_ORDERED = (Called, Delegated, Branched)  # these can hold side effects, so their order is fixed
 _USE_BRANCHES = (
     "That timing can't be replayed. Use run.gather() or run.as_completed(), which also takes a "
     "timeout, and in each branch use the Run that it is given."
 )
 
 
-@dataclass(eq=False)
-class Attempt:
-    """One pass of the engine over a run's journal, from a start or resume to an end."""
+class Pass(IntEnum):
+    """What a scope may do about an effect that the journal lacks. Its children inherit this."""
 
-    journal: Journal
-    make_run: Callable[[Scope], Run]
-    deps: Any = None
-    history: list[Message] = field(default_factory=list)
-    on_delta: Callable[[str, str | None, str, str], None] | None = None
-    """Takes a model call's key and stage, then a delta's kind and text."""
-    values: dict[str, Any] = field(default_factory=dict)
-    """Results in their own types, by key, for the outcome."""
-    tools: dict[str, Tool | None] = field(default_factory=dict)
-    """The tool of each call that had no result yet, by key."""
-    checking: bool = False
-    """This is a test of replay, so a mismatch counts even in work whose result is recorded."""
-    progress: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set whenever a call or a branch ends."""
-
-    @property
-    def strict(self) -> bool:
-        return bool(self.journal.start.get("strict"))
-
-    def diagnose(self, diagnostic: Diagnostic) -> None:
-        key = "!" + digest(diagnostic.code, diagnostic.message)
-        if key not in self.journal:
-            self.journal.add("diagnostic", key, **asdict(diagnostic))
-
-    async def flush(self) -> None:
-        try:
-            await self.journal.flush()
-        except StoreError as error:
-            raise Failed("store_error", error) from error
+    LIVE = 0
+    WINDING_DOWN = 1
+    """It may finish a tool call that it started, but begin nothing."""
+    REPLAY = 2
+    """It may only read what is recorded."""
+    CHECK = 3
+    """As `REPLAY`, and any difference from the journal is an error, in finished work too."""
 
 
-@dataclass(eq=False)
-class Frame:
-    """One agent at work on one task."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Hook:
+    """One hook of a pack, with the frame of the agent that uses the pack."""
 
-    spec: Spec
-    task: Sequence[Message]
-    history: Sequence[Message]
-    budget: Budget
-    parent: Frame | None = None
-    state: State = field(default_factory=State)
-    tools: dict[str, Tool] = field(default_factory=dict)
-    """Every tool, permitted or not."""
-    notes: list[str] = field(default_factory=list)
-    """For the system prompt, from toolkits and packs."""
-    validated: list[Any] = field(default_factory=list)
-    """Answers of the agent's own type, which its validators must not see twice."""
-    question: Question | None = None
-    """The engine's last, if tools were on offer. A stopped run's closing call continues it."""
+    point: Literal["around_ask", "around_call", "gate", "on_output"]
+    pack: Hooks
+    owner: Frame
 
-    def __post_init__(self) -> None:
-        self.lineage: tuple[Frame, ...] = (self, *(self.parent.lineage if self.parent else ()))
+
+@dataclass(slots=True)
+class Interception:
+    """A hook at work on one model call, tool call or output."""
+
+    owner: Frame
+    """Of the agent that uses the pack."""
+    frame: Frame
+    """Of the agent at work."""
+    tool: Tool | None = None
+    require_approval: Callable[[], None] | None = None
+
+
+class Closeable(Protocol):
+    async def close(self) -> None: ...
 
 
 class Scope:
-    """A sequence of effects. An effect's key is the scope's path and its position there."""
+    """The effects of one engine, branch, scoped tool or hook.
+
+    Use it with `with` around each effect. That refuses two at once, and makes a halt stick, so
+    that an engine can't swallow it and go on.
+    """
 
     def __init__(self, attempt: Attempt, frame: Frame, path: str, parent: Scope | None) -> None:
         self.attempt, self.frame, self.path, self.parent = attempt, frame, path, parent
         self.journal = attempt.journal
-        self.position = self.emitted = 0
-        self.sealed = False
-        """It is being given up, so it may finish a call that it began, but begin nothing."""
-        self.revisited = False
-        """It is only being replayed."""
+        self.own_pass = Pass.LIVE
+        self.hooks: tuple[Hook, ...] = parent.hooks if parent else ()
+        self.held: bool = parent.held if parent else False
+        """A pack must see the model's text first, so it is not streamed."""
+        self.aside: bool = parent.aside if parent else False
+        """This is a hook's or a summary's work, which replay skips, so it leaves no other trace."""
+        self.may_pause: bool = parent.may_pause if parent else True
+        self.interception: Interception | None = parent.interception if parent else None
+        self.pack = ""
+        """The pack whose step is running here. Its name goes before those of its effects."""
+        self.guarding = False
+        """A `before` step or a hook is running, so a stop means that it refused the input."""
+        self.emitted = 0
         self.acted = False
         self.page = 4000
         """How much of a result the model was last shown at once."""
         self.hidden: set[str] = set()
-        """The shortcuts that the model was last not shown."""
+        """The shortcut tools that the model was last not shown."""
         self.loops = LoopWatch()
-        self.branches: list[Branches[Any]] = []
+        self.branches: list[Closeable] = []
         self.halt: BaseException | None = None
-        """What every later effect raises, so that an engine can't swallow it."""
         self._busy: asyncio.Task[Any] | None = None
-        self._interrupted = False
+        self._interrupted = self._asked_anew = False
+        self._patches: Counter[str] | None = None
+        recorded = sorted((_number(record), record) for record in self.journal.effects(path))
+        self._unclaimed = deque(recorded)
+        self._claimed: set[tuple[type, str]] = set()
+        self._last = recorded[-1][0] if recorded else 0  # the highest number in use
+        self._gaps = sorted({*range(1, self._last)} - {number for number, _ in recorded})
+        self._position = 0  # the number of the effect that was claimed last
 
     def child(self, key: str, name: str, frame: Frame | None = None) -> Scope:
-        return Scope(self.attempt, frame or self.frame, path_of(key, name), self)
+        return Scope(self.attempt, frame or self.frame, scope_path(key, name), self)
 
-    @contextmanager
-    def verb(self) -> Iterator[None]:
-        """Around each of an engine's effects."""
+    @property
+    def mode(self) -> Pass:
+        mode = Pass.WINDING_DOWN if self.attempt.brake.cause else Pass.LIVE
+        scope: Scope | None = self
+        while scope:
+            mode, scope = scope.own_pass if scope.own_pass > mode else mode, scope.parent
+        return mode
+
+    def go_live(self, *, settling: bool = False) -> None:
+        """Raise `Sealed` unless this scope may run an unrecorded effect.
+
+        A scope that is winding down may still be `settling` a tool call that it started.
+        """
+        if self.mode > (Pass.WINDING_DOWN if settling else Pass.LIVE):
+            raise Sealed
+
+    def __enter__(self) -> None:
         self._raise_if_ended()
         if self._busy:
             self.halt = UsageError(f"Two effects ran at once on one Run. {_USE_BRANCHES}")
             raise self.halt
         self._busy = asyncio.current_task()
-        try:
-            yield
-        except (Halt, UsageError) as halt:
-            self.halt = halt
-            raise
-        except asyncio.CancelledError:
-            self._interrupted = True
-            raise
-        finally:
-            self._busy = None
 
-    def advance(self, kind: str) -> tuple[str, Record | None]:
-        """The next effect's key, and its record if an earlier attempt got this far."""
-        self.position += 1
-        key = f"{self.path}#{self.position}"
-        record = self.journal.get(key)
-        if record and record["kind"] != kind:
-            raise self.mismatch(key, f"{record['kind']!r}", f"{kind!r}")
-        if record is None:
-            self.go_live()
-            self._check_time()
-        return key, record
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._busy = None
+        if isinstance(error, (Halt, UsageError)):
+            self.halt = error
+        elif isinstance(error, asyncio.CancelledError):
+            self._interrupted = True
+
+    # Matching effects to records
+
+    def claim(self, kind: type[E], name: str, prompt: str | None = None) -> tuple[str, E | None]:
+        """The key of the engine's next effect, and its record if an earlier attempt made it.
+
+        Tool calls, delegations and branches must come in their recorded order. Any other effect
+        takes the first unclaimed record of its kind and name, and is new if there is none.
+        """
+        if self._gaps and (not self._unclaimed or self._gaps[0] < self._unclaimed[0][0]):
+            return self._new(self._gaps.pop(0)), None  # a fork took this one out
+        found = self._unclaimed and self._find(kind, name, prompt)
+        if not found:
+            self._last += 1
+            return self._new(self._last), None
+        self._unclaimed.remove(found)
+        self._position, record = found
+        self._claimed.add((kind, name))
+        return record.key, record  # type: ignore[return-value]
+
+    def named(self, name: str) -> str:
+        return f"{self.pack}/{name}" if self.pack else name
+
+    def reached(self) -> Callable[[str], bool]:
+        """A test of whether the engine has come to a key. In a replay the journal runs ahead."""
+        ahead = {record.key for _, record in self._unclaimed}
+        start = len(self.path)
+        return lambda key: key[:start] + key[start:].split("/")[0].split(":")[0] not in ahead
+
+    def patched(self, name: str) -> bool:
+        """False where an earlier attempt went past this point without recording that it did."""
+        self._patches = self._patches or Counter()
+        self._patches[name] += 1
+        tag = f"{digest(name, size=4)}-{self._patches[name]}"
+        if self.journal.get(Patched, self.path, tag):
+            return True
+        if self._ahead():
+            return False
+        if self.mode is Pass.LIVE:
+            self.journal.add(Patched(), self.path, tag)
+        return True
 
     def mismatch(self, key: str, recorded: str, now: str) -> ReplayMismatch:
         return ReplayMismatch(
@@ -156,27 +189,45 @@ class Scope:
             "read anything that can change, such as the clock, through run.once()."
         )
 
-    @property
-    def revisiting(self) -> bool:
-        return self.revisited or (self.parent is not None and self.parent.revisiting)
+    def _find(self, kind: type[Effect], name: str, prompt: str | None) -> tuple[int, Effect] | None:
+        in_order = True  # a record from before effects had names is matched by its place
+        for entry in self._unclaimed:
+            record = entry[1]
+            if kind in _ORDERED and isinstance(record, _ORDERED):
+                if type(record) is kind and _name(record) in (name, None):
+                    return entry
+                raise self.mismatch(record.key, _told(record), f"{kind.kind!r} ({name})")
+            if type(record) is kind:
+                own = _name(record)
+                if own == name or (own is None and in_order) or _asks(record, prompt):
+                    return entry
+            in_order = in_order and isinstance(record, Waiting) and self._asked_anew
+        self._asked_anew |= kind is Waiting
+        if ahead := self._ahead():
+            ambiguous = (kind, name) in self._claimed and kind not in _ORDERED
+            if ambiguous or self.mode is Pass.CHECK:
+                raise self.mismatch(ahead.key, _told(ahead), f"{kind.kind!r}")
+        return None
 
-    @property
-    def replay_only(self) -> bool:
-        inherited = self.parent is not None and self.parent.replay_only
-        return self.sealed or self.revisited or inherited
+    def _ahead(self) -> Effect | None:
+        return next((record for number, record in self._unclaimed if number > self._position), None)
 
-    def go_live(self, *, settling: bool = False) -> None:
-        """Before anything that the journal lacks. `settling` a call that has begun is not new."""
-        if self.revisiting if settling else self.replay_only:
-            raise Sealed
+    def _new(self, number: int) -> str:
+        self.go_live()
+        for frame in reversed(self.frame.lineage):
+            if (left := frame.budget.seconds_left) is not None and left <= 0:
+                raise Stopped("seconds", frame)
+        return effect_key(self.path, number)
 
-    async def enter(self, body: Callable[[Run], Awaitable[T]]) -> T:
+    # Running code in the scope
+
+    async def enter(self, body: Body) -> Any:
         """Run an engine, branch or scoped tool here, and leave nothing of it running."""
         try:
             try:
                 value = await body(self.attempt.make_run(self))
             finally:
-                await self._tidy()
+                await self.tidy()
         except UsageError:
             raise
         except Exception as error:
@@ -187,12 +238,24 @@ class Scope:
 
     async def revisit(self, work: Awaitable[object]) -> None:
         """Replay finished work, only so that the outcome has its results in their own types."""
-        self.revisited = True
+        self.own_pass = max(self.own_pass, Pass.REPLAY)
         try:
             await work
         except (Halt, Exception) as error:
-            if isinstance(error, ReplayMismatch) and self.attempt.checking:
+            if isinstance(error, ReplayMismatch) and self.mode is Pass.CHECK:
                 raise
+
+    async def tidy(self) -> None:
+        """Close the branches, and cancel the effect, that the scope's code left behind."""
+        if self.branches or self._busy:
+            async with AsyncExitStack() as stack:
+                for branches in self.branches:
+                    stack.push_async_callback(branches.close)
+                if self._busy:
+                    await cancel([self._busy])
+
+    def warn(self, code: str, message: str, remedy: str) -> None:
+        self.journal.diagnose(Diagnostic(code, "warning", message, remedy))
 
     def _raise_if_ended(self) -> None:
         if self._interrupted and cancelling():  # such as an effect in a `finally` block
@@ -202,35 +265,43 @@ class Scope:
         if self.halt:
             raise self.halt
 
-    def _check_time(self) -> None:
-        for frame in reversed(self.frame.lineage):
-            if (left := frame.budget.seconds_left) is not None and left <= 0:
-                raise Stopped("seconds", frame)
-
     def _check_end(self, now: str) -> None:
+        """Refuse to end before a recorded side effect, and report any other skipped record."""
         self._raise_if_ended()
-        if record := self.journal.get(f"{self.path}#{self.position + 1}"):
-            raise self.mismatch(record["key"], repr(record["kind"]), now)
-
-    async def _tidy(self) -> None:
-        async with AsyncExitStack() as stack:
-            for branches in self.branches:
-                stack.push_async_callback(branches.close)
-            if self._busy:  # in a task that the engine made and left behind
-                await cancel([self._busy])
-
-
-def path_of(key: str, name: str) -> str:
-    return f"{key}/{quote(name, safe='', errors='surrogatepass')}"
-
-
-def cancelling() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
+        left = [record for _, record in self._unclaimed]
+        if ordered := next((record for record in left if isinstance(record, _ORDERED)), None):
+            raise self.mismatch(ordered.key, _told(ordered), now)
+        for record in left:
+            why = f"The engine no longer does {_told(record)}, which is recorded at {record.key}."
+            skipped = Diagnostic("effect_skipped", "info", why, "Check the change to its code.")
+            if self.mode is Pass.CHECK and not self.journal.has_diagnostic(skipped):
+                raise self.mismatch(record.key, _told(record), now)
+            if self.mode is Pass.LIVE:
+                self.journal.diagnose(skipped)
+                if record in self.journal.open_pauses() and isinstance(record, Waiting):
+                    self.journal.add_answer(record, Reject("It is no longer asked."))
 
 
-async def cancel(tasks: Sequence[asyncio.Task[Any]]) -> None:
-    """Cancel tasks and wait until they are gone."""
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+def _number(record: Effect) -> int:
+    return int(record.key.rpartition("#")[2])
+
+
+def _name(record: Effect) -> str | None:
+    if isinstance(record, Called):
+        return record.tool
+    if isinstance(record, Delegated):
+        return record.agent
+    if isinstance(record, Waiting) and record.name is None and record.pause != "wait":
+        return record.prompt
+    return record.name
+
+
+def _asks(record: Effect, prompt: str | None) -> bool:
+    return isinstance(record, Waiting) and record.prompt == prompt
+
+
+def _told(record: Effect) -> str:
+    if isinstance(record, Called):
+        return f"{record.tool}({as_text(decode(record.arguments))})"
+    name = _name(record)
+    return f"{record.kind!r} ({name[:100]})" if name else repr(record.kind)

@@ -1,4 +1,4 @@
-"""An agent as the runtime sees it."""
+"""An agent as the runtime sees it: its engine, models, tools, hooks and settings."""
 
 from __future__ import annotations
 
@@ -7,35 +7,66 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from ponder.core.codec import dumps
-from ponder.core.controls import Limits, Policy, State
+from ponder.core.controls import ContextPolicy, Limits, Policy, State
 from ponder.core.errors import UsageError
+from ponder.core.events import Event
 from ponder.core.extras import refuse_foreign
 from ponder.core.messages import Json
 from ponder.core.model import Model
+from ponder.core.outcome import Outcome
 from ponder.core.prompts import Prompts
 from ponder.core.shape import Shape
 from ponder.models import Fallback, resolve
 from ponder.tools import Tool, Toolkit
 
-if TYPE_CHECKING:
-    from ponder.runtime.run import Run
+Body: TypeAlias = Callable[[Any], Awaitable[Any]]
+"""An async function of a `Run`. Only run.py names that class, so that imports go one way."""
 
-Engine: TypeAlias = Callable[["Run"], Awaitable[object]]
-ModelSource: TypeAlias = Model | Fallback | str
+ModelSource: TypeAlias = Model | str
+"""A model, or its name, such as "local" or "openai:gpt-4o"."""
 
-BUILT_IN = "built-in"
-"""The category of an engine's or the runtime's own tools, which a policy need not allow."""
+Listener: TypeAlias = Callable[[Event | Outcome[Any]], object]
+"""A function, sync or async, that gets each new event of a run and then its outcome.
+
+It makes model calls stream unless it has the attribute `deltas = False`. Drafts that a pack has
+yet to mask or review are blanked for it unless it has the attribute `drafts = True`.
+"""
+
+
+class Hooks(Protocol):
+    """The part of a `Pack` that the runtime calls. `Pack` documents each hook."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def before(self) -> Callable[..., Awaitable[Any]] | None: ...
+    @property
+    def around_ask(self) -> Callable[..., Awaitable[Any]] | None: ...
+    @property
+    def around_call(self) -> Callable[..., Awaitable[Any]] | None: ...
+    @property
+    def gate(self) -> Callable[[Tool, Json], bool] | None: ...
+    @property
+    def after(self) -> Callable[..., Awaitable[Any]] | None: ...
+    @property
+    def on_output(self) -> Callable[..., Awaitable[Any]] | None: ...
+    @property
+    def on_success(self) -> Callable[..., Awaitable[Any]] | None: ...
+    @property
+    def streams(self) -> bool: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
+    """An `Agent` with its packs and settings applied. `Agent` documents the fields."""
+
     name: str
     description: str
     skills: Sequence[str]
-    engine: Engine
+    engine: Body
     engine_name: str
     models: Sequence[Model]
     """To try in order. Empty if the agent uses its parent's."""
@@ -44,19 +75,21 @@ class Spec:
     instructions: str | None
     policy: Policy
     limits: Limits
+    context_policy: ContextPolicy
     stop_when: Callable[[State], bool] | None
     output: Shape | None
     retries: int
     prompts: Prompts
-    gates: Sequence[Callable[[Tool, Json], bool]] = ()
-    """Further reasons for a call to need approval, in sub-agents too."""
+    on_event: Listener | None = None
+    packs: Sequence[Hooks] = ()
     tool_timeout: float | None = None
     """In place of each tool's own."""
     own_memory: bool = False
     """The history is the user's to load, so the thread's is not used."""
 
     def __post_init__(self) -> None:
-        for name, kind in (("limits", Limits), ("policy", Policy), ("prompts", Prompts)):
+        kinds = {"limits": Limits, "policy": Policy, "context_policy": ContextPolicy}
+        for name, kind in (kinds | {"prompts": Prompts}).items():
             value = getattr(self, name)
             expect(name, value, isinstance(value, kind), f"{kind.__name__}(...)")
         expect("instructions", self.instructions, isinstance(self.instructions or "", str), "text")
@@ -66,6 +99,7 @@ class Spec:
 
 
 def expect(name: str, value: object, fits: bool, wanted: str) -> None:
+    """Raise a `UsageError` that says what the argument `name` takes, unless its value fits."""
     if not fits:
         raise UsageError(f"{name}= takes {wanted}, not {value!r}.")
 
@@ -78,7 +112,8 @@ class Worker(Protocol):
     def spec(self) -> Spec: ...
 
 
-def engine_name(engine: Engine) -> str:
+def engine_name(engine: Body) -> str:
+    """The name that an engine has in traces: its `name`, or that of its function or class."""
     return str(getattr(engine, "name", None) or getattr(engine, "__name__", type(engine).__name__))
 
 
@@ -96,7 +131,7 @@ def models_of(source: ModelSource | None) -> Sequence[Model]:
 
 
 def shape_of(output: Any) -> Shape | None:
-    """None for plain text."""
+    """The validator for an `output=` setting. None for plain text."""
     if output is str or output is None:
         return None
     if isinstance(output, dict):

@@ -1,30 +1,19 @@
-"""What a run is asked to do, as callers write it."""
+"""Reading a task or a history that a caller gives as a list of messages."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from pydantic import BaseModel
-
 from ponder.calling import settle
-from ponder.core.codec import encode
 from ponder.core.errors import UsageError
-from ponder.core.messages import Call, Image, Json, Message
-from ponder.runtime.records import write_message
+from ponder.core.messages import Call, Image, Message
 
 Task: TypeAlias = str | Sequence[Message | Mapping[str, Any]]
 """Text, or messages: Ponder's own, or dicts in the form of OpenAI's Chat Completions."""
 
 _ROLES = {"developer": "system"} | {role: role for role in ("system", "user", "assistant", "tool")}
-
-
-def as_messages(task: Task) -> list[Message]:
-    messages = read_messages(task)
-    if not any(m.role == "user" and (m.content.strip() or m.images) for m in messages):
-        raise UsageError("The task is empty.")
-    return messages
 
 
 def read_messages(task: Task) -> list[Message]:
@@ -42,23 +31,6 @@ def read_messages(task: Task) -> list[Message]:
         if message.role == "tool" and not message.tool:
             messages[index] = replace(message, tool=tools.get(message.call_id, ""))
     return messages
-
-
-def write_task(task: Task, thread: str | None, context: Any, documents: Any) -> Json:
-    """The fields of a start record that say what to do."""
-    if thread is not None and not (isinstance(thread, str) and thread):
-        raise UsageError(f"A thread's name is text that is not empty, not {thread!r}.")
-    return {
-        "messages": [write_message(message) for message in as_messages(task)],
-        "thread": thread,
-        "context": encode(context),
-        "documents": None if documents is None else encode(_as_list(documents)),
-    }
-
-
-def _as_list(documents: Any) -> list[Any]:
-    one = isinstance(documents, str | bytes | Mapping | BaseModel)
-    return list(documents) if isinstance(documents, Iterable) and not one else [documents]
 
 
 def _from_dict(data: Mapping[str, Any]) -> Message:

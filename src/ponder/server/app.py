@@ -27,7 +27,7 @@ from ponder.server import errors, reading, reference, shapes, writing
 from ponder.server.feeds import Feeds
 from ponder.server.inbox import Inbox
 from ponder.server.intake import Guard, host_name
-from ponder.server.runner import LocalRunner, Runner
+from ponder.server.scheduler import LocalScheduler, Scheduler
 from ponder.server.service import Service
 from ponder.stores import open_store
 
@@ -59,7 +59,7 @@ class Server:
         token: str | None = None,
         deps: Any = None,
         deps_for: Callable[[RunInfo], Any] | None = None,
-        workers: Runner | None = None,
+        workers: Scheduler | None = None,
         hosts: Iterable[str] = (),
         origins: Iterable[str] = (),
     ) -> None:
@@ -72,7 +72,7 @@ class Server:
         self._stopping: asyncio.Task[None] | None = None
         self._local = None
         if agent and not workers:
-            self._local = LocalRunner(agent, self._feeds, deps_for or (lambda _: deps))
+            self._local = LocalScheduler(agent, self._feeds, deps_for or (lambda _: deps))
         api = _api(self._lifespan)
         api.state.token, api.state.runner = self.token, self._local or workers
         api.state.service = Service(opened, self._feeds, Inbox(opened), agent)

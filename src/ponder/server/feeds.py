@@ -22,9 +22,9 @@ from ponder.core.events import Event, ModelCall, Restart
 from ponder.core.messages import Json
 from ponder.core.outcome import Outcome
 from ponder.core.store import Store
-from ponder.runtime import following, lifecycle
-from ponder.runtime.following import FASTEST, SLOWEST
-from ponder.runtime.listeners import Listener
+from ponder.runtime.events import FASTEST, SLOWEST
+from ponder.runtime.leases import find
+from ponder.runtime.spec import Listener
 from ponder.server import views
 from ponder.server.errors import detail
 from ponder.server.timeline import Timeline, numbered
@@ -138,6 +138,10 @@ class _Feed:
                 self.drafts.pop(event.key, None)
             self.woken.set()
             return
+        if not event.key or (isinstance(event, Restart) and event.key not in self.drafts):
+            self._held.setdefault("", []).append(event)  # it follows the deltas that it corrects
+            self.woken.set()
+            return
         if self._clients and event.key not in self.drafts:
             self._held.setdefault(event.key, [])
             self.woken.set()
@@ -164,7 +168,7 @@ class _Feed:
                 if self.woken.is_set():
                     pause = FASTEST
                 elif pause == SLOWEST:
-                    await lifecycle.find(self._store, self._run_id)
+                    await find(self._store, self._run_id)
         except Exception as error:
             if not isinstance(error, PonderError):
                 _log.exception("The events of run %r could not be read", self._run_id)
@@ -174,7 +178,7 @@ class _Feed:
         """Pass on what the store has gained. Those who were waiting before the read join after."""
         joining = [client for client in self._clients if not client.joined]
         held, state = list(self._held), reading.state
-        grew = await following.catch_up(self._store, reading.timeline.journal)
+        grew = await reading.timeline.journal.catch_up(self._store)
         async for event_id, event in reading.timeline.unread():
             if isinstance(event, ModelCall):
                 self._send(self._held.pop(event.key, ()))
@@ -220,7 +224,7 @@ class _Reading:
     def state(self) -> str | None:
         """Changes when the run starts again, pauses or ends."""
         end = self.timeline.journal.end
-        return end["key"] if end else None
+        return end.key if end else None
 
     def add(self, event_id: int, event: Event) -> bytes:
         frame = b"id: %d\n" % event_id + _frame(views.NAMES[type(event)], numbered(event_id, event))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ponder.core.errors import StoreError
+from ponder.core.errors import StoreError, UnknownRun
 from ponder.core.messages import Json
 from ponder.core.store import RunInfo, Store
-from ponder.runtime import people
-from ponder.runtime.journal import Journal
+from ponder.journal.log import Journal
+from ponder.journal.views import read_pause
 from ponder.server import views
 
 _KEPT = 2000  # runs
@@ -27,12 +27,14 @@ class Inbox:
     async def _read(self, run: RunInfo) -> list[Json]:
         try:
             journal = await Journal.load(self._store, run.run_id)
+        except UnknownRun:
+            return []
         except StoreError:  # raised again if it is the store that fails, and not this one journal
             await self._store.read(run.run_id)
             return []
         about = {"run_agent": run.agent, "task": run.task, "thread": run.thread}
         self._known[run] = [
-            views.pause(people.read_pause(journal, record)) | about | {"since": record["at"]}
+            views.pause(read_pause(journal, record)) | about | {"since": record.at}
             for record in journal.open_pauses()
         ]
         return self._known[run]

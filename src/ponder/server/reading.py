@@ -13,8 +13,9 @@ from ponder.agent import Agent
 from ponder.core.events import ModelCall
 from ponder.core.messages import Json
 from ponder.core.store import RunInfo, RunStatus, Store
-from ponder.runtime import lifecycle, settings
-from ponder.runtime.settings import Job
+from ponder.journal.log import Journal
+from ponder.runtime.attempt import Job
+from ponder.runtime.leases import find
 from ponder.server import shapes, views
 from ponder.server.errors import Reply
 from ponder.server.intake import CheckedRoute
@@ -124,7 +125,7 @@ async def stream_events(
 ) -> EventStream:
     """A run's events so far and then as they happen, as server-sent events, until it pauses or
     ends. A `run` event says how it stands."""
-    await lifecycle.find(served.store, run_id)
+    await find(served.store, run_id)
     frames = served.feeds.stream(run_id, max(after, last_event_id), follow)
     return EventStream(frames, headers={"X-Accel-Buffering": "no"})
 
@@ -132,7 +133,7 @@ async def stream_events(
 @router.get(RUN, response_model=shapes.Run)
 async def get_run(served: Served, run_id: RunId) -> Reply:
     """A run as it stands."""
-    return Reply(views.run(await lifecycle.load(served.store, run_id)))
+    return Reply(views.run(await Journal.load(served.store, run_id)))
 
 
 async def _page(
@@ -143,7 +144,7 @@ async def _page(
 
 
 def _about(agent: Agent[Any], store: Store) -> Json:
-    written = settings.write(Job(agent.spec, store))
+    written = Job(agent.spec, store).settings()
     return {"name": agent.name, "description": agent.description} | {
         name: written[name] for name in ("engine", "tools")
     }

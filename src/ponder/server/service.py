@@ -12,7 +12,7 @@ from ponder.core.store import Store
 from ponder.server.errors import Refusal
 from ponder.server.feeds import Feeds
 from ponder.server.inbox import Inbox
-from ponder.server.runner import Runner
+from ponder.server.scheduler import Scheduler
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,15 @@ async def _service(request: Request) -> Service:
     return service
 
 
-async def _runner(request: Request) -> Runner:
-    runner: Runner | None = request.app.state.runner
+async def _runner(request: Request) -> Scheduler:
+    runner: Scheduler | None = request.app.state.runner
     if runner is None:
         raise Refusal(403, "This server only shows runs. To change them, give it an agent.")
     return runner
 
 
 Served = Annotated[Service, Depends(_service)]
-Running = Annotated[Runner, Depends(_runner)]
+Running = Annotated[Scheduler, Depends(_runner)]
 RunId = Annotated[str, Path(description="A run's id.")]
 
 RUN = "/runs/{run_id:path}"  # an id that a program chose can have a slash in it

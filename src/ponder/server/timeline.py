@@ -10,9 +10,9 @@ from ponder.core.events import Event
 from ponder.core.messages import Json
 from ponder.core.prompts import Prompts
 from ponder.core.store import Store
-from ponder.runtime import history, lifecycle
-from ponder.runtime.journal import Journal
-from ponder.runtime.views import Tracer
+from ponder.journal.history import load_history
+from ponder.journal.log import Journal
+from ponder.journal.views import Tracer
 from ponder.server import views
 from ponder.server.errors import Refusal
 
@@ -31,10 +31,10 @@ class Timeline:
     @classmethod
     async def load(cls, store: Store, run_id: str, *, with_requests: bool = False) -> Timeline:
         """Only the requests of model calls need the history of the run's thread."""
-        journal, prompts = await lifecycle.load(store, run_id), Prompts()
+        journal, prompts = await Journal.load(store, run_id), Prompts()
         if not with_requests:
             return cls(journal)
-        past = await history.load(store, journal, prompts)
+        past = await load_history(store, journal, prompts)
         return cls(journal, Tracer(journal, past.messages(prompts), {}))
 
     async def unread(self) -> AsyncIterator[tuple[int, Event]]:

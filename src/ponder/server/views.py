@@ -6,13 +6,13 @@ from dataclasses import fields
 from typing import Any
 
 from ponder.core import events
-from ponder.core.codec import encode, plain
+from ponder.core.codec import as_data
 from ponder.core.messages import Json, Message
 from ponder.core.model import Request
 from ponder.core.pauses import ANSWERS, Answer, Pause
 from ponder.core.prompts import Prompts
-from ponder.runtime import views
-from ponder.runtime.journal import Journal
+from ponder.journal import views
+from ponder.journal.log import Journal
 
 STORED: dict[type[events.Event], str] = {
     events.AgentStarted: "agent_started",
@@ -32,13 +32,13 @@ _OF_OUTCOME = ("engine", "output", "seconds", "usage", "pauses", "plan", "diagno
 
 
 def run(journal: Journal) -> Json:
-    outcome, end = views.outcome(journal, Prompts(), ()), journal.end or {}
+    outcome, end = views.outcome(journal, Prompts(), ()), journal.end
     return {
         **shown(journal.info()),
         **{name: _value(getattr(outcome, name)) for name in _OF_OUTCOME},
-        "stop_reason": end.get("stop_reason"),
-        "error": end.get("error"),
-        "fork_of": journal.start.get("fork", {}).get("of"),
+        "stop_reason": end and end.stop_reason,
+        "error": end and end.error,
+        "fork_of": journal.start.fork and journal.start.fork["of"],
     }
 
 
@@ -79,4 +79,4 @@ def _value(value: Any) -> Any:
             return [_value(item) for item in value]
     if isinstance(value, Answer):
         return {"answer": type(value).__name__.lower(), **shown(value)}
-    return plain(encode(value))
+    return as_data(value)

@@ -11,10 +11,11 @@ from fastapi import APIRouter, Query
 from ponder.core.errors import Busy
 from ponder.core.events import Step
 from ponder.core.outcome import Diagnostic
-from ponder.runtime import answers, forks, lifecycle, queued
-from ponder.runtime.holds import uninterrupted
-from ponder.runtime.journal import Journal
-from ponder.runtime.lifecycle import new_id
+from ponder.journal.log import Journal
+from ponder.runtime.attempt import Job
+from ponder.runtime.commands import Fork
+from ponder.runtime.halts import uninterrupted
+from ponder.runtime.runner import Runner
 from ponder.server import bodies, shapes, views
 from ponder.server.errors import Refusal, Reply
 from ponder.server.intake import CheckedRoute
@@ -43,14 +44,12 @@ async def resume_run(
     wait: Wait = False,
 ) -> Reply:
     """Answer pauses, or with no answers go on after an error or a stop."""
-    _check_agent(served, await lifecycle.load(served.store, run_id))
+    _check_agent(served, await Journal.load(served.store, run_id))
     given = body.given() if body else {}
-    if (await runner.resume(run_id, given)).diagnostics:  # some had been answered before
-        matched = answers.match(await lifecycle.load(served.store, run_id), given)
-        if matched.overruled:
-            raise Refusal(409, " ".join(late.message for late in matched.late))
-        return await _accepted(served, run_id, wait, matched.late)
-    return await _accepted(served, run_id, wait)
+    receipt = await runner.resume(run_id, given)
+    if receipt.overruled:
+        raise Refusal(409, " ".join(late.message for late in receipt.diagnostics))
+    return await _accepted(served, run_id, wait, receipt.diagnostics)
 
 
 @router.post(RUN + "/cancel", response_model=shapes.Run)
@@ -61,7 +60,7 @@ async def cancel_run(
     outcome = await runner.cancel(run_id, by=body.by if body else None)
     if outcome.stop_reason == "unfinished":
         raise Busy(f"Run {run_id} was asked to stop, and has not yet.")
-    return Reply(views.run(await lifecycle.load(served.store, run_id)))
+    return Reply(views.run(await Journal.load(served.store, run_id)))
 
 
 @router.post(RUN + "/fork", status_code=202, response_model=shapes.Run)
@@ -69,13 +68,13 @@ async def fork_run(
     served: Served, runner: Running, run_id: RunId, body: bodies.Fork, wait: Wait = False
 ) -> Reply:
     """Start a new run that shares a run's earlier steps. Later side effects happen again."""
-    store, fork_id = served.store, new_id()
+    store = served.store
     timeline = await Timeline.load(store, run_id)
     _check_agent(served, timeline.journal)
     step = await timeline.find(body.at, Step)
-    async with forks.forked(store, run_id, step, body.edit(), fork_id, body.thread) as (journal, _):
-        queued.requeue(journal)
-        await journal.flush()
+    assert served.agent
+    fork = Fork(run_id, step, body.edit(), body.thread)
+    fork_id = (await Runner(Job(served.agent.spec, store)).accept(fork)).run_id
     try:
         await runner.resume(fork_id, {})
     except BaseException:  # nobody would know of it, and no worker would take it up
@@ -85,7 +84,7 @@ async def fork_run(
 
 
 def _check_agent(served: Service, journal: Journal) -> None:
-    owner = journal.start["agent"]
+    owner = journal.start.agent
     if served.agent and served.agent.name != owner:
         why = f"Run {journal.run_id} is the agent {owner!r}'s, and {served.agent.name!r} is served."
         raise Refusal(422, why)
@@ -98,6 +97,6 @@ async def _accepted(
         async with aclosing(served.feeds.stream(run_id, 0, follow=False)) as frames:
             async for _ in frames:
                 pass
-    run = views.run(await lifecycle.load(served.store, run_id))
+    run = views.run(await Journal.load(served.store, run_id))
     run["diagnostics"] += map(views.shown, late)
     return Reply(run, 202)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from ponder.core.errors import ToolError, UsageError
@@ -29,7 +30,7 @@ class HumanToolkit(Toolkit):
             return answer.value
 
         asking = tool(ask, name="ask_human", category="human", scoped=True)
-        super().__init__([asking], prefix=prefix)
+        super().__init__([replace(asking, role="question")], prefix=prefix)
 
 
 ask_human = HumanToolkit().tools[0]

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache, cached_property, partial
 from types import MethodType
-from typing import Any, Generic, TypedDict, Unpack, overload
+from typing import Any, Generic, Literal, TypedDict, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
@@ -32,6 +32,7 @@ class ToolOptions(TypedDict, total=False):
     description: str
     approval: bool | Callable[..., bool]
     repeatable: bool
+    on_repeat: Literal["refuse", "ask", "run"]
     timeout: float | None
     category: str | None
     shortcut_for: str | None
@@ -55,8 +56,13 @@ class Tool(Generic[P, R]):
     """Whether a person must approve each call; or a function of the arguments that decides."""
     repeatable: bool = False
     """Whether running a call twice is harmless. Only then is it run again after a crash."""
+    on_repeat: Literal["refuse", "ask", "run"] = "refuse"
+    """What happens when a run makes a call again that has succeeded, unless it is `repeatable`:
+    the model is reminded of the first result, a person is asked, or the tool runs again."""
     timeout: float | None = 300
+    """Seconds. A tool that is not repeatable then pauses the run, since it may have had effect."""
     category: str | None = None
+    """A label of your own, by which a `HumanGate` or a `ToolRegistry` can select tools."""
     shortcut_for: str | None = None
     """The name of a tool that can do all that this one can. A model without native tool calls
     is shown only that one: it is usually small, and each further choice costs it accuracy."""
@@ -64,6 +70,9 @@ class Tool(Generic[P, R]):
     """The function is async and takes a `Run` first. Its effects are journaled one by one, as an
     engine's are, so it can pause; `repeatable` and `timeout` are for those effects to settle."""
     signature: Signature | None = field(default=None, repr=False)
+    role: Literal["engine", "question"] | None = field(default=None, repr=False)
+    """Set by Ponder on its own tools, which have no effect outside the run: `allow` need not
+    name an engine's, and `HumanGate()` asks about neither those nor a question to a person."""
 
     def __post_init__(self) -> None:
         named = isinstance(self.name, str) and self.name
@@ -71,6 +80,10 @@ class Tool(Generic[P, R]):
             raise UsageError("A tool needs a name, a JSON Schema and a callable, in that order.")
         if self.timeout is not None and self.timeout <= 0:
             raise UsageError(f"Tool {self.name}: timeout must be above 0, or None for no limit.")
+        if self.on_repeat not in ("refuse", "ask", "run"):
+            raise UsageError(f'Tool {self.name}: on_repeat is "refuse", "ask" or "run".')
+        if self.repeatable and self.on_repeat == "ask":
+            raise UsageError(f"Tool {self.name}: a repeatable tool runs again without asking.")
         if self.shortcut_for == self.name:
             raise UsageError(f"Tool {self.name}: shortcut_for must name another tool.")
         _ = self.spec  # a bad schema is reported where the tool is defined
@@ -92,11 +105,18 @@ class Tool(Generic[P, R]):
         """Whether this is a method that was not taken from an instance."""
         return bool(self.signature and self.signature.method)
 
+    @property
+    def may_repeat(self) -> bool:
+        """Whether a run may make the same call twice without asking."""
+        return self.repeatable or self.on_repeat == "run"
+
     def replace(self, **changes: Unpack[ToolOptions]) -> Tool[P, R]:
+        """A copy with other options."""
         return dataclasses.replace(self, **changes)
 
     @cached_property
     def spec(self) -> ToolSpec:
+        """What a model is told about this tool."""
         schema = self.parameters if self.signature else self._shape.schema
         if schema.get("type", "object") != "object":
             raise UsageError(f"Tool {self.name}: its parameters must be a schema of type object.")
@@ -113,6 +133,7 @@ class Tool(Generic[P, R]):
         return valid
 
     def needs_approval(self, arguments: Json) -> bool:
+        """Whether the tool's own `approval` setting asks for a person on these arguments."""
         return bool(self.approval(**arguments) if callable(self.approval) else self.approval)
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, suppress
-from functools import partial
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from typing_extensions import TypeVar
@@ -15,10 +15,13 @@ from ponder.core.errors import PonderError
 from ponder.core.events import Event
 from ponder.core.outcome import Outcome
 from ponder.core.pauses import Answer, Pause
+from ponder.journal.log import Journal
 from ponder.packs.index import with_files_read
-from ponder.runtime import attempts, following, lifecycle, queued
-from ponder.runtime.queued import Receipt
-from ponder.runtime.tasks import Task, write_task
+from ponder.runtime import events
+from ponder.runtime.attempt import stored_outcome
+from ponder.runtime.commands import Begin, Continue, Receipt
+from ponder.runtime.runner import Runner
+from ponder.runtime.tasks import Task
 from ponder.workers.connection import Connection
 
 if TYPE_CHECKING:
@@ -64,17 +67,9 @@ class Client(Generic[T]):
         on_pending: Literal["refuse", "reject"] = "refuse",
     ) -> str:
         """Queue a run, and return its id. With a `run_id`, it is safe to send twice."""
-        run_id = lifecycle.new_id() if run_id is None else run_id
-        opening = write_task(task, thread, context, with_files_read(documents))
-        await queued.submit(
-            self._job,
-            run_id,
-            opening | {"strict": strict or None},
-            limits=limits,
-            on_pending=on_pending,
-            announce=partial(self._connection.wake, run_id),
-        )
-        return run_id
+        shown = with_files_read(documents)
+        command = Begin(task, run_id, thread, context, shown, strict, on_pending)
+        return (await self._runner(limits).accept(command, self._connection.wake)).run_id
 
     async def resume(
         self,
@@ -84,13 +79,14 @@ class Client(Generic[T]):
         limits: Limits | None = None,
     ) -> Receipt:
         """Store `answers`, by pause id, and queue the run, also after a stop or an error."""
-        wake = partial(self._connection.wake, run_id)
-        return await queued.resume(self._job, run_id, answers or {}, limits=limits, announce=wake)
+        command = Continue(run_id, answers or {})
+        return await self._runner(limits).accept(command, self._connection.wake)
 
     async def outcome(self, run_id: str, *, past_pauses: bool = False) -> Outcome[T]:
         """Wait until the run ends or pauses; with `past_pauses`, until it ends."""
-        journal = await following.wait(self._job.store, run_id, past_pauses=past_pauses)
-        return await attempts.stored_outcome(self._job, journal)
+        journal = await Journal.load(self._job.store, run_id)
+        await events.wait(self._job.store, journal, past_pauses=past_pauses)
+        return await stored_outcome(self._job, journal)
 
     async def follow(
         self, run_id: str, position: int = 0, *, past_pauses: bool = False
@@ -99,13 +95,12 @@ class Client(Generic[T]):
 
         They start from the beginning, or from the `position` in the receipt of a `resume`.
         """
-        journal = await lifecycle.load(self._job.store, run_id)
-        records = following.follow(self._job.store, journal, position, past_pauses=past_pauses)
-        async with aclosing(records):
-            async for _, events in records:
-                for event in events:
-                    yield event
-        yield await attempts.stored_outcome(self._job, journal)
+        journal = await Journal.load(self._job.store, run_id)
+        following = events.follow(self._job.store, journal, position, past_pauses=past_pauses)
+        async with aclosing(following):
+            async for event in following:
+                yield event
+        yield await stored_outcome(self._job, journal)
 
     async def pending(self, thread: str | None = None) -> list[Pause]:
         """What this agent's paused runs wait for, the oldest first."""
@@ -117,3 +112,10 @@ class Client(Generic[T]):
         with suppress(PonderError):  # it is only so that no timer outlives the run
             await self._connection.wake(run_id)
         return outcome
+
+    def _runner(self, limits: Limits | None) -> Runner:
+        if limits is None:
+            return Runner(self._job)
+        return Runner(
+            replace(self._job, spec=replace(self._job.spec, limits=limits), given=["limits"])
+        )

@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import replace
+import logging
+import time
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from ponder.agent import Agent
-from ponder.core.errors import Busy, StoreError
-from ponder.runtime.listeners import Listener
+from ponder.core.errors import Busy, ContextOverflow, ModelError, StoreError
+from ponder.journal.log import Journal
+from ponder.journal.records import End
+from ponder.runtime.queued import NEVER
+from ponder.runtime.runner import Runner
 from ponder.runtime.spec import expect
-from ponder.workers.advancing import advance, log
 from ponder.workers.connection import ACTIVITY, Connection
 
 if TYPE_CHECKING:
     from temporalio.client import Client as Temporal
 
 CONCURRENCY = 100
-DRAIN_SECONDS = 20.0
+DRAIN_SECONDS = 0.0
 OUTAGE_SECONDS = 3600.0
 HEARTBEAT = timedelta(seconds=3)
+SHORTEST_WAIT, LONGEST_RETRY = 1.0, 60.0  # seconds between two tries in an outage
+LONGEST_WAIT = 365 * 86_400.0  # a deadline can lie further off than Temporal's timers reach
+
+log = logging.getLogger("ponder.workers")
 
 
 class Worker:
@@ -50,7 +57,7 @@ class Worker:
         expect("drain_seconds", drain_seconds, 0 <= drain_seconds <= 86_400, "0 to 86,400")
         expect("outage_seconds", outage_seconds, outage_seconds >= 0, "0 or more")
         self._connection = Connection(agent, temporal, namespace, task_queue)
-        self._job = replace(self._connection.job, deps=deps, listeners=_listeners(agent))
+        self._job = agent._job({"deps": deps})
         self._concurrency = concurrency
         self._drain_seconds = drain_seconds
         self._outage_seconds = outage_seconds
@@ -93,7 +100,7 @@ class Worker:
 
         heart = asyncio.create_task(_beat())
         try:
-            return await advance(self._job, run_id, self._outage_seconds)
+            return await self._advance(run_id)
         except asyncio.CancelledError:
             log.info("Run %s was handed back.", run_id)
             return 0
@@ -109,6 +116,29 @@ class Worker:
         # Raised out here, so that the error's text, which may quote the run, stays behind.
         raise ApplicationError(kind, type=kind, category=ApplicationErrorCategory.BENIGN)
 
+    async def _advance(self, run_id: str) -> float | None:
+        """The seconds until the next look at a run, or None if only a client can move it on."""
+        journal, due = await Runner(self._job).advance(run_id, patient=True, retry=self._waits_out)
+        if journal is None:
+            if not await self._job.store.info(run_id):
+                why = "Run %s is not in %r. Do its client and this worker share one?"
+                log.warning(why, run_id, self._job.store)
+            return None
+        _report(journal)
+        now = time.time()
+        if journal.end is None:  # as long again as the outage has lasted, so the wait doubles
+            wait = min(max(now - (journal.failing_since or now), SHORTEST_WAIT), LONGEST_RETRY)
+            return wait if journal.opening.queued else None
+        return None if due == NEVER else min(max(due - now, 0.01), LONGEST_WAIT)
+
+    def _waits_out(self, error: BaseException, seconds: float) -> bool:
+        """Whether a model's failure is the provider's, not the request's, and is still young."""
+        if isinstance(error, ModelError) and not isinstance(error, ContextOverflow):
+            passing = error.status is None or error.status in (408, 409, 429) or error.status >= 500
+        else:
+            passing = isinstance(error, ConnectionError | TimeoutError)  # another framework's model
+        return passing and seconds < self._outage_seconds
+
 
 async def _beat() -> None:
     from temporalio import activity
@@ -118,10 +148,11 @@ async def _beat() -> None:
         activity.heartbeat()
 
 
-def _listeners(agent: Agent[Any]) -> list[Listener]:
-    listeners = [] if agent.on_event is None else [agent.on_event]
-    if agent.verbose:
-        from ponder.console import Console
-
-        listeners.append(Console())
-    return listeners
+def _report(journal: Journal) -> None:
+    for end in journal.of_kind(End)[-1:]:
+        if journal.end is None:
+            log.warning("Run %s will be tried again. %s", journal.run_id, end.error)
+        elif end.status == "error":
+            log.error("Run %s failed. %s", journal.run_id, end.error)
+        else:
+            log.info("Run %s is %s.", journal.run_id, end.status)

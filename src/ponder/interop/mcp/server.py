@@ -23,7 +23,9 @@ from ponder.core.extras import needs
 from ponder.core.messages import Image, Json
 from ponder.core.outcome import Outcome
 from ponder.core.pauses import Pause
-from ponder.runtime import lifecycle, records
+from ponder.journal.codec import result_message, write_result
+from ponder.journal.records import Called
+from ponder.runtime import stored
 from ponder.tools import Tool, ToolContext, Toolkit, ToolRegistry, ToolSource, tool
 from ponder.tools.registry import flatten
 
@@ -227,7 +229,7 @@ def _agent_tools(agent: Agent[Any], deps: Any) -> list[Tool]:
 
 async def _stored(agent: Agent[Any], run_id: str) -> Outcome[Any]:
     try:
-        outcome = await lifecycle.inspect(agent._store, run_id)
+        outcome = await stored.inspect(agent._store, run_id)
     except UnknownRun:
         outcome = None
     if outcome is None or outcome.agent != agent.name or not _started_by_client(outcome):
@@ -273,9 +275,9 @@ def _waiting_for(pause: Pause) -> str:
 
 def _write_result(value: Any) -> types.CallToolResult:
     """Convert a tool's result to the text that a model reads, with any structured data."""
-    fields = records.write_value(value)
-    shown = records.result_message({"id": "", "tool": ""}, fields, "")
-    data = plain(fields["value"])
+    fields = write_result(value)
+    shown = result_message(Called(tool="", arguments={}, id=""), fields)
+    data = plain(fields.value)
     result = _text_result(shown.content, data if isinstance(data, dict) else None)
     result.content += map(_image, shown.images)
     return result

@@ -4,34 +4,37 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import logging
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from contextvars import Context
-from functools import partial
+from dataclasses import replace
 from typing import Any, Literal, Protocol
 
-from ponder.agent import Agent, ResumeOptions
-from ponder.core.errors import Busy, StoreError, UnknownRun, describe
+from ponder.agent import Agent
+from ponder.core.errors import Busy, StoreError, UnknownRun, UsageError, describe
 from ponder.core.outcome import Outcome
 from ponder.core.pauses import Answer
 from ponder.core.store import RunInfo, RunStatus
-from ponder.runtime import lifecycle, queued
-from ponder.runtime.listeners import Listener
-from ponder.runtime.queued import Receipt
-from ponder.runtime.scope import cancel
-from ponder.runtime.settings import Job
-from ponder.runtime.tasks import Task, write_task
-from ponder.runtime.unattended import NEVER, due
-from ponder.server.advancing import advance, log
+from ponder.journal.log import Journal
+from ponder.runtime.attempt import Job
+from ponder.runtime.commands import Begin, Continue, Receipt
+from ponder.runtime.halts import cancel
+from ponder.runtime.leases import find
+from ponder.runtime.queued import NEVER, due
+from ponder.runtime.runner import Runner
+from ponder.runtime.tasks import Task
 from ponder.server.feeds import Feeds
+
+log = logging.getLogger("ponder.server")
 
 SWEEP_SECONDS = 2.0
 
 _UNFINISHED: tuple[RunStatus, ...] = ("running", "paused")
 
 
-class Runner(Protocol):
+class Scheduler(Protocol):
     """`submit` and `resume` return once their work is stored, and the run goes on without them."""
 
     async def submit(
@@ -51,7 +54,7 @@ class Runner(Protocol):
     async def cancel(self, run_id: str, *, by: str | None) -> Outcome[Any]: ...
 
 
-class LocalRunner:
+class LocalScheduler:
     """Advances whichever of an agent's runs are due: new, answered, cut off, or past a deadline.
 
     The store is the only queue, so a restart loses nothing, and leases let servers share it.
@@ -59,7 +62,7 @@ class LocalRunner:
 
     def __init__(self, agent: Agent[Any], feeds: Feeds, deps_for: Callable[[RunInfo], Any]) -> None:
         self._agent, self._feeds, self._deps_for = agent, feeds, deps_for
-        self._job, _ = agent._job({}, ResumeOptions)
+        self._job = Job(agent.spec, agent._store)
         self._store = self._job.store
         self._sweeper: asyncio.Task[None] | None = None
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -78,15 +81,15 @@ class LocalRunner:
         strict: bool,
         on_pending: Literal["refuse", "reject"],
     ) -> str:
-        run_id = run_id or lifecycle.new_id()
-        opening = write_task(task, thread, context, documents) | {"strict": strict or None}
-        await queued.submit(self._job, run_id, opening, on_pending=on_pending)
+        shown = None if documents is None else list(documents)
+        command = Begin(task, run_id or None, thread, context, shown, strict, on_pending)
+        run_id = (await Runner(self._job).accept(command)).run_id
         self._wake(run_id)
         return run_id
 
     async def resume(self, run_id: str, answers: Mapping[str, Answer]) -> Receipt:
-        job = await self._job_for(await lifecycle.find(self._store, run_id))
-        receipt = await queued.resume(job, run_id, answers)
+        job = await self._with_deps(self._job, await find(self._store, run_id))
+        receipt = await Runner(job).accept(Continue(run_id, answers))
         self._wake(run_id)
         return receipt
 
@@ -123,7 +126,7 @@ class LocalRunner:
             while run_id in self._woken:
                 self._woken.remove(run_id)
                 with suppress(Busy, UnknownRun):  # another writer has it, or has deleted it
-                    await self._advance(await lifecycle.find(self._store, run_id))
+                    await self._advance(await find(self._store, run_id))
         except StoreError as error:
             log.warning("Run %r will be tried again: %r", run_id, describe(error))
         finally:
@@ -131,18 +134,28 @@ class LocalRunner:
             del self._tasks[run_id]
 
     async def _advance(self, run: RunInfo) -> None:
-        if run.agent == self._agent.name:
-            with self._feeds.listening(run.run_id) as listener:
-                run, at = await advance(self._store, run, partial(self._job_for, run, listener))
-            if run.status in _UNFINISHED:
-                self._due[run] = at
-            if run.status == "paused":  # one that is still running has met a failing store
-                self._wake(run.run_id, at)
+        if run.agent != self._agent.name:
+            return
+        with self._feeds.listening(run.run_id) as listener:
+            runner = Runner(self._agent._job({"on_event": listener}))
+            journal, at = await runner.advance(run.run_id, prepare=self._or_give_up)
+        run = journal.info() if journal else run
+        if run.status in _UNFINISHED:
+            self._due[run] = at
+        if run.status == "paused":  # one that is still running has met a failing store
+            self._wake(run.run_id, at)
 
-    async def _job_for(self, run: RunInfo, listener: Listener | None = None) -> Job:
+    async def _with_deps(self, job: Job, run: RunInfo) -> Job:
         deps = self._deps_for(run)
-        deps = await deps if inspect.isawaitable(deps) else deps
-        return self._agent._job({"deps": deps, "on_event": listener}, ResumeOptions)[0]
+        return replace(job, deps=await deps if inspect.isawaitable(deps) else deps)
+
+    async def _or_give_up(self, job: Job, run: RunInfo) -> Job:
+        try:
+            return await self._with_deps(job, run)
+        except StoreError:
+            raise
+        except Exception as error:
+            raise UsageError(describe(error)) from error
 
     async def _keep_sweeping(self) -> None:
         while True:
@@ -168,7 +181,7 @@ class LocalRunner:
 
     async def _deadline(self, run: RunInfo) -> float:
         try:
-            return due(await lifecycle.load(self._store, run.run_id))
+            return due(await Journal.load(self._store, run.run_id))
         except UnknownRun:
             return NEVER
         except StoreError:  # one journal must not hold up the others; advancing it will report it

@@ -1,0 +1,83 @@
+"""Rewriting and shortening the text in values and messages."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ponder.core.codec import decode, dumps, preserve
+from ponder.core.messages import Message
+from ponder.core.prompts import Prompts, fill
+
+READ_RESULT = "read_result"
+"""The name of the tool with which a model reads on in a long result."""
+
+_HOLDING_TEXT = ("object", "frame", "tuple", "map", "set", "text")
+
+
+def map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """Apply `change` to every string in a value, at any depth. Keys are left alone.
+
+    If nothing changes, the value itself is returned. Otherwise models and dataclasses come back
+    as dicts, which a hook can return as they are: Ponder gives them their type again.
+    """
+    if isinstance(value, str):
+        return change(value)
+    data = preserve(value)
+    changed = _map_stored(data, change)
+    return value if changed == data else decode(changed)
+
+
+def _map_stored(data: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(data, list):
+        return [_map_stored(item, change) for item in data]
+    if not isinstance(data, dict):
+        return change(data) if isinstance(data, str) else data
+    if "$" not in data:
+        return {key: _map_stored(item, change) for key, item in data.items()}
+    parts = ("v", "state") if data["$"] in _HOLDING_TEXT else ()  # a date's text is not prose
+    return data | {part: _map_stored(data[part], change) for part in parts if part in data}
+
+
+def map_message(message: Message, change: Callable[[str], str]) -> Message:
+    """Apply `change` to a message's text, reasoning and call arguments."""
+    content, reasoning = (text and change(text) for text in (message.content, message.reasoning))
+    calls = tuple(replace(c, arguments=map_text(c.arguments, change)) for c in message.calls)
+    if (content, reasoning, calls) == (message.content, message.reasoning, message.calls):
+        return message  # with its cached encodings
+    # The provider's own form and the stored record both hold the text as it was.
+    return replace(message, content=content, reasoning=reasoning, calls=calls, opaque=None, ref="")
+
+
+def clip(text: str, length: int = 6000) -> str:
+    """The start of a text, with a note of how much is left out."""
+    return f"{text[:length]} [{len(text) - length} more characters]" if len(text) > length else text
+
+
+def preview(message: Message, size: int, prompts: Prompts) -> Message:
+    """A tool result that is longer than `size` characters as its first page."""
+    # A page that the model read on to has a footer of its own, and is not cut again.
+    slack = len(prompts.preview) + 50 if message.tool == READ_RESULT else 0
+    if message.role != "tool" or len(message.content) <= size + slack:
+        return message
+    if size not in message.cache:
+        message.cache[size] = replace(message, content=page(message, 0, size, prompts))
+    shortened: Message = message.cache[size]
+    return shortened
+
+
+def page(message: Message, start: int, size: int, prompts: Prompts) -> str:
+    """One page of a result, with a footer that tells the model how to get the next."""
+    text, total = message.content[start : start + size], len(message.content)
+    end = start + len(text)
+    if end == total:
+        return text
+    footer = fill(prompts.preview, start=start, end=end, size=total, id=result_id(message))
+    return f"{text}\n{footer}"
+
+
+def result_id(message: Message) -> str:
+    """A hash of the content, so that an id from an earlier run still means the same text."""
+    return "r" + hashlib.blake2b(dumps([message.content]), digest_size=4).hexdigest()

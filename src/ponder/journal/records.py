@@ -1,0 +1,377 @@
+"""One class for each kind of journal record.
+
+Fields hold JSON data exactly as it is stored, so a change here changes the stored format.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, dataclass_transform
+
+from ponder.core.messages import Json
+from ponder.core.outcome import Status
+from ponder.core.pauses import PauseKind
+
+Link: TypeAlias = Json
+"""Names a run by its id, thread and creation time, since a deleted run's id can be used again."""
+
+KINDS: dict[str, type[Record]] = {}
+C = TypeVar("C", bound=type[Any])
+
+
+@dataclass_transform(kw_only_default=True)
+def record(cls: C) -> C:
+    """Make a class a slotted dataclass, and register it under its stored `kind`."""
+    made: Any = dataclass(cls, slots=True, kw_only=True, eq=False, repr=False)
+    made.stored = tuple(field.name for field in fields(made))
+    if "kind" in vars(made):
+        KINDS[made.kind] = made
+    return made  # type: ignore[no-any-return]
+
+
+@record
+class Record:
+    """`Journal.add` fills in `key` and `at`. A field that is None is not stored."""
+
+    kind: ClassVar[str]
+    stored: ClassVar[tuple[str, ...]]
+    suffix: ClassVar[str] = ""
+    """What this kind adds to the key that it is filed under."""
+    numbered: ClassVar[bool] = False
+    """There can be several under one key, so the suffix ends in a count from 1."""
+
+    key: str = ""
+    at: float = 0.0
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.key}>"
+
+
+# The life of a run
+
+
+@record
+class Opening(Record):
+    """The settings that an attempt runs with. The next attempt is checked against them."""
+
+    format: int
+    agent: str
+    engine: str
+    model: str | None = None
+    tools: list[str]
+    limits: Json
+    deps: bool | None = None
+    given: list[str] | None = None
+    """The settings that a caller passed in place of the agent's own."""
+    held: bool | None = None
+    """A pack must see the answer first, so streams leave out the drafts."""
+    queued: bool | None = None
+    """This only asks a server or a worker for an attempt."""
+    failing_since: float | None = None
+
+
+@record
+class Start(Opening):
+    kind = suffix = "start"
+
+    messages: list[Json]
+    thread: str | None = None
+    context: Any = None
+    documents: Any = None
+    strict: bool | None = None
+    follows: Link | None = None
+    fork: Json | None = None
+
+
+@record
+class Resume(Opening):
+    kind = suffix = "resume"
+    numbered = True
+
+
+@record
+class Cancel(Record):
+    """A run that no process was advancing is being closed."""
+
+    kind = suffix = "cancel"
+    numbered = True
+
+    reason: str
+    by: str | None = None
+
+
+@record
+class Ending(Record):
+    status: Status
+    stop_reason: str | None = None
+    error: str | None = None
+    output: Any = None
+    blocked: bool | None = None
+    """A pack or the provider refused the last input, so later turns are not shown it."""
+
+
+@record
+class End(Ending):
+    """How an attempt ended."""
+
+    kind = suffix = "end"
+    numbered = True
+
+
+# Effects
+
+
+@record
+class Effect(Record):
+    """Something that an engine does. A replay finds its record by kind and name."""
+
+    name: str | None = None
+    """None where another field is the name, and in runs from before effects had names."""
+
+
+@record
+class Asked(Effect):
+    """A finished model call."""
+
+    kind = "ask"
+
+    model: str
+    stage: str | None = None
+    sent: list[Any]
+    message: Json
+    thought: str | None = None
+    answer: list[Any] | None = None
+    """A typed answer, in a list of one because the answer itself may be null."""
+    value: list[Any] | None = None
+    """Likewise, that answer as it was validated, if validation changed it."""
+    problem: str | None = None
+    reason: str | None = None
+    usage: Json
+    estimate: int | None = None
+    window: int | None = None
+    """The size in tokens of a request that the model refused as too long."""
+    seconds: float = 0.0
+
+
+@record
+class Partial(Record):
+    """The text of a streamed reply that was cancelled."""
+
+    kind, suffix, numbered = "partial", ":partial", True
+
+    text: str
+
+
+@record
+class Compacted(Record):
+    """A summary of the messages that a model call had no room for."""
+
+    kind, suffix, numbered = "compaction", ":compaction", True
+
+    text: str
+    cut: int
+    """The position of the first message that is still shown, counted from the task."""
+
+
+@record
+class Called(Effect):
+    """A tool call, as the model or the engine made it."""
+
+    kind = "call"
+
+    tool: str
+    arguments: Any
+    id: str
+
+
+@record
+class Rewritten(Record):
+    """The arguments that a hook gave a tool call."""
+
+    kind, suffix, numbered = "rewritten", ":rewritten", True
+
+    arguments: Any
+
+
+@record
+class Started(Record):
+    """A tool that is not repeatable is about to run."""
+
+    kind, suffix, numbered = "started", ":started", True
+
+
+@record
+class Withdrawn(Record):
+    """The tool did not run after all."""
+
+    kind, suffix = "withdrawn", ":withdrawn"
+
+
+@record
+class Result(Record):
+    kind, suffix = "result", ":result"
+
+    value: Any = None
+    error: str | None = None
+    detail: str | None = None
+    """The error for developers, where the model is told less."""
+    text: str | None = None
+    """What the model reads, where that is not the value as JSON."""
+    arguments: Any = None
+    """The arguments that ran, where a person or a hook changed them."""
+    seconds: float | None = None
+    """Set only if the tool ran."""
+    succeeded: bool | None = None
+    """How the tool itself fared, where a hook changed that."""
+    repeats: str | None = None
+    """The key of the identical call that this one was refused for."""
+
+
+@record
+class Waiting(Effect):
+    """A pause. A question is an effect; a pause about a tool call belongs to that call."""
+
+    kind = "pause"
+
+    pause: PauseKind
+    prompt: str | None = None
+    options: list[str] | None = None
+    deadline: float | None = None
+    default: Json | None = None
+
+
+@record
+class Answered(Record):
+    kind, suffix = "answer", ":answer"
+
+    answer: Literal["approve", "reject", "respond", "retry"]
+    arguments: Any = None
+    reason: str | None = None
+    value: Any = None
+    by: str | None = None
+
+
+@record
+class Once(Effect):
+    kind = "once"
+
+    value: Any = None
+
+
+@record
+class Delegated(Effect):
+    """Work was handed to a sub-agent. `task` refers to a message."""
+
+    kind = "delegate"
+
+    agent: str
+    engine: str
+    stage: str | None = None
+    task: str
+    held: bool | None = None
+
+
+@record
+class Return(Ending):
+    """How a sub-agent's work ended."""
+
+    kind, suffix = "return", ":return"
+
+
+@record
+class Branched(Effect):
+    """A group of concurrent branches was opened."""
+
+    kind = "branches"
+
+    stage: str | None = None
+
+
+@record
+class Done(Record):
+    """A branch finished. Its value comes from replaying it."""
+
+    kind, suffix, numbered = "done", ":done", True
+
+    branch: str
+    began: float
+    seconds: float
+    timed_out: bool | None = None
+
+
+@record
+class Closed(Record):
+    """The group's unfinished branches were given up."""
+
+    kind, suffix = "closed", ":closed"
+
+
+# Filed under a scope or a hash, and never matched to an effect
+
+
+@record
+class Emitted(Record):
+    """A step that the engine added to the trace."""
+
+    kind, suffix = "step", "#step"
+
+    type: str
+    content: str
+    result: Any = None
+    stage: str | None = None
+
+
+@record
+class Patched(Record):
+    """The engine took the new path at a `run.patched`."""
+
+    kind, suffix = "patch", "#patch-"
+
+
+@record
+class Screened(Record):
+    """What the `on_output` hooks made of an output: a list of one, or None if it is unchanged."""
+
+    kind, suffix = "output", "#output-"
+
+    value: list[Any] | None = None
+
+
+@record
+class Summary(Record):
+    """A summary of the thread's runs, up to and including the one that `through` names."""
+
+    kind = suffix = "summary"
+    numbered = True
+
+    text: str
+    through: Link
+    done: list[list[Any]] | None = None
+    """The side effects of those runs. None in summaries from before they were kept."""
+
+
+@record
+class Source(Record):
+    kind, suffix = "source", "source:"
+
+    number: int
+    passage: Any
+
+
+@record
+class Diagnosed(Record):
+    kind, suffix = "diagnostic", "!"
+
+    code: str
+    level: Literal["info", "warning", "error"]
+    message: str
+    remedy: str
+
+
+@record
+class Shared(Record):
+    """A value that other records refer to, such as a message or the tools' definitions."""
+
+    kind, suffix = "shared", "="
+
+    value: Any

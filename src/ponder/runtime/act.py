@@ -1,0 +1,343 @@
+"""The `act` effect: deciding whether a tool call may run, running it, and recording its result.
+
+A tool that is not repeatable never runs without a record of its start on disk.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from ponder.core.codec import as_text, decode, dumps, encode
+from ponder.core.errors import (
+    ToolError,
+    UnknownOutcome,
+    UsageError,
+    describe,
+    describe_for_model,
+)
+from ponder.core.messages import Call, Json
+from ponder.core.prompts import fill
+from ponder.core.text import READ_RESULT, clip
+from ponder.journal import codec
+from ponder.journal.codec import scope_path
+from ponder.journal.log import CallState
+from ponder.journal.records import Called, Result, Rewritten, Started, Withdrawn
+from ponder.runtime import pauses
+from ponder.runtime.call_hooks import around_call, needs_approval
+from ponder.runtime.compaction import reader
+from ponder.runtime.context import ToolResult
+from ponder.runtime.halts import Failed, Sealed, cancel, cancelling, gravest
+from ponder.runtime.scope import Pass, Scope
+from ponder.tools import Tool, ToolContext
+
+_canonical = json.JSONEncoder(sort_keys=True).encode
+
+
+async def act(
+    scope: Scope, calls: Sequence[Call], tools: Mapping[str, Tool], parallel: bool
+) -> list[ToolResult]:
+    """The results of tool calls, in call order, from the journal or from running them."""
+    if parallel and len(calls) > 1:
+        made = [_ToolCall(scope, call, tools) for call in calls]
+        results = await _together([asyncio.create_task(each.result()) for each in made])
+    else:
+        made, results = [], []
+        for call in calls:
+            made.append(_ToolCall(scope, call, tools))
+            results.append(await made[-1].result())
+    step, failed, polling = [], False, True
+    for each, result in zip(made, results, strict=True):
+        state = each.state
+        assert state.result
+        # To the loop watch, a call that was refused as a repeat gave its earlier result again.
+        earlier = state.result.repeats and scope.journal.call(state.result.repeats).result
+        text = codec.result_text(earlier) if earlier else result.text
+        step.append((each.call.name, each.call.arguments, text))
+        failed |= result.error is not None and not earlier
+        polling &= result.error is None and each.tool is not None and each.tool.may_repeat
+        scope.acted |= bool(state.approval or state.starts) or state.result.seconds is not None
+    scope.loops.see(step, failed=failed, polling=polling)
+    for frame in () if scope.aside else scope.frame.lineage:
+        frame.state.actions += calls
+        frame.state.observations += [r.value for r in results if r.error is None]
+        frame.state.errors += [r.error for r in results if r.error is not None]
+    return results
+
+
+async def _together(tasks: list[asyncio.Task[ToolResult]]) -> list[ToolResult]:
+    try:
+        await asyncio.wait(tasks)
+    finally:
+        await cancel(tasks)
+    if raised := [error for task in tasks if (error := task.exception())]:
+        raise gravest(raised)
+    return [task.result() for task in tasks]
+
+
+class _ToolCall:
+    """One tool call, from its place in the scope to its result."""
+
+    state: CallState
+
+    def __init__(self, scope: Scope, call: Call, tools: Mapping[str, Tool]) -> None:
+        self.scope, self.call, self.tools = scope, call, tools
+        self.journal, self.prompts = scope.journal, scope.frame.spec.prompts
+        self.tool = tools.get(call.name) or (reader(scope) if call.name == READ_RESULT else None)
+        self.arguments = encode(call.arguments)
+        self.key, self.recorded = scope.claim(Called, call.name)
+        self.entered = self.under_way = False
+        if self.recorded:
+            if self.recorded.arguments != self.arguments:
+                before = f"{call.name}({as_text(decode(self.recorded.arguments))})"
+                raise scope.mismatch(self.key, before, f"{call.name}({as_text(call.arguments)})")
+            self.state = self.journal.call(self.key)
+            # A scoped tool that has effects of its own in the journal is replayed from the top.
+            self.entered = bool(self.journal.effects(scope_path(self.key, call.name)))
+        scope.attempt.tools[self.key] = self.tool
+
+    async def result(self) -> ToolResult:
+        attempt = self.scope.attempt
+        if self.recorded and (record := self.state.result):
+            await self._revisit(record)
+            attempt.values[record.key] = self.value(record)
+        else:
+            try:
+                record = self.add(await self._settle())
+                await attempt.flush()
+            finally:
+                if self.under_way:
+                    attempt.brake.finish_side_effect()
+        message = codec.result_message(self.state.called, record)
+        return ToolResult(
+            self.call, attempt.values[record.key], record.error, message, record.detail
+        )
+
+    def value(self, result: Result) -> Any:
+        restore = self.tool.restore if self.tool else decode
+        return None if result.error is not None else restore(result.value)
+
+    def add(self, result: Result) -> Result:
+        """Record the result, with what the model reads where that is not just the value."""
+        state, attempt = self.state, self.scope.attempt
+        if result.error is not None and result.text is None:
+            result.text = fill(self.prompts.error, error=result.error)
+        if state.rewritten or (state.decision and state.decision.arguments):
+            result.arguments = encode(state.arguments)
+        if state.decision and state.decision.arguments:
+            edited, text = as_text(state.arguments), codec.result_text(result)
+            result.text = fill(self.prompts.edited, arguments=edited, result=text)
+        attempt.values[self.key + Result.suffix] = self.value(result)  # before listeners hear
+        self.journal.add(result, self.key)
+        attempt.progress.set()
+        return result
+
+    async def _settle(self) -> Result:
+        """The tool's result, a person's, or why the tool did not run."""
+        scope, call, tool = self.scope, self.call, self.tool
+        if not self.entered:
+            scope.go_live(settling=self.recorded is not None and self.state.started is not None)
+        if self.recorded is None:
+            call_id = call.id or "call_" + codec.digest(self.journal.run_id, self.key, size=6)
+            self.journal.add(Called(tool=call.name, arguments=self.arguments, id=call_id), self.key)
+            self.state = self.journal.call(self.key)
+        # What people said comes first: it stands even if the tool has changed or gone since.
+        state = self.state
+        decided = pauses.ask_approval(scope, state) if state.approval else None
+        decided = decided or (pauses.ask_what_happened(scope, state) if state.started else None)
+        if tool is None or call.error:
+            return decided or self.refuse(self._unusable())
+        if scope.hooks or scope.frame.policies:
+            if not (self.entered and scope.mode >= Pass.REPLAY):
+                return await around_call(self, tool, decided)
+            if not scope.frame.permits(tool):
+                raise self._no_longer(self.denied())
+        return decided or await self.run(tool, call.arguments)
+
+    async def run(self, tool: Tool, arguments: Json, must_ask: bool = False) -> Result:
+        """Validate the call, get it approved if need be, and run the tool."""
+        scope, state = self.scope, self.state
+        # Once a person has seen the arguments or the tool has begun, they are settled.
+        is_new = not (self.entered or state.approval or state.starts)
+        hooked = state.rewritten or arguments is not self.call.arguments
+        if is_new and hooked and encode(arguments) != state.proposed:
+            self.journal.add(Rewritten(arguments=encode(arguments)), self.key)
+        changed = state.rewritten or state.decision
+        try:
+            valid = tool.validate(state.arguments if changed else self.call.arguments)
+        except ToolError as error:
+            return self.refuse(error)
+        is_guarded = not (tool.may_repeat or tool.scoped or state.starts)
+        if is_guarded and (repeat := self._check_repeat(tool, valid)):
+            return repeat
+        may_ask = is_new and (must_ask or tool.approval)
+        if may_ask and (must_ask or needs_approval(tool.needs_approval, valid, tool, scope.warn)):
+            pauses.ask_approval(scope, state)  # it pauses, since there can be no answer yet
+        began = time.monotonic()
+        result = await (self._enter if tool.scoped else self._invoke)(tool, valid)
+        result.seconds = round(time.monotonic() - began, 3)
+        return result
+
+    # Refusing
+
+    def denied(self) -> ToolError:
+        permits, hidden = self.scope.frame.permits, self.scope.hidden
+        usable = [name for name, tool in self.tools.items() if permits(tool) and name not in hidden]
+        prompt = self.prompts.denied_tool if self.tool else self.prompts.unknown_tool
+        return ToolError(fill(prompt, tool=self.call.name, tools=", ".join(usable) or "none"))
+
+    def _unusable(self) -> ToolError:
+        # These two say more than that the name is unknown: it may be cut short, or be `finish`.
+        whatever_the_name = self.call.error in (self.prompts.cut_off, self.prompts.finish_early)
+        known = self.tool is not None and self.scope.frame.permits(self.tool)
+        return ToolError(self.call.error) if known or whatever_the_name else self.denied()
+
+    def refuse(self, error: ToolError) -> Result:
+        """The result of an invalid call. In a strict run it ends the run."""
+        if self.entered:
+            raise self._no_longer(error)
+        if self.journal.start.strict:
+            raise Failed("invalid_call", ToolError(f"{self.call.name}: {error}")) from error
+        self._warn("invalid_call", str(error), "Check the tool's description and schema.")
+        in_doubt = self.state.started is not None
+        return Result(error=f"{self.prompts.unknown} {error}" if in_doubt else str(error))
+
+    def _no_longer(self, error: ToolError) -> UsageError:
+        recorded = f"a call of {self.call.name}"
+        return self.scope.mismatch(self.key, recorded, f"not allow it ({error})")
+
+    def _check_repeat(self, tool: Tool, valid: Json) -> Result | None:
+        """Refuse a side effect that the run has made before, or ask a person about it."""
+        state, earlier = self.state, self._same_call(tool, valid)
+        if earlier is None or (state.approval and state.approval.prompt):
+            return None
+        if tool.on_repeat == "ask" and not state.approval:
+            again = f"{tool.name}({as_text(state.arguments)})"
+            pauses.ask_approval(self.scope, state, f"This run has called {again}. Call it again?")
+        remedy = 'If repeats are normal, declare the tool repeatable=True or on_repeat="run".'
+        self._warn("repeated_call", "The same call was made again, and was not run.", remedy)
+        text = clip(codec.result_text(earlier.result)) if earlier.result else self.prompts.under_way
+        return Result(error=fill(self.prompts.repeated, result=text), repeats=earlier.called.key)
+
+    def _same_call(self, tool: Tool, valid: Json) -> CallState | None:
+        """An earlier call whose arguments are the same, as written or as the tool reads them."""
+        attempt, journal = self.scope.attempt, self.journal
+        if (index := attempt.made.get(tool.name)) is None:
+            index = attempt.made[tool.name] = {}
+            for other in (each for each in journal.side_effects if each.called.tool == tool.name):
+                try:
+                    _file(index, other, tool.validate(other.arguments))
+                except ToolError:
+                    _file(index, other, other.arguments)
+        for other in _file(index, self.state, valid):
+            # Two agents can have different tools of one name.
+            theirs = attempt.tools.get(other.called.key) or tool
+            same_agent = journal.owner(other.called.key).agent == self.scope.frame.spec.name
+            if other.took_effect and (same_agent or theirs.function == tool.function):
+                return other
+        return None
+
+    # Running
+
+    async def _invoke(self, tool: Tool, valid: Json) -> Result:
+        """Run the tool's function. If there is no telling what it did, the scope pauses."""
+        await (self.scope.attempt.flush() if tool.repeatable else self._announce())
+        context = self._context() if tool.takes_context else None
+        try:
+            async with asyncio.timeout(tool.timeout) as clock:
+                return self._stored(await tool.invoke(valid, context))
+        except (Exception, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and cancelling():
+                raise
+            if isinstance(error, UnknownOutcome) and not tool.repeatable:
+                self._warn("unknown_outcome", str(error), "Find out whether it took effect.")
+            elif clock.expired():
+                why = f"It timed out after {tool.timeout:g} s. If it blocks a thread, it may go on."
+                self._warn("tool_timeout", why, "Raise the tool's timeout.")
+            else:
+                return _failure(error)
+        if not tool.repeatable:
+            pauses.ask_what_happened(self.scope, self.state)  # it pauses
+        return Result(error=fill(self.prompts.timeout, seconds=tool.timeout))
+
+    async def _announce(self) -> None:
+        """Put it on disk that the tool is about to run."""
+        attempt = self.scope.attempt
+        started = self.journal.add(Started(), self.key)
+        attempt.brake.under_way += not self.under_way
+        self.under_way = True
+        try:
+            await attempt.flush()
+            if attempt.brake.cause:
+                raise Sealed
+        except BaseException:  # the record may be stored yet, and nobody need be asked about it
+            self.journal.add(Withdrawn(), started.key)
+            attempt.progress.set()
+            raise
+
+    def _context(self) -> ToolContext[object]:
+        journal, called = self.journal, self.state.called
+        # After a power cut, or with a run id that is used again, another call can have this key.
+        identity = codec.stable_id(
+            journal.run_id, self.key, called.tool, self.state.proposed, size=16
+        )
+        agent, thread = self.scope.frame.spec.name, journal.start.thread
+        return ToolContext(self.scope.attempt.deps, identity, journal.run_id, agent, thread)
+
+    async def _enter(self, tool: Tool, valid: Json) -> Result:
+        inner = self.scope.child(self.key, tool.name)
+        try:
+            result = self._stored(await inner.enter(partial(tool.function, **valid)))
+        except UsageError:
+            raise
+        except Exception as error:
+            result = _failure(error)
+        self.scope.go_live()
+        return result
+
+    def _stored(self, value: Any) -> Result:
+        result, limit = codec.write_result(value), self.scope.frame.limit("result_bytes")
+        if limit and len(dumps([result.value, result.text])) > limit:
+            why = f"Its result is larger than {limit:,} bytes, and was dropped."
+            self._warn("result_too_large", why, "Return less, or raise Limits(result_bytes=).")
+            return Result(error=fill(self.prompts.too_large, limit=limit), succeeded=True)
+        return result
+
+    async def _revisit(self, record: Result) -> None:
+        """Replay a finished scoped tool. In a check, also see that the call would still run."""
+        tool, checking = self.tool, self.scope.mode is Pass.CHECK
+        if record.seconds is None or not (self.entered or checking):
+            return
+        try:
+            if tool is None or not self.scope.frame.permits(tool):
+                raise self.denied()
+            valid = tool.validate(self.state.arguments)
+        except ToolError as error:
+            if checking:
+                raise self._no_longer(error) from error
+            return
+        if tool.scoped:
+            inner = self.scope.child(self.key, tool.name)
+            await inner.revisit(inner.enter(partial(tool.function, **valid)))
+
+    def _warn(self, code: str, message: str, remedy: str) -> None:
+        self.scope.warn(code, f"{self.call.name}: {message}", remedy)
+
+
+def _file(index: dict[str, list[CallState]], call: CallState, valid: Json) -> list[CallState]:
+    """Index a call by its arguments, and return the calls that were there with the same."""
+    written, read = encode(call.arguments) if call.decision else call.proposed, encode(valid)
+    found = []
+    for identity in map(_canonical, [written] if written == read else [written, read]):
+        found += index.setdefault(identity, [])
+        index[identity].append(call)
+    return found
+
+
+def _failure(error: BaseException) -> Result:
+    told, detail = describe_for_model(error), describe(error)
+    return Result(error=told, detail=None if detail == told else detail)

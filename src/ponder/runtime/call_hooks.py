@@ -1,0 +1,145 @@
+"""The hooks around a tool call. The policy and approval gates are hooks like any other."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from ponder.core.errors import ToolError, UsageError, describe
+from ponder.core.messages import Call, Json
+from ponder.core.prompts import fill
+from ponder.journal.codec import result_message, result_text, write_result
+from ponder.journal.log import CallState
+from ponder.journal.records import Result
+from ponder.runtime.context import ToolResult
+from ponder.runtime.hooks import Link, chain, links
+from ponder.runtime.scope import Interception, Scope
+from ponder.tools import Tool
+
+T = TypeVar("T")
+
+
+class Pending(Protocol):
+    """A tool call that has no result yet. act.py implements this."""
+
+    scope: Scope
+    key: str
+    call: Call
+    state: CallState
+
+    async def run(self, tool: Tool, arguments: Json, must_ask: bool = False) -> Result: ...
+    def value(self, result: Result) -> Any: ...
+    def add(self, result: Result) -> Result: ...
+    def denied(self) -> ToolError: ...
+    def refuse(self, error: ToolError) -> Result: ...
+
+
+class _Denied(ToolError):
+    """A policy does not allow the tool."""
+
+
+async def around_call(pending: Pending, tool: Tool, decided: Result | None) -> Result:
+    """Run a tool call through its hooks. `decided` is a person's result in the tool's place."""
+    scope, call, state = pending.scope, pending.call, pending.state
+    prompts, shown = scope.frame.spec.prompts, list[tuple[ToolResult, Result]]()
+    own: Result | None = None  # what came of the call itself
+    must_ask = False
+
+    def require_approval() -> None:
+        nonlocal must_ask
+        must_ask = True
+
+    def show(result: Result) -> ToolResult:
+        if result.error is not None and result.text is None:
+            result.text = fill(prompts.error, error=result.error)
+        message = result_message(state.called, result)
+        view = ToolResult(call, pending.value(result), result.error, message, result.detail)
+        shown.append((view, result))
+        return view
+
+    async def effect(changed: Call) -> ToolResult:
+        nonlocal own
+        if not (isinstance(changed, Call) and changed.name == call.name):
+            raise UsageError(f"In around_call, proceed takes a call of {call.name}: {changed!r}.")
+        if own and own.seconds is not None and not (tool.repeatable and not tool.scoped):
+            raise UsageError(f"{call.name} is not repeatable, so a hook can proceed only once.")
+        own = decided or await pending.run(tool, changed.arguments, must_ask)
+        return show(own)
+
+    def settle(given: Any) -> ToolResult:
+        if isinstance(given, _Denied):
+            return show(decided or pending.refuse(pending.denied()))
+        if isinstance(given, ToolError):
+            ran = own and state.starts and own.error is None
+            return show(Result(error=f"{prompts.withheld} {given}" if ran else str(given)))
+        if not isinstance(given, ToolResult):
+            return show(write_result(given))
+        if any(given is view for view, _ in shown):
+            return given
+        result = write_result(given.value) if given.error is None else Result(error=given.error)
+        # A copy with another value still has the old message, which must not be what is read.
+        if all(given.message is not view.message for view, _ in shown):
+            result.text = (
+                None if given.text == result_text(replace(result, text=None)) else given.text
+            )
+        result.detail = given.detail
+        return show(result)
+
+    def as_it_went(result: Result) -> Result:
+        """A hook changes what is told of a call, but not whether it happened."""
+        if own and result is not own:
+            succeeded = own.error is None if own.succeeded is None else own.succeeded
+            result.succeeded = None if succeeded == (result.error is None) else succeeded
+            result.seconds, result.repeats = own.seconds, own.repeats
+        return result
+
+    at_work = partial(Interception, tool=tool, require_approval=require_approval)
+    try:
+        last = await chain(scope, pending.key, _links(scope), call, effect, settle, at_work)
+    except BaseException:
+        if own and state.started and not decided:  # the tool has run, and must not run again
+            pending.add(as_it_went(Result(error=prompts.withheld)))
+        raise
+    return as_it_went(next(result for view, result in shown if view is last))
+
+
+def _links(scope: Scope) -> list[Link]:
+    """The policy, then `around_call` hooks, then gates, which so see the arguments that run."""
+    policy: list[Link] = [("policy", _enforce_policy, None)] if scope.frame.policies else []
+    gates = [(name, partial(_ask_first, gate), hook) for name, gate, hook in links(scope, "gate")]
+    return [*policy, *links(scope, "around_call"), *gates]
+
+
+async def _enforce_policy(ctx: Any, call: Call, proceed: Callable[[Call], Awaitable[T]]) -> T:
+    if not ctx.permits(ctx.tool):
+        raise _Denied
+    return await proceed(call)
+
+
+async def _ask_first(
+    gate: Callable[[Tool, Json], bool],
+    ctx: Any,
+    call: Call,
+    proceed: Callable[[Call], Awaitable[T]],
+) -> T:
+    try:
+        arguments = ctx.tool.validate(call.arguments)
+    except ToolError:
+        return await proceed(call)  # which refuses it
+    if needs_approval(partial(gate, ctx.tool), arguments, ctx.tool, ctx.diagnose):
+        ctx.require_approval()
+    return await proceed(call)
+
+
+def needs_approval(
+    predicate: Callable[[Json], bool], arguments: Json, tool: Tool, warn: Callable[..., None]
+) -> bool:
+    """What an approval predicate says of a call. One that raises counts as yes."""
+    try:
+        return predicate(arguments)
+    except Exception as error:
+        why = f"{tool.name}: Its approval predicate raised {describe(error)}, so a person is asked."
+        warn("approval_failed", why, "It gets every argument by keyword; add **_.")
+        return True

@@ -1,0 +1,284 @@
+"""A conversation, and the window of it that a model is shown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ponder.calling import Turn
+from ponder.core.codec import as_text, decode, dumps
+from ponder.core.errors import UsageError
+from ponder.core.messages import Call, Message, ToolSpec
+from ponder.core.model import Model
+from ponder.core.prompts import Prompts, fill
+from ponder.core.shape import Shape
+from ponder.core.text import map_text, preview
+from ponder.journal.records import Compacted, Start
+from ponder.journal.requests import Trail
+from ponder.runtime.spec import Spec
+from ponder.runtime.tasks import Task, read_messages
+
+CHARS_PER_TOKEN = 3  # low on purpose: figures and JSON take more tokens than prose
+SMALLEST_PAGE = 200  # characters
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """The result of a tool call. A failure is a result too, with `error` set."""
+
+    call: Call
+    value: Any
+    error: str | None
+    message: Message = field(repr=False)
+    detail: str | None = field(default=None, repr=False)
+    """The error as the trace shows it, where the model is told less."""
+
+    @property
+    def text(self) -> str:
+        """The result as a model reads it."""
+        return self.message.content
+
+    def map_text(self, change: Callable[[str], str]) -> ToolResult:
+        """A copy with `change` applied to the error, the text and every string in the value."""
+        error, detail = (text and change(text) for text in (self.error, self.detail))
+        message = replace(self.message, content=change(self.text))
+        return ToolResult(self.call, map_text(self.value, change), error, message, detail)
+
+
+class Chat:
+    """A conversation with a model, made by `run.chat()`.
+
+    `run.ask()` adds the model's replies, and the engine adds everything else. However long it
+    grows, the model is sent only what fits its context window.
+    """
+
+    def __init__(self, opening: Sequence[Message], prompts: Prompts, *, side: bool = False):
+        self._messages = pair(opening, prompts)
+        self.window = Window(self._messages, prompts, side)
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """The whole conversation, whether or not it still fits the model's context."""
+        return tuple(self._messages)
+
+    def add(self, item: str | Message | ToolResult | Iterable[Message | ToolResult]) -> None:
+        """Add tool results, messages, or text as the user's."""
+        if isinstance(item, Message):
+            self._messages.append(item)
+        elif isinstance(item, ToolResult):
+            self._messages.append(item.message)
+        elif isinstance(item, str):
+            self._messages.append(Message("user", item))
+        else:
+            for each in item:
+                self.add(each)
+
+
+@dataclass(slots=True)
+class Question:
+    """What an engine asks of a model."""
+
+    chat: Chat
+    turn: Turn
+    """It has no messages yet, since what fits depends on the model."""
+    shape: Shape | None
+    models: Sequence[Model]
+    name: str = ""
+    stage: str | None = None
+    final: bool = False
+    """A text reply is likely to be the run's answer."""
+    closing: bool = False
+    """This asks for the best answer so far, so the limit that led to it does not apply."""
+
+    @property
+    def may_call(self) -> bool:
+        return bool(self.turn.tools) and self.turn.tool_choice != "none"
+
+
+class Window:
+    """The part of a chat that a model is sent. Between two cuts it only grows at the end, so a
+    step costs the same however long the chat is, and a provider's prefix cache hits."""
+
+    def __init__(self, messages: list[Message], prompts: Prompts, side: bool) -> None:
+        self._messages, self._prompts = messages, prompts
+        self.side = side
+        """This is a side conversation, which is told nothing of the thread."""
+        self._first = next(i for i, m in enumerate(messages) if m.role != "system")
+        asked = (i for i in reversed(range(len(messages))) if messages[i].role == "user")
+        self._task = next(asked, self._first)
+        self._cut = self._first  # earlier messages are left out, but for the task
+        self._paired = self._seen = len(messages)
+        self.shown: list[Message] = []
+        self.size = 0
+        """Of what is shown, in tokens."""
+        self.page = 0
+        self.paged = False
+        """Some result was too long to show whole."""
+        self.summary = ""
+        """Of the messages that are left out."""
+        self.note: Message | None = None
+        """Lists the side effects that are not shown."""
+        self.noted: tuple[int, bool] | None = None
+        """The run's setbacks when the note was written, and whether the model could act."""
+        self.restored: Compacted | None = None
+        """A cut that an earlier attempt made."""
+        self.overflow: int | None = None
+        """The size of the smallest request that the model refused as too long."""
+        self.trail = Trail()
+
+    @property
+    def left_out(self) -> int:
+        return self._cut - self._first - (self._task < self._cut)
+
+    @property
+    def cut_at(self) -> int:
+        return self._cut - self._task
+
+    def update(self, page: int) -> None:
+        """Take in the messages that were added. Each result is shown up to `page` characters."""
+        messages = self._messages
+        messages[self._paired :] = pair(messages[self._paired :], self._prompts)
+        self._paired = len(messages)
+        if restored := self.restored:
+            starts = (i for i in self._exchange_starts() if i >= self._task + restored.cut)
+            self._cut, self.summary, self.restored = next(starts, self._cut), restored.text, None
+        if restored or page != self.page:
+            self.page = page
+            self.rebuild()
+        else:
+            self._show(messages[self._seen :])
+
+    def rebuild(self) -> None:
+        """Lay the window out again, after a change to its cut, summary, note or page size."""
+        messages, cut, task = self._messages, self._cut, self._task
+        note, gap = [self.note] if self.note else [], self._gap()
+        self.shown, self.size = [], 0
+        if task < cut:
+            self._show([*messages[: self._first], *note, messages[task], *gap, *messages[cut:]])
+        else:
+            self._show(
+                [*messages[: self._first], *gap, *messages[cut:task], *note, *messages[task:]]
+            )
+
+    def cut(self, excess: int) -> list[Message]:
+        """Leave out the oldest exchanges, each one whole but never the latest, until `excess`
+        tokens are gone. Returns the messages that went."""
+        old, gone = self._cut, []
+        for start in self._exchange_starts():
+            if excess <= 0:
+                break
+            for index in range(self._cut, start):
+                if index != self._task:
+                    gone.append(preview(self._messages[index], self.page, self._prompts))
+                    excess -= tokens(gone[-1])
+            self._cut = start
+        self._cut = self._cut if gone else old
+        return gone
+
+    def _exchange_starts(self) -> list[int]:
+        messages, task = self._messages, self._task
+        later = range(self._cut, len(messages))
+        return [i for i in later if messages[i].role == ("user" if i <= task else "assistant")]
+
+    def _gap(self) -> list[Message]:
+        if self.summary:
+            return [Message("user", fill(self._prompts.summary, summary=self.summary))]
+        count = self.left_out
+        return [Message("user", fill(self._prompts.trimmed, count=count))] if count else []
+
+    def _show(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            if message.role == "tool" and len(message.content) > self.page:
+                message, self.paged = preview(message, self.page, self._prompts), True
+            self.shown.append(message)
+            self.size += tokens(message)
+        self._seen = len(self._messages)
+
+
+def open_chat(
+    spec: Spec,
+    start: Start,
+    prompt: str,
+    notes: Sequence[str],
+    given: Sequence[Message],
+    side: bool,
+) -> Chat:
+    """A chat that opens with one system prompt, followed by the `given` history and task."""
+    prompts, rules = spec.prompts, "\n".join(f"- {rule}" for rule in spec.policy.rules)
+    documents = start.documents and "\n\n".join(map(as_text, decode(start.documents)))
+    parts = [
+        prompt,
+        spec.goal and fill(prompts.goal, goal=spec.goal),
+        spec.instructions,
+        rules and fill(prompts.rules, rules=rules),
+        *notes,
+        start.context is not None and fill(prompts.context, context=as_text(decode(start.context))),
+        documents and fill(prompts.documents, documents=documents),
+        *(message.content for message in given if message.role == "system"),
+    ]
+    system = "\n\n".join(part for part in parts if part)
+    opening = [Message("system", system)] if system else []
+    return Chat([*opening, *(m for m in given if m.role != "system")], prompts, side=side)
+
+
+def as_messages(task: Task) -> list[Message]:
+    """A task as messages. Raises `UsageError` if it is empty."""
+    messages = [Message("user", task)] if isinstance(task, str) else read_messages(task)
+    if not any(m.role == "user" and (m.content.strip() or m.images) for m in messages):
+        raise UsageError("The task is empty.")
+    return messages
+
+
+def pair(messages: Iterable[Message], prompts: Prompts) -> list[Message]:
+    """Put one result straight after each tool call, in call order, as providers demand.
+
+    A call with no result is told that it did not run, and a result with no call becomes text.
+    """
+    paired: list[Message] = []
+    waiting: dict[str, list[int]] = {}  # the places for the results by call id; ids may repeat
+    unanswered: dict[int, Call] = {}
+    for message in messages:
+        if message.role == "assistant":
+            paired.append(message)
+            waiting = {}
+            for call in message.calls:
+                waiting.setdefault(call.id, []).append(len(paired))
+                unanswered[len(paired)] = call
+                paired.append(message)
+        elif message.role != "tool":
+            paired.append(message)
+        elif places := waiting.get(message.call_id):
+            paired[places[0]] = message
+            del unanswered[places.pop(0)]
+        else:
+            text = fill(prompts.result, tool=message.tool or "a tool", result=message.content)
+            paired.append(replace(message, role="user", content=text, call_id="", ref=""))
+    for at, call in unanswered.items():
+        paired[at] = Message(
+            "tool", prompts.not_run, call_id=call.id, tool=call.name, is_error=True
+        )
+    return paired
+
+
+def tokens(message: Message) -> int:
+    """A rough count of a message's tokens."""
+    size = len(message.content)
+    for call in message.calls:
+        size += len(str(call.arguments)) + 40
+    return size // CHARS_PER_TOKEN + 4 + 1000 * len(message.images)
+
+
+def tool_tokens(tool: ToolSpec) -> int:
+    if "tokens" not in tool.cache:
+        size = len(tool.description) + len(dumps(tool.parameters))
+        tool.cache["tokens"] = size // (2 * CHARS_PER_TOKEN)
+    return int(tool.cache["tokens"])
+
+
+def page_size(context: int | None) -> int:
+    """How many characters of a result to show at once: a sixth of a small window, which a small
+    model reads slowly, and half of a large one."""
+    if context is None:
+        return 50_000
+    return max(SMALLEST_PAGE, context // 2 if context < 32_000 else context * CHARS_PER_TOKEN // 2)

@@ -1,0 +1,325 @@
+"""One agent's work on one task: the run's own agent, or a sub-agent that it hands a task to."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from ponder.core.codec import as_text, decode, preserve
+from ponder.core.controls import Limits
+from ponder.core.errors import PonderError, ToolError, UnreadableReply, UsageError, describe
+from ponder.core.messages import Call, Json, Message
+from ponder.core.prompts import fill
+from ponder.journal.codec import digest, effect_of, result_message, scope_path
+from ponder.journal.records import Delegated, Result, Return, Screened
+from ponder.runtime import hooks
+from ponder.runtime.ask import check_stop_when
+from ponder.runtime.closing import Notice, best_effort
+from ponder.runtime.context import ToolResult
+from ponder.runtime.flow import tool_names
+from ponder.runtime.frame import Budget, Frame
+from ponder.runtime.halts import Failed, Stopped
+from ponder.runtime.pauses import abandon
+from ponder.runtime.scope import Pass, Scope
+from ponder.runtime.spec import (
+    Body,
+    Hooks,
+    ModelSource,
+    Spec,
+    Worker,
+    engine_name,
+    models_of,
+    shape_of,
+)
+from ponder.tools import Tool, Toolkit, ToolRegistry
+
+MAX_DEPTH = 32  # of agents within agents; a team can hold the agent that leads it
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """How a sub-agent's work ended. A pause or an outage is no ending: it goes to the top."""
+
+    agent: str
+    output: Any = None
+    stop_reason: str | None = None
+    """Set if it stopped early, with `output` its best answer so far, or if it failed."""
+    error: str | None = None
+    exception: Exception | None = field(default=None, repr=False, compare=False)
+    blocked: bool = field(default=False, repr=False)
+    """A pack or the provider refused its input."""
+    _scope: Scope | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def exchanges(self) -> list[Message]:
+        """Every tool call that was made for this work, each followed by its result."""
+        done = results(self._scope) if self._scope else ()
+        return [
+            m for each in done for m in (Message("assistant", calls=(each.call,)), each.message)
+        ]
+
+    @property
+    def status(self) -> str:
+        """One of "ok", "stopped" and "error"."""
+        return "error" if self.error else "stopped" if self.stop_reason else "ok"
+
+    @property
+    def text(self) -> str:
+        """The output for a model to read. Work that did not finish says so."""
+        if self.error:
+            return f"{self.agent} failed: {self.error}"
+        answer = "" if self.output is None else as_text(self.output)
+        if self.stop_reason:
+            return f"{self.agent} stopped before finishing ({self.stop_reason}). {answer}".strip()
+        return answer
+
+
+def ending(report: Report) -> Json:
+    """A report as the fields of an `End` or `Return` record."""
+    # The flag is always stored where `upcast` would otherwise guess it.
+    blocked = report.blocked if report.stop_reason else None
+    why = {"stop_reason": report.stop_reason, "error": report.error, "blocked": blocked}
+    return why | {"status": report.status, "output": preserve(report.output)}
+
+
+def restore_output(spec: Spec, data: Any) -> Any:
+    return spec.output.restore(data) if spec.output and data is not None else decode(data)
+
+
+def spec_for(
+    frame: Frame,
+    worker: Worker | Body,
+    output: Any,
+    instructions: str | None,
+    model: ModelSource | None,
+) -> Spec:
+    """Who takes the work: an agent as it is, or an engine in the place of this agent's own."""
+    if isinstance(worker, Worker):
+        spec, notes = worker.spec, []
+    else:
+        own: Json = {"limits": Limits(), "stop_when": None, "output": None, "on_event": None}
+        own |= {"tools": list(frame.tools.values()), "packs": ()}
+        spec = replace(frame.spec, engine=worker, engine_name=engine_name(worker), **own)
+        notes = frame.notes
+    return replace(
+        spec,
+        models=models_of(model) or spec.models or frame.spec.models,
+        output=spec.output if output is None else shape_of(output),
+        instructions="\n\n".join(filter(None, [spec.instructions, instructions, *notes])),
+    )
+
+
+async def delegate(
+    scope: Scope, spec: Spec, task: Sequence[Message], history: bool, stage: str | None
+) -> Report:
+    """The `delegate` effect: run a sub-agent in a scope and a frame of its own."""
+    attempt, journal, above = scope.attempt, scope.journal, scope.frame
+    key, recorded = scope.claim(Delegated, spec.name)
+    if spec.on_event and attempt.subscribe:
+        attempt.subscribe(spec.on_event, key)
+    if not recorded:
+        _check_bounds(above, spec)
+        asked = journal.ref(replace(task[-1], images=()) if not task[-1].ref else task[-1])
+        who: Json = {"agent": spec.name, "engine": spec.engine_name, "stage": stage}
+        journal.add(Delegated(**who, task=asked, held=hooks.holds_drafts(spec.packs) or None), key)
+    budget = Budget(spec.limits, journal, scope_path(key, spec.name), fresh=not recorded)
+    frame = Frame(spec, task, _history_for(scope, spec) if history else (), budget, above, history)
+    inner = scope.child(key, spec.name, frame)
+    if record := journal.get(Return, key):
+        await inner.revisit(perform(inner))
+        attempt.values[record.key] = restore_output(spec, record.output)
+    else:
+        report = await perform(inner)
+        scope.go_live()
+        abandon(inner, f"{spec.name} stopped without it.")
+        record = Return(**ending(report))
+        attempt.values[key + Return.suffix] = restore_output(spec, record.output)  # for listeners
+        journal.add(record, key)
+    output = attempt.values[record.key]
+    if spec.output and spec.output is above.spec.output:
+        above.validated.append(output)
+    for each in () if scope.aside else above.lineage:
+        each.state.observations += [] if output is None else [output]
+        each.state.errors += [record.error] if record.error else []
+    return Report(
+        spec.name, output, record.stop_reason, record.error, None, bool(record.blocked), inner
+    )
+
+
+def _check_bounds(above: Frame, spec: Spec) -> None:
+    if len(above.lineage) > MAX_DEPTH:
+        why = f"Work was handed on {MAX_DEPTH} times over. Does {spec.name} hand work to itself?"
+        raise Failed("max_depth", PonderError(why))
+    for frame in above.lineage:
+        if not frame.budget.may_delegate():
+            why = (
+                f"{frame.spec.limits.delegations} tasks were handed to sub-agents. Does "
+                f"{spec.name} hand work to itself? If not, raise Limits(delegations=)."
+            )
+            raise Failed("delegations", PonderError(why))
+
+
+def _history_for(scope: Scope, spec: Spec) -> Sequence[Message]:
+    """The history of the agent above, less the turns that this agent's own packs refused."""
+    runs = scope.attempt.past.runs
+    refused = {m.ref for run in runs if spec.name in run.blocked_by for m in run.messages}
+    return [message for message in scope.frame.history if message.ref not in refused]
+
+
+def results(scope: Scope) -> Iterator[ToolResult]:
+    """The result of each tool call in a scope and below it, in the order that they finished."""
+    journal, values = scope.journal, scope.attempt.values
+    for result in journal.of_kind(Result, scope.path):
+        called = journal.call(effect_of(result.key)).called
+        call = Call(called.tool, decode(called.arguments), called.id)
+        value = values[result.key] if result.key in values else decode(result.value)
+        yield ToolResult(call, value, result.error, result_message(called, result), result.detail)
+
+
+# Running an agent
+
+
+async def perform(scope: Scope) -> Report:
+    """Run a frame's packs and engine to an answer, a stop or an error."""
+    frame, name = scope.frame, scope.frame.spec.name
+    if frame.spec.packs:
+        hooks.inherit(scope)
+    # With no time left it must still replay to its end, so it is the next new effect that stops it.
+    left = (frame.budget.seconds_left or 0) if scope.mode is Pass.LIVE else 0
+    try:
+        async with asyncio.timeout(left if left > 0 else None) as clock:
+            await _prepare(scope)
+            return Report(name, await scope.enter(partial(_answer, scope)))
+    except Stopped as stop:
+        if stop.frame is not frame:
+            raise
+        reason, blocked = stop.reason, stop.blocked
+    except UsageError:
+        raise
+    except UnreadableReply as error:
+        if frame.spec.output or error.reason in ("invalid_output", "refusal"):
+            return Report(name, None, error.reason, str(error), error, error.reason == "refusal")
+        frame.unguarded = None
+        return Report(name, await _release(scope, error.text or None), error.reason)
+    except Exception as error:
+        if not clock.expired():
+            return Report(name, None, "engine_error", describe(error), error)
+        reason, blocked = "seconds", False
+    output = await _release(scope, await best_effort(scope, reason, blocked))
+    return Report(name, output, reason, blocked=blocked)
+
+
+async def conform(frame: Frame, run: Any, value: Any) -> Any:
+    """A value as the agent's `output=`, which an engine need not know about."""
+    spec = frame.spec
+    if spec.output and not any(value is answer for answer in frame.validated):
+        try:
+            value = spec.output.validate(value)
+        except ToolError:
+            task = fill(spec.prompts.convert, task=run.task, answer=as_text(value))
+            value = (await run.ask(run.chat(task=task), name="conform")).answer
+        frame.validated.append(value)
+    return value
+
+
+async def _answer(scope: Scope, run: Any) -> Any:
+    frame, packs = scope.frame, scope.frame.spec.packs
+    for pack in packs:
+        if pack.before:
+            with _step_of(pack, scope, guarding=True):
+                await pack.before(run)
+    value = await _guard(scope, packs, await frame.spec.engine(run), run)
+    preserve(value)  # what can't be stored is the engine's error
+    frame.state.answer, frame.unguarded = value, ()
+    check_stop_when(frame)
+    if scope.hooks:
+        value = await hooks.screen(scope, value, partial(restore_output, frame.spec))
+    for pack in packs:
+        if pack.on_success:
+            with _step_of(pack, scope):
+                await pack.on_success(run, value)
+    return value
+
+
+async def _guard(scope: Scope, packs: Sequence[Hooks], value: Any, run: Any) -> Any:
+    """An answer as it is after each pack's `after` step."""
+    frame = scope.frame
+    for index, pack in enumerate(packs):
+        proposed = frame.state.answer
+        try:
+            if pack.after:
+                with _step_of(pack, scope):
+                    value = await pack.after(run, value)
+        except Stopped:
+            if frame.state.answer is not proposed:  # the step stopped with an answer of its own
+                frame.unguarded = packs[index + 1 :]
+            raise
+    return await conform(frame, run, value) if frame.spec.output else value
+
+
+@contextmanager
+def _step_of(pack: Hooks, scope: Scope, *, guarding: bool = False) -> Iterator[None]:
+    scope.pack, scope.guarding = pack.name, guarding
+    try:
+        yield
+    finally:
+        scope.pack, scope.guarding = "", False
+
+
+async def _release(scope: Scope, output: Any) -> Any:
+    """The output of stopped work, once it has passed the same guards as an answer.
+
+    Where a guard can't do its work, as when the budget is spent, the output is withheld.
+    """
+    frame, spec = scope.frame, scope.frame.spec
+    packs = spec.packs if frame.unguarded is None else frame.unguarded
+    try:
+        if output is not None and not isinstance(output, Notice) and any(p.after for p in packs):
+            inner = scope.child(f"{scope.path}{Screened.suffix}{digest(preserve(output))}", "after")
+            output = await inner.enter(partial(_guard, inner, packs, output))
+        return await hooks.screen(scope, _told(frame, output), partial(restore_output, spec))
+    except Stopped as stop:
+        if stop.frame is not frame:
+            raise
+        return _told(frame, frame.state.answer) if isinstance(frame.state.answer, Notice) else None
+    except UsageError:
+        raise
+    except Exception as error:
+        why = f"The best answer so far was withheld, because a pack raised {describe(error)}"
+        scope.warn("closing_failed", why, "Check that pack.")
+        return None
+
+
+def _told(frame: Frame, output: Any) -> Any:
+    if isinstance(output, Notice):
+        return None if frame.spec.output else output.text
+    return output
+
+
+async def _prepare(scope: Scope) -> None:
+    """Gather the frame's tools, and what its toolkits have to tell the model."""
+    frame, spec = scope.frame, scope.frame.spec
+    toolkits = [member for member in spec.tools if isinstance(member, Toolkit)]
+    for toolkit in toolkits:
+        try:
+            note = await toolkit.prepare()
+        except UsageError:
+            raise
+        except Exception as error:
+            raise Failed("toolkit_error", error) from error
+        if note and (not toolkit.tools or any(map(frame.permits, toolkit.tools))):
+            frame.notes.append(note)
+    tools = (
+        t for t in (ToolRegistry(spec.tools) if toolkits else spec.tools) if isinstance(t, Tool)
+    )
+    timeout = spec.tool_timeout
+    frame.tools = {tool.name: tool.replace(timeout=timeout) if timeout else tool for tool in tools}
+    frame.permitted = list(filter(frame.permits, frame.tools.values()))
+    if unknown := {*(spec.policy.allow or ())} - {*frame.tools}:
+        for name in sorted(unknown - tool_names(spec.engine, list(frame.tools.values()))):
+            why = f"The policy allows {name!r}, but {spec.name} has no such tool."
+            scope.warn("unknown_tool", why, "Check the name.")

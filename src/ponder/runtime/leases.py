@@ -1,0 +1,166 @@
+"""The order of a thread's runs, and what a writer does for the run whose lease it takes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from ponder.core.errors import Busy, NewerFormat, StoreError, UnknownRun, UsageError
+from ponder.core.outcome import Diagnostic, Outcome
+from ponder.core.pauses import Respond
+from ponder.core.store import Lease, RunInfo, Store, lease_name
+from ponder.journal.codec import effect_of
+from ponder.journal.log import Journal, unknown_run
+from ponder.journal.records import Cancel, End, Result
+from ponder.runtime.halts import uninterrupted
+from ponder.runtime.pauses import decline_all
+from ponder.runtime.spec import Spec
+
+LEASE_TERM = 45.0  # seconds; longer than a dead writer's lease lasts by default
+
+_unsaved: dict[tuple[int, str], tuple[Store, list[Result], asyncio.Task[None]]] = {}
+"""The results of side effects that a failing store did not take, by store and run."""
+
+
+class ThreadPaused(Busy):
+    """The thread's latest run waits for an answer."""
+
+
+_REFUSALS: dict[type, tuple[str, str]] = {
+    Busy: ("busy", "Make the same call again once the other writer has finished."),
+    ThreadPaused: ("thread_paused", "Answer the pending pauses, then send the task again."),
+    NewerFormat: ("store_error", "Upgrade Ponder."),
+    StoreError: ("store_error", "Make the same call again once the store works."),
+}
+
+
+async def refusal(
+    spec: Spec, store: Store, run_id: str, thread: str | None, error: StoreError
+) -> Outcome[Any]:
+    """The outcome of a call that met a busy thread or a failing store before anything ran."""
+    reason, remedy = _REFUSALS.get(type(error), _REFUSALS[StoreError])
+    if isinstance(error, Busy) and thread is None:
+        with suppress(StoreError):
+            info = await store.info(run_id)
+            thread = info.thread if info else None
+    return Outcome(
+        status="error",
+        stop_reason=reason,
+        error=str(error),
+        run_id=run_id,
+        thread=thread,
+        agent=spec.name,
+        engine=spec.engine_name,
+        diagnostics=[Diagnostic(reason, "error", "This call ran no model and no tool.", remedy)],
+        exception=error,
+    )
+
+
+async def find(store: Store, run_id: str) -> RunInfo:
+    """How a run is listed. Raises `UnknownRun` if it is not."""
+    if info := await store.info(run_id):
+        return info
+    raise unknown_run(run_id)
+
+
+async def latest(store: Store, thread: str | None) -> RunInfo | None:
+    runs = await store.runs(thread=thread, limit=1) if thread is not None else []
+    return runs[0] if runs else None
+
+
+async def moved_on(store: Store, run: RunInfo) -> bool:
+    """Whether a later run has followed this one in its thread."""
+    last = await latest(store, run.thread)
+    return last is not None and last.run_id != run.run_id
+
+
+async def check_is_latest(store: Store, run: RunInfo) -> None:
+    if await moved_on(store, run):
+        why = f"Run {run.run_id} can't be resumed, because its thread has moved on. Fork it."
+        raise UsageError(why)
+
+
+async def in_the_way(store: Store, last: RunInfo, lease: Lease, on_pending: str) -> Journal | None:
+    """A thread's latest run, if it must be closed for a new one. Raises `Busy` if it may not be."""
+    if last.status not in ("paused", "running"):
+        return None
+    journal = await load_for_writing(store, last.run_id, lease)
+    if not journal.end and journal.opening.queued:
+        raise Busy(f"Thread {last.thread!r} is busy: run {last.run_id} waits for a worker.")
+    if journal.open_pauses() and on_pending != "reject":
+        raise ThreadPaused(
+            f"Thread {last.thread!r} is waiting on run {last.run_id}. Resume or cancel that "
+            'run, or pass on_pending="reject" to decline what it waits for.'
+        )
+    return journal
+
+
+@asynccontextmanager
+async def briefly(store: Store, run: RunInfo) -> AsyncIterator[Journal]:
+    """A run's journal under its lease, for a write that is over before a cancel could matter."""
+    lease = await store.lease(lease_name(run.run_id, run.thread), lambda: None)
+    try:
+        yield await load_for_writing(store, run.run_id, lease)
+    finally:
+        await uninterrupted(lease.release())
+
+
+async def close(journal: Journal, reason: str, by: str | None = None) -> None:
+    """End a run that nobody is advancing, and decline whatever it waits for."""
+    journal.add(Cancel(reason=reason, by=by))
+    decline_all(journal, "", reason, by)
+    journal.add(End(status="stopped", stop_reason="cancelled"))
+    await journal.flush()
+
+
+# Results that outlast an outage of the store
+
+
+def keep_unsaved(store: Store, journal: Journal) -> None:
+    """Hold on to the results of side effects that could not be stored, and keep trying."""
+    results = [each for each in journal.records[journal.saved :] if isinstance(each, Result)]
+    results = [each for each in results if journal.call(effect_of(each.key)).starts]
+    if results:
+        retry = asyncio.create_task(_keep_trying(store, journal.info()))
+        _unsaved[id(store), journal.run_id] = store, results, retry
+
+
+async def load_for_writing(store: Store, run_id: str, lease: Lease) -> Journal:
+    """Load a run under its lease, after storing any results that this process still holds."""
+    journal = await Journal.load(store, run_id, lease)
+    if held := _unsaved.get((id(store), run_id)):
+        end, in_doubt = journal.end, {call.called.key: call for call in journal.doubts()}
+        for result in held[1]:
+            if call := in_doubt.get(effect_of(result.key)):
+                for pause in journal.open_pauses():  # another process has asked a person
+                    if journal.call_of(pause) is call:
+                        journal.add_answer(pause, Respond(None, by="the process that ran it"))
+                journal.add(replace(result), call.called.key)
+        if end and not journal.end and end.status != "paused":
+            journal.add(replace(end))
+        await journal.flush(sync=True)
+        _forget(store, run_id)
+    return journal
+
+
+async def _keep_trying(store: Store, run: RunInfo) -> None:
+    pause = 1.0
+    while (id(store), run.run_id) in _unsaved:
+        await asyncio.sleep(pause)
+        pause = min(pause * 2, 15)
+        try:
+            async with briefly(store, run):
+                pass
+        except UnknownRun:
+            _forget(store, run.run_id)
+        except StoreError:
+            pass
+
+
+def _forget(store: Store, run_id: str) -> None:
+    retry = _unsaved.pop((id(store), run_id))[2]
+    if retry is not asyncio.current_task() and not retry.get_loop().is_closed():
+        retry.get_loop().call_soon_threadsafe(retry.cancel)
