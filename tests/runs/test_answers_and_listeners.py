@@ -20,7 +20,7 @@ def test_an_async_stop_condition_is_refused():
         Agent(stop_when=never)
 
 
-async def test_a_spent_budget_answers_with_the_last_result_as_the_model_read_it():
+async def test_a_spent_budget_never_hands_a_tools_result_over_as_the_answer():
     class Table(BaseModel):
         rows: int
 
@@ -31,7 +31,9 @@ async def test_a_spent_budget_answers_with_the_last_result_as_the_model_read_it(
         return Table(rows=3)
 
     agent = Agent(ScriptedModel([Call("query")]), tools=[query], limits=Limits(tokens=1))
-    assert (await agent.run("Count")).output == "3 rows"
+    outcome = await agent.run("Count")
+    assert (outcome.stop_reason, outcome.output) == ("tokens", None)
+    assert outcome.results("query") == [Table(rows=3)]
 
 
 @pytest.mark.parametrize("deltas", [True, False])

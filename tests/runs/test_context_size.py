@@ -3,10 +3,10 @@ import re
 import pytest
 from support.scripts import MODES, errors, sent
 
-from ponder import Agent, Call, Message, tool
-from ponder.engines import ReAct
+from ponder import Agent, Call, ContextPolicy, Message, tool
 from ponder.testing import ScriptedModel
 
+TRIM = ContextPolicy(summarise_at=None)
 HUGE = "".join(f"line {n}\n" for n in range(180_000))
 
 
@@ -40,7 +40,8 @@ async def test_an_id_from_an_earlier_run_still_means_the_same_result():
     first = [Call("dump", {"letter": "a"}), "Done."]
     second = [Call("dump", {"letter": "b"}), lambda _: read_on(model.requests[1]), "Done."]
     model = ScriptedModel(first + second)
-    agent = Agent(model, tools=[tool(lambda letter: letter * 30_000, name="dump")])
+    tools = [tool(lambda letter: letter * 30_000, name="dump")]
+    agent = Agent(model, tools=tools, context_policy=ContextPolicy(result_chars=24_000))
     await agent.run("One", thread="t")
     assert (await agent.run("Two", thread="t")).results("read_result") == ["a" * 6000]
 
@@ -54,8 +55,8 @@ async def test_a_tool_of_yours_called_read_result_is_not_offered_twice():
 async def test_a_long_run_is_trimmed_by_whole_exchanges_and_says_so():
     script = [[Call("page", {"n": n}), Call("page", {"n": -n})] for n in range(30)]
     model = ScriptedModel([*script, "Done."], context=2000)
-    tools = [tool(lambda n: f"{n} " * 100, name="page")]
-    outcome = await Agent(model, tools=tools, engine=ReAct(40), goal="Be exact.").run("Count.")
+    tools = [tool(lambda n: f"{n} " * 100, name="page", repeatable=True)]
+    outcome = await Agent(model, tools=tools, context_policy=TRIM, goal="Be exact.").run("Count.")
     for request in model.requests:
         assert len(sent(request)) < 2000 * 3
         assert ("Be exact." in sent(request), request.messages[1].content) == (True, "Count.")
@@ -70,6 +71,6 @@ async def test_a_long_run_is_trimmed_by_whole_exchanges_and_says_so():
 async def test_a_long_imported_history_keeps_its_latest_question():
     turns = [Message(role, f"{n} " * 100) for n in range(40) for role in ("user", "assistant")]
     model = ScriptedModel(["Done."], context=2000)
-    await Agent(model).run([*turns, Message("user", "And now?")])
+    await Agent(model, context_policy=TRIM).run([*turns, Message("user", "And now?")])
     assert len(sent(model.requests[0])) < 2000 * 3
     assert model.requests[0].messages[-2:] == [turns[-1], Message("user", "And now?")]

@@ -57,7 +57,7 @@ async def test_an_engines_prompt_can_be_replaced(kind):
 
 @pytest.mark.parametrize(
     ("engine", "count"),
-    [*zip(ENGINES, [10, 10, 10, 15], strict=True), *((kind(max_steps=2), 2) for kind in KINDS)],
+    [*((engine, 100) for engine in ENGINES), *((kind(max_steps=2), 2) for kind in KINDS)],
 )
 async def test_every_engine_has_a_bound(engine, count):
     model = ScriptedModel([*map(check, map(str, range(count))), "Best guess."])

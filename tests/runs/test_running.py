@@ -15,6 +15,7 @@ from ponder import (
     Outcome,
     Prompts,
     ReasoningDelta,
+    Restart,
     RunError,
     Step,
     TextDelta,
@@ -75,7 +76,10 @@ async def test_a_stream_names_its_agents_and_marks_the_final_answer():
     assert texts == {"boss": "Asking.7.", "clerk": "Checking.Seven."}
     responses = [e for e in events if isinstance(e, Step) and e.type == "response"]
     assert [(e.agent, e.final) for e in responses] == [("clerk", False), ("boss", True)]
-    assert [e for e in events if not isinstance(e, TextDelta)] == outcome.trace
+    assert [e for e in events if not isinstance(e, TextDelta | Restart)] == outcome.trace
+    withdrawn = {e.key for e in events if isinstance(e, Restart)}
+    final = [e for e in events if isinstance(e, TextDelta) and e.final]
+    assert "".join(e.text for e in final if e.key not in withdrawn) == "7."
     (start,) = [e for e in events if e.agent == "clerk" and hasattr(e, "task")]
     assert {s.parent for s in outcome.steps if s.agent == "clerk"} == {start.key}
 
@@ -133,6 +137,7 @@ async def test_verbose_shows_each_step_once_and_no_control_codes(mode, capsys):
 async def test_stopping_with_three_tools_running_leaves_no_task(how, caplog):
     everyone, cancelled = asyncio.Barrier(4), []
 
+    @tool(repeatable=True)
     async def wait():
         try:
             await everyone.wait()

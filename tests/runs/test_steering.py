@@ -46,7 +46,7 @@ async def test_every_prompt_can_be_replaced_and_the_request_read_back(mode):
     prompts = Prompts(**{each.name: f"<{each.name}> $result" for each in fields(Prompts)})
     script = [raw(""), Call("long"), Call("nope"), 1]
     model = ScriptedModel(script, tool_calls=mode)
-    tools, policy = [tool(lambda: "x" * 30_000, name="long")], Policy(rules="r")
+    tools, policy = [tool(lambda: "x" * 60_000, name="long")], Policy(rules="r")
     settings = {"goal": "g", "output": int, "engine": Autonomous(max_steps=2), "policy": policy}
     outcome = await Agent(model, tools=tools, prompts=prompts, **settings).run("Go", context="c")
     everything = repr(model.requests)
@@ -81,7 +81,7 @@ async def test_a_stopped_run_goes_on_with_a_higher_limit_however_its_last_call_w
     model = ScriptedModel([check("1"), last, check("2"), "Done."])
     agent = Agent(model, tools=[stock], engine=ReAct(max_steps=1))
     stopped = await agent.run("Go")
-    assert (stopped.status, stopped.output) == ("stopped", last if isinstance(last, str) else "7")
+    assert (stopped.status, stopped.output) == ("stopped", last if isinstance(last, str) else None)
     outcome = await agent.replace(engine=ReAct(max_steps=5)).resume(stopped.run_id)
     assert (outcome.status, outcome.output, outcome.results("stock")) == ("ok", "Done.", [7, 7])
     assert Prompts().wrap_up not in sent(model.requests[-1])
@@ -98,10 +98,10 @@ async def test_the_last_answer_may_be_plain_prose(engine, mode):
     ("limits", "reason", "turns", "output"),
     [
         (Limits(turns=2), "turns", 3, "Best guess."),
-        (Limits(tokens=250), "tokens", 3, "7"),
-        (Limits(cost=0.02), "cost", 2, "7"),
-        (Limits(cost=0.07), "cost", 7, "7"),
-        (Limits(tokens=1000), "max_steps", 10, "7"),
+        (Limits(tokens=250), "tokens", 3, None),
+        (Limits(cost=0.02), "cost", 2, None),
+        (Limits(cost=0.07), "cost", 7, None),
+        (Limits(tokens=10_000), "max_steps", 100, None),
     ],
 )
 async def test_a_limit_stops_the_run_and_what_is_spent_buys_no_more(limits, reason, turns, output):
@@ -117,7 +117,7 @@ async def test_a_time_limit_interrupts_any_model_call(steps, reason):
     model = ScriptedModel([check(), never])
     agent = Agent(model, tools=[stock], engine=ReAct(steps), limits=Limits(seconds=0.3))
     outcome = await agent.run("Go")
-    assert (outcome.stop_reason, outcome.output) == (reason, "7")
+    assert (outcome.stop_reason, outcome.output) == (reason, None)
 
 
 async def test_a_cost_limit_says_when_a_reply_had_no_usage():
@@ -150,7 +150,7 @@ async def test_an_engine_with_no_model_may_stop():
         run.stop("bored")
 
     outcome = await Agent(tools=[stock], engine=gives_up).run("Go")
-    assert (outcome.status, outcome.stop_reason, outcome.output) == ("stopped", "bored", "7")
+    assert (outcome.status, outcome.stop_reason, outcome.output) == ("stopped", "bored", None)
 
 
 async def test_stop_when_sees_all_that_has_happened():
@@ -196,6 +196,7 @@ async def test_a_model_that_heeds_the_warning_ends_well():
 
 async def test_a_result_that_changes_is_progress():
     states = iter(["10%", "10%", "60%", "90%", "done"])
-    model = ScriptedModel([*[Call("status")] * 5, "Done."])
-    outcome = await Agent(model, tools=[tool(lambda: next(states), name="status")]).run("Go")
+    model = ScriptedModel([*[Call("status")] * 5, "Done."], repairs=True)
+    status = tool(lambda: next(states), name="status", on_repeat="run")
+    outcome = await Agent(model, tools=[status]).run("Go")
     assert (outcome.status, Prompts().loop in sent(model.requests[-1])) == ("ok", False)

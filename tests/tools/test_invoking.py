@@ -112,6 +112,7 @@ async def test_a_blocking_tool_that_times_out_may_still_finish_and_is_ignored(re
 
 
 async def test_the_context_has_the_deps_and_a_key_for_each_call():
+    @tool(on_repeat="run")
     def look(ctx: ToolContext):
         return [ctx.idempotency_key, ctx.deps, ctx.run_id, ctx.agent, ctx.thread]
 
