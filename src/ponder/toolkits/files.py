@@ -65,7 +65,7 @@ class FileToolkit(Toolkit):
         ]
         if not read_only:
             gate = needs_approval if callable(approval) else approval
-            tools.append(tool(self.file_write, approval=gate, category="file"))
+            tools.append(tool(self.file_write, approval=gate, on_repeat="run", category="file"))
         super().__init__(tools, prefix=prefix)
 
     def file_read(self, path: str) -> str:

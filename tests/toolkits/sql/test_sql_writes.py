@@ -1,7 +1,8 @@
 import pytest
 from sqlalchemy import create_engine
 
-from ponder.core.errors import ToolError
+from ponder import Agent, Call, ToolError, UnknownOutcome
+from ponder.testing import ScriptedModel
 from ponder.toolkits import SQLToolkit
 
 
@@ -94,7 +95,40 @@ async def test_a_write_that_looks_like_a_read_cannot_skip_approval(new_shop):
 
 async def test_a_connection_lost_in_a_write_is_not_called_a_failure(new_shop):
     shop = new_shop("postgres")
-    with pytest.raises(ToolError, match="may or may not have been made"):
+    with pytest.raises(UnknownOutcome, match="may or may not have been made"):
         await SQLToolkit(shop.url, read_only=False).sql_query(
             "DELETE FROM secret WHERE pg_terminate_backend(pg_backend_pid())"
         )
+
+
+def sql(query):
+    return Call("sql_query", {"query": query})
+
+
+@pytest.mark.parametrize(
+    ("error", "query", "status"),
+    [
+        (ConnectionResetError(), "DELETE FROM t", "paused"),
+        (TimeoutError(), "DELETE FROM t", "paused"),
+        (RuntimeError("server closed the connection unexpectedly"), "DELETE FROM t", "paused"),
+        (ConnectionRefusedError(), "DELETE FROM t", "ok"),
+        (RuntimeError("violates a foreign key"), "DELETE FROM t", "ok"),
+        (ConnectionResetError(), "SELECT 1", "ok"),
+    ],
+)
+async def test_only_a_write_that_got_no_reply_pauses_the_run(error, query, status):
+    def execute(sql):
+        raise error
+
+    toolkit = SQLToolkit(execute, dialect="sqlite", schema="t(id)", read_only=False)
+    outcome = await Agent(ScriptedModel([sql(query), "It failed."]), tools=[toolkit]).run("Go")
+    assert outcome.status == status
+    assert [pause.kind for pause in outcome.pauses] == ["unknown_outcome"] * (status == "paused")
+
+
+async def test_a_select_can_be_repeated_after_a_write(new_shop):
+    count = sql("SELECT count(*) FROM customer")
+    model = ScriptedModel([count, sql("INSERT INTO customer VALUES (3, 'Cy')"), count, "Added."])
+    toolkit = SQLToolkit(new_shop("sqlite").url, read_only=False)
+    outcome = await Agent(model, tools=[toolkit]).run("Add Cy")
+    assert [result.rows for result in outcome.results("sql_query")] == [[[2]], [[1]], [[3]]]

@@ -32,10 +32,10 @@ from sqlalchemy import (
 from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError, SQLAlchemyError
 from sqlalchemy.types import NullType, TypeEngine
 
-from ponder.core.errors import MissingExtra, ToolError, UsageError
+from ponder.core.errors import MissingExtra, ToolError, UnknownOutcome, UsageError
 from ponder.core.extras import needs
 from ponder.toolkits.query import QueryResult
-from ponder.toolkits.sql.source import Column, Statement, TableName
+from ponder.toolkits.sql.source import CONNECTION_LOST, Column, Statement, TableName
 from ponder.toolkits.sql.transactions import ENFORCING, Transaction
 from ponder.tools.tool import call_off_loop
 
@@ -135,10 +135,7 @@ class Database:
                 columns, rows = _fetch(transaction, statement.sql, max_rows + 1)
         except DBAPIError as error:
             if error.connection_invalidated and statement.writes:
-                raise ToolError(
-                    "The connection was lost, so the change may or may not have been made. "
-                    "Check with a query before you try again."
-                ) from error
+                raise UnknownOutcome(CONNECTION_LOST) from error
             if time.monotonic() >= deadline:
                 raise ToolError(
                     f"The query timed out after {self._timeout:g} s and was stopped. "

@@ -10,9 +10,9 @@ from typing import Any
 
 from sqlglot import exp
 
-from ponder.core.errors import ToolError, describe
+from ponder.core.errors import ToolError, UnknownOutcome, describe
 from ponder.toolkits.query import QueryResult
-from ponder.toolkits.sql.source import Column, Statement, TableName
+from ponder.toolkits.sql.source import CONNECTION_LOST, Column, Statement, TableName
 from ponder.tools.tool import call_off_loop
 
 MAX_TABLES = 100_000
@@ -20,6 +20,11 @@ MAX_TABLES = 100_000
 Rows = tuple[list[str], list[list[Any]]]
 
 _PASSWORD = re.compile(r"(://[^\s:/]*:(?=\S*@)|\bpassword=)(?:\S*(?=@)|\S+)", re.IGNORECASE)
+_DISCONNECTED = re.compile(
+    r"(lost|closed the|terminating) connection|gone away|unexpected eof|eof detected|broken pipe"
+    r"|connection (was |is |has been )?(lost|closed|reset|terminated)|link failure",
+    re.IGNORECASE,
+)
 _SQLITE_TABLES = (
     "SELECT NULL AS table_schema, name FROM sqlite_master "
     "WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite_%' ORDER BY name"
@@ -41,7 +46,7 @@ class Execute:
         self._known = known
 
     async def run(self, statement: Statement, max_rows: int) -> QueryResult:
-        columns, rows = await self._call(statement.sql, max_rows + 1)
+        columns, rows = await self._call(statement.sql, max_rows + 1, writes=statement.writes)
         columns = columns or _column_names(statement.tree, rows)
         return QueryResult(statement.sql, columns, rows[:max_rows], len(rows) > max_rows)
 
@@ -60,7 +65,7 @@ class Execute:
         names, _ = await self._call(sql, 1)
         return [Column(name, self._quoted(name)) for name in names]
 
-    async def _call(self, sql: str, count: int) -> Rows:
+    async def _call(self, sql: str, count: int, *, writes: bool = False) -> Rows:
         def in_thread() -> Any:  # a cursor must be read in the thread that made it
             value = self._function(sql)
             return value if inspect.isawaitable(value) else _read(value, count)
@@ -68,7 +73,10 @@ class Execute:
         try:
             return _read(await call_off_loop(in_thread), count)
         except Exception as error:
-            raise ToolError(_PASSWORD.sub(r"\1***", describe(error))) from error
+            message = _PASSWORD.sub(r"\1***", describe(error))
+            if writes and _lost_contact(error):
+                raise UnknownOutcome(f"{CONNECTION_LOST} {message}") from error
+            raise ToolError(message) from error
 
     def _table_name(self, schema: str | None, name: str) -> TableName:
         sql = ".".join(self._quoted(part) for part in (schema, name) if part)
@@ -76,6 +84,13 @@ class Execute:
 
     def _quoted(self, name: str) -> str:
         return exp.to_identifier(name).sql(self.dialect)
+
+
+def _lost_contact(error: Exception) -> bool:
+    """Whether an error means that the database's reply never came. Drivers share no such type."""
+    if isinstance(error, UnknownOutcome | ConnectionError | TimeoutError | EOFError):
+        return not isinstance(error, ConnectionRefusedError)
+    return bool(getattr(error, "connection_invalidated", False) or _DISCONNECTED.search(str(error)))
 
 
 def _read(value: Any, count: int) -> Rows:

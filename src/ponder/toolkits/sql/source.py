@@ -9,6 +9,8 @@ from sqlglot import exp
 
 from ponder.toolkits.query import QueryResult
 
+CONNECTION_LOST = "The connection was lost, so the change may or may not have been made."
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -38,7 +40,10 @@ class Column:
 
 
 class Source(Protocol):
-    """Runs statements and lists tables. Each method reports a failure as a `ToolError`."""
+    """Runs statements and lists tables. Each method reports a failure as a `ToolError`.
+
+    A write whose connection is lost raises `UnknownOutcome` instead.
+    """
 
     dialect: str
     """As sqlglot names it; empty if unknown."""

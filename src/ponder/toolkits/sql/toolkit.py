@@ -121,6 +121,7 @@ class SQLToolkit(Toolkit):
             query = query.replace(
                 description="Run one SQL statement. A change is committed at once.",
                 repeatable=False,
+                on_repeat="run",  # a SELECT must be able to run again after a write
                 approval=bool(approval) and self._needs_approval,
             )
         tools = [query, reader(self.sql_schema), reader(self.sql_list_tables)]
