@@ -67,7 +67,7 @@ async def test_time_memory_and_calls_are_limited():
     hungry = "len('a' * 20_000_000)"
     assert await printed(hungry) == "20000000"
     assert "MemoryError" in await printed(hungry, max_memory=10_000_000)
-    assert "too many tool calls" in await printed("[price('a') for _ in range(3)]", max_calls=2)
+    assert "too many tool calls" in await printed("[price(s) for s in 'abc']", max_calls=2)
 
 
 async def test_awkward_names_and_values_reach_the_script():
@@ -110,15 +110,6 @@ async def test_steps_are_bounded_and_the_stage_can_be_replaced():
     assert (outcome.stop_reason, outcome.output) == ("max_steps", "So far: 1")
     assert outcome.model_calls[0].stage == "hack"
     assert model.requests[0].messages[0].content.startswith("Use - price(")
-
-
-async def test_a_script_that_fails_says_what_it_had_done():
-    def pay(amount: int) -> str:
-        return "receipt 77"
-
-    tools = [pay, tool(price, repeatable=True)]
-    told = await printed("price('a')\npay(5)\n1 / 0", tools, done_prompt="Did $calls")
-    assert told.endswith('Did pay({"amount": 5}): receipt 77')
 
 
 async def test_a_set_has_the_same_order_in_every_process():

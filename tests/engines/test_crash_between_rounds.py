@@ -13,8 +13,8 @@ from ponder.testing import ScriptedModel
 
 
 async def halfway(run):
-    """Logs the order and fails, unless it is told that this has been done."""
-    if "LOGGED-7" in str(run.chat().messages):
+    """Logs the order and fails, unless its task is only to finish."""
+    if "Finish" in run.task:
         return "finished"
     await run.act([Call("log", {"order": 7})])
     raise RuntimeError("lost the thread")

@@ -41,7 +41,7 @@ class Shop:
 
     async def fail(self) -> str:
         self.log.append("fail")
-        raise RuntimeError("no luck")
+        raise ValueError("no luck")
 
     async def order(self) -> dict:
         return {"total": Decimal("12.10"), "lines": [{"sku": "A1"}]}
@@ -288,24 +288,24 @@ async def test_a_finished_call_is_not_repeated_in_another_spelling(shop, again):
 
 @pytest.mark.parametrize("ending", ["raises", "times out"])
 async def test_what_a_failed_sub_task_did_is_known_and_not_done_again(ending):
-    till, briefs = Till(), []
+    till = Till()
 
     async def halfway(run):
         if "Send the receipt" in run.task:
-            return briefs.append(run.task) or "sent"
+            return (await run.ask(run.chat(), tools=run.tools)).answer
         await run.act([Call("pay", {"amount": 5})])
         if ending == "times out":
             await asyncio.Event().wait()
         raise RuntimeError("lost the receipt")
 
     again = plan(step("p", "pay", amount=5), step("s", about="Send the receipt"))
-    model = ScriptedModel([plan(step("a")), again, "ok"])
+    model = ScriptedModel([plan(step("a")), again, "sent", "ok"])
     engine = PlanAndExecute(executor=halfway, step_timeout=0.5, done_prompt="Did $calls")
     agent = Agent(model, tools=[till.pay], engine=engine)
     outcome = await agent.run("Do it", run_id="r")
     assert (till.paid, outcome.plan[1].result) == ([5], "receipt 77")
-    for text in (model.requests[1].messages[-1].content, briefs[0]):
-        assert 'Did pay({"amount": 5}): receipt 77' in text
+    for request in model.requests[1:3]:  # the planner's and the executor's
+        assert 'Did pay({"amount": 5}): "receipt 77"' in said(request)
     assert (await agent.replay("r")).plan == outcome.plan
 
 
@@ -453,3 +453,37 @@ async def test_the_stages_work_in_another_engine(shop):
 def test_an_option_out_of_range_is_refused(options):
     with pytest.raises(UsageError, match=next(iter(options))):
         PlanAndExecute(**options)
+
+
+async def test_the_trace_has_the_error_that_the_model_is_spared():
+    def broken() -> None:
+        raise OSError("disk 3 is full")
+
+    model = ScriptedModel([plan(step("a", "broken")), "Sorry"])
+    engine = PlanAndExecute(replan_on_failure=False)
+    outcome = await Agent(model, tools=[broken], engine=engine).run("Do it")
+    assert "disk 3" in outcome.plan[0].error
+    assert "disk 3" not in said(model.requests[-1])
+
+
+@pytest.mark.parametrize(
+    ("task", "text", "expected"),
+    [
+        ("Do it", "Dear {{ name }}, {{user.city}}: {{a}}", "Dear {{ name }}, {{user.city}}: X"),
+        ("Do it", "{{name}}", "{{name}}"),
+        ("Save the template: Hi {{7}}, {{x}}", "Hi {{7}}, {{x}}", "Hi {{7}}, {{x}}"),
+        ("Save the template: Hi {{2}}", "Hi {{2}}", "Hi {{2}}"),
+    ],
+)
+async def test_braces_that_name_no_other_step_are_plain_text(shop, task, text, expected):
+    model = ScriptedModel([plan(step("a", "work", name="x"), step("2", "echo", value=text)), "ok"])
+    agent = Agent(model, tools=shop.tools, engine="plan")
+    outcome = await agent.run(task, run_id="r")
+    assert (outcome.status, outcome.results("echo")) == ("ok", [expected])
+    assert (await agent.replay("r")).plan == outcome.plan
+
+
+@pytest.mark.parametrize("name", ["3", "step3", "s3"])
+async def test_braces_that_look_like_a_missing_step_are_sent_back(shop, name):
+    _, model = await run(shop, [plan(step("1", "echo", value="{{" + name + "}}")), plan(), "ok"])
+    assert (shop.log, f"needs {name}" in said(model.requests[1])) == ([], True)

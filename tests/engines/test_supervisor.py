@@ -250,7 +250,7 @@ async def test_the_next_round_knows_what_an_unfinished_worker_did():
     outcome = await agent.run("Go")
     assert agent.model.requests[1].messages[-1].content.startswith("Next?")
     for request in (agent.model.requests[1], billing.model.requests[2]):
-        assert 'Did refund({"order": 7}): receipt 77' in said(request)
+        assert 'Did refund({"order": 7}): "receipt 77"' in said(request)
     assert [found.code for found in outcome.diagnostics] == ["worker_failed"]
 
 
@@ -319,3 +319,31 @@ async def test_a_worker_with_its_supervisor_s_name_is_among_the_answers():
     supervisor = Supervisor([Agent(ScriptedModel(["mine"]))], routing="round_robin")
     outcome = await Agent(ScriptedModel(["merged"]), engine=supervisor).run("Go")
     assert (outcome.output, outcome.answers) == ("merged", {"agent": "mine"})
+
+
+async def test_a_failed_task_is_tried_again_without_repeating_its_side_effect():
+    refunds = []
+
+    def refund() -> None:
+        refunds.append(7)
+
+    async def unsteady(run):
+        (result,) = await run.act([Call("refund")])
+        if not result.error:
+            raise ConnectionError("the mail server is down")
+        return "Mailed"
+
+    billing = Agent(name="billing", tools=[refund], engine=unsteady)
+    agent = desk([billing], [assign(billing="Refund")] * 2, pass_through=True)
+    outcome = await agent.run("Go")
+    assert (outcome.status, outcome.output, refunds) == ("ok", "Mailed", [7])
+
+
+async def test_a_look_up_is_made_again_after_a_side_effect_but_the_side_effect_is_not():
+    counter = worker("counter", ["3 left", "13 left"])
+    buyer = worker("buyer", [Call("buy"), "Bought"], tools=[tool(lambda: "ok", name="buy")])
+    rounds = [assign(True, counter="Count"), assign(True, buyer="Buy")]
+    agent = desk([counter, buyer], [*rounds, assign(counter="Count", buyer="Buy"), "ok"])
+    outcome = await agent.run("Go")
+    assert (outcome.status, outcome.answers) == ("ok", {"counter": "13 left", "buyer": "Bought"})
+    assert "3 left" not in said(agent.model.requests[-1]).replace("13 left", "")

@@ -16,13 +16,21 @@ GO_ON = "Go on: use a tool, or finish."
 
 @dataclass(frozen=True)
 class Autonomous:
+    """For open-ended goals: at each step the model thinks, calls a tool or calls `finish`.
+
+    It also gets a `todo` tool, in which it can keep a list of what is left.
+    """
+
     name: ClassVar[str] = "autonomous"
 
     max_steps: int = 100
+    """The most model calls, after which the run stops with its best answer."""
     parallel: bool = False
     """Whether tools may run at the same time."""
     prompt: str = PROMPT
+    """The start of the system prompt, before the agent's goal and instructions."""
     go_on: str = GO_ON
+    """What the model is told after a thought with no tool call."""
 
     async def __call__(self, run: Run) -> object:
         chat = run.chat(self.prompt)
@@ -41,7 +49,7 @@ class Autonomous:
 
 @cache
 def todo_tool() -> Tool:
-    """The list lives in the conversation, as this tool's latest result, so replay restores it."""
+    """The `todo` tool. It keeps no state: the list is its latest result in the conversation."""
 
     async def todo(open: list[str], done: tuple[str, ...] = ()) -> str:
         """Write down your to-do list."""

@@ -17,7 +17,7 @@ from ponder.core.extras import needs
 from ponder.core.messages import Call, Image
 from ponder.core.prompts import fill
 from ponder.core.schema import sketch_fields
-from ponder.engines.stage import Stage, check_range, complete_stages
+from ponder.engines.stage import PARTIAL, Stage, check_range, complete_stages, is_partial
 from ponder.runtime import FlowStep, Run
 from ponder.tools import Tool, tool
 
@@ -31,25 +31,34 @@ CODE = Stage(
 )
 DESCRIPTION = "Run a Python script."
 MAX_PRINTED = 1_000_000  # bytes
+_READS_FLAG = re.compile(r"""(\[|\.get\()\s*["']truncated["']""")
 _RESERVED = {*keyword.kwlist, *dir(builtins)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class CodeAct:
+    """Has the model act by writing Python scripts that call the tools as functions.
+
+    Scripts run in a sandbox with no file or network access. Their tool calls are validated,
+    approved and journaled like any others. It needs the `code` extra.
+    """
+
     name: ClassVar[str] = "code"
 
     max_steps: int = 100
+    """The most model calls, after which the run stops with its best answer."""
     timeout: float = 10
     """Seconds that one script may compute for. Time spent in tools does not count."""
     max_memory: int = 100_000_000
-    """Bytes."""
+    """The most memory that one script may use, in bytes."""
     max_calls: int = 200
-    """Tool calls in one script."""
+    """The most tool calls in one script."""
     coder: Stage = CODE
+    """Writes the scripts. `$functions` in its prompt lists the tools."""
     description: str = DESCRIPTION
-    """Of the tool that runs a script."""
+    """The description of `run_python`, the tool that runs a script."""
     done_prompt: str = ""
-    """Words the note of side effects that the model can't see, in place of `Prompts.done`."""
+    """Replaces `Prompts.done`, the note that tells a model of earlier side effects in `$calls`."""
 
     def __post_init__(self) -> None:
         complete_stages(self)
@@ -68,6 +77,7 @@ class CodeAct:
             chat.add(await run.act(reply.calls, tools=python, parallel=False))
 
     def flow(self) -> list[FlowStep]:
+        """The engine's stages, as `Agent.explain` shows them."""
         stage = self.coder.name
         return [FlowStep(stage, back_to=stage, acts=True)]
 
@@ -83,7 +93,7 @@ DEFAULTS = CodeAct()
 
 
 async def run_script(run: Run, code: str, options: CodeAct = DEFAULTS) -> str:
-    """What a script printed, and its last value. If it fails, raises `ToolError`.
+    """Run a script, and return what it printed and its last value. Raises `ToolError` if it fails.
 
     A script that paused runs again from its first line on a resume, with its calls replayed.
     """
@@ -111,7 +121,7 @@ async def run_script(run: Run, code: str, options: CodeAct = DEFAULTS) -> str:
                 elif (calls_left := calls_left - 1) < 0:
                     raise ToolError(f"{printed.output}The script made too many tool calls.")
                 else:
-                    state = await state.resume(await _serve(run, tools, state))
+                    state = await state.resume(await _serve(run, tools, state, code))
             value = "" if state.output is None else as_text(state.output)
     except monty.MontyError as error:
         shown = error.display() if hasattr(error, "display") else str(error)
@@ -127,7 +137,7 @@ def _signatures(tools: Sequence[Tool]) -> str:
     return "\n".join(lines) or "(only Python's own functions)"
 
 
-async def _serve(run: Run, tools: dict[str, Tool], request: Any) -> dict[str, Any]:
+async def _serve(run: Run, tools: dict[str, Tool], request: Any, code: str) -> dict[str, Any]:
     """Make a script's call through the same dispatch as any other."""
     target = tools.get(request.function_name)
     names = list(target.spec.parameters.get("properties", ())) if target else []
@@ -143,7 +153,11 @@ async def _serve(run: Run, tools: dict[str, Tool], request: Any) -> dict[str, An
     (result,) = await run.act([call])
     if result.error:
         return {"exception": RuntimeError(result.error)}
-    return {"return_value": _portable(decode(preserve(result.value)))}
+    value = decode(preserve(result.value))
+    # A script that reads the flag knows that it may have only the first rows.
+    if is_partial(value) and not _READS_FLAG.search(code) and run.patched("partial_rows"):
+        return {"exception": RuntimeError(f"{PARTIAL} The limit is {len(value['rows'])} rows.")}
+    return {"return_value": _portable(value)}
 
 
 def _sendable(value: Any) -> Any:

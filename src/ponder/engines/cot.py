@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, ClassVar
 
 from ponder.core.codec import as_text
-from ponder.core.messages import Json
 from ponder.core.prompts import fill
 from ponder.core.schema import allows, array_of, embed
 from ponder.engines.stage import Stage, check_range, complete_stages, warn_of_tools
@@ -22,10 +21,12 @@ REASON = Stage(
 VOTE = "vote"
 
 _CONCLUDING = re.compile(r"\bthe answer is\b[*:]*", re.IGNORECASE)
+_EMPHASISED = re.compile(r"(\*{1,3})([^*\s].*)\1", re.DOTALL)
+_FULL_STOP = re.compile(r"(?<!\.)(?<!\.[A-Z])\.$")  # not that of "..." or "D.C."
 
 
 def normalise(answer: Any) -> Hashable:
-    """Answers vote together if they differ only in case, spacing, or how a number is written."""
+    """The default `vote_key`. It ignores case, spacing, and how a number is written."""
     if isinstance(answer, dict):
         return frozenset((key, normalise(value)) for key, value in answer.items())
     if isinstance(answer, list):
@@ -37,20 +38,29 @@ def normalise(answer: Any) -> Hashable:
 
 @dataclass(frozen=True, kw_only=True)
 class ChainOfThought:
+    """Has the model reason step by step before it answers. It calls no tools.
+
+    With `samples`, several chains of reasoning run at once, and the most common answer wins.
+    """
+
     name: ClassVar[str] = "cot"
 
     steps: int | None = None
-    """Exactly so many, as JSON. A small model is right far less often than in its own prose."""
+    """Ask for exactly this many steps, as JSON. A small model does far better in free prose."""
     samples: int = 1
+    """How many chains vote. Once the leading answer can't be caught, the rest are cancelled."""
     max_parallel: int | None = None
     """How many chains run at once. The fewer, the more is saved by an early majority."""
     temperature: float | None = None
     """By default 0.7 for a vote, and the model's own setting for a single chain."""
     vote_key: Callable[[Any], Hashable] = normalise
+    """A function of an answer. Answers with equal keys vote together."""
     prompt: str = ""
     """Short for `reasoner=Stage(prompt=...)`."""
     reasoner: Stage = REASON
+    """Writes each chain. `$steps` in its prompt becomes "step by step" or "in 3 steps"."""
     vote_stage: str = VOTE
+    """The name of the vote in the trace."""
 
     def __post_init__(self) -> None:
         complete_stages(self)
@@ -74,6 +84,7 @@ class ChainOfThought:
         )
 
     def flow(self) -> list[FlowStep]:
+        """The engine's stages, as `Agent.explain` shows them."""
         voting = [FlowStep(self.vote_stage)] if self.samples > 1 else []
         return [FlowStep(self.reasoner.name), *voting]
 
@@ -81,14 +92,14 @@ class ChainOfThought:
 async def reason(
     run: Run, steps: int | None = None, stage: Stage = REASON, temperature: float | None = None
 ) -> Any:
-    """One chain: emit its steps as thoughts, and return its answer."""
+    """Ask for one chain of reasoning, emit its steps as thoughts, and return its answer."""
     stage = stage.over(REASON)
     chat = run.chat(fill(stage.prompt, steps=f"in {steps} steps" if steps else "step by step"))
     if steps is None:
         prose = await stage.ask(run, chat, str, temperature=temperature)
         for paragraph in filter(str.strip, prose.split("\n\n")):
             run.emit("thought", paragraph.strip(), stage=stage.name)
-        return await run.conform(_conclusion(prose, run.output_schema))
+        return await run.conform(_conclusion(run, prose))
     working = array_of({"type": "string"}, minItems=steps, maxItems=steps)
     shape = embed({"steps": working, "answer": run.output_schema})
     chain = await stage.ask(run, chat, shape, temperature=temperature)
@@ -97,13 +108,28 @@ async def reason(
     return chain["answer"]
 
 
-def _conclusion(prose: str, schema: Json) -> str:
-    """What a chain ends on. An answer with parts may need all that went before."""
+def _conclusion(run: Run, prose: str) -> str:
+    """The answer at the end of a chain. An object or a list may need all that went before."""
+    schema = run.output_schema
     if allows(schema, "object") or allows(schema, "array"):
         return prose
-    said = _CONCLUDING.split(prose)[-1].removesuffix(".").strip("* \n") or prose
+    said = _unadorned(prose) or prose
+    bare = _CONCLUDING.split(prose)[-1].removesuffix(".").strip("* \n") or prose
+    if said != bare and not run.patched("cot_keeps_stars"):
+        said = bare
     figure = normalise(said)
     return str(figure) if isinstance(figure, Decimal) and not allows(schema, "string") else said
+
+
+def _unadorned(prose: str) -> str:
+    """What follows the last "The answer is", less a full stop and Markdown's paired stars."""
+    start = max((found.end() for found in _CONCLUDING.finditer(prose)), default=0)
+    line, said = prose[:start].rpartition("\n")[2], _FULL_STOP.sub("", prose[start:].strip())
+    opening = re.search(r"(?<!\S)(\*{1,3})\w[^*]*$", line)  # as in "**The answer is 4**"
+    if opening and opening[1] in said:
+        said = "".join(said.rsplit(opening[1], 1))
+    emphasised = _EMPHASISED.fullmatch(said)
+    return _FULL_STOP.sub("", emphasised[2] if emphasised else said).strip()
 
 
 async def vote(
@@ -115,7 +141,10 @@ async def vote(
     limit: int | None = None,
     stage: str = VOTE,
 ) -> Any:
-    """The most common answer, as soon as no other can catch up. A tie goes to the earlier one."""
+    """Run `sample` concurrently, and return the most common answer once no other can catch up.
+
+    A tie goes to the answer that came first.
+    """
     votes, answers, left = Counter[Hashable](), dict[Hashable, Any](), samples
     chains = {f"sample-{number + 1}": sample for number in range(samples)}
     async with run.as_completed(chains, limit=limit) as finished:

@@ -11,15 +11,20 @@ from ponder.runtime import Run
 
 @dataclass(frozen=True)
 class Functions:
+    """Plain function calling: the model calls tools until it answers, and writes no thoughts."""
+
     name: ClassVar[str] = "functions"
 
     max_steps: int = 100
+    """The most model calls, after which the run stops with its best answer."""
     prompt: str = ""
+    """The start of the system prompt, before the agent's goal and instructions."""
     tool_choice: Literal["auto", "required"] = "auto"
     """With "required", the model can't answer until a tool has run."""
     parallel: bool = True
+    """With False, the model is asked for one call a turn, and calls run in order."""
     definitions: Sequence[Mapping[str, Any]] | None = None
-    """Your own, in OpenAI's form, to send in place of those generated from the tools."""
+    """Function definitions in OpenAI's form, to send in place of those made from the tools."""
 
     def __post_init__(self) -> None:
         if self.tool_choice not in ("auto", "required"):

@@ -4,28 +4,24 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
-from itertools import count
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, WithJsonSchema, create_model
 from pydantic.json_schema import SkipJsonSchema
 
-from ponder.core.codec import as_text, decode, encode, plain, preserve
-from ponder.core.errors import ToolError, describe
+from ponder.core.codec import as_text, encode, plain
+from ponder.core.errors import ToolError
 from ponder.core.messages import Json
-from ponder.core.outcome import PlanStep
-from ponder.core.text import clip
 from ponder.engines.stage import Itemised
-from ponder.runtime import Branch, Chat
 from ponder.tools import Tool
 
-_REFERENCE = re.compile(r"\{\{ ?([\w-]+)((?:\.[^.{}]+?)*) ?\}\}")  # {{id}} or {{id.rows.0}}
+REFERENCE = re.compile(r"\{\{ ?([\w-]+)((?:\.[^.{}]+?)*) ?\}\}")  # {{id}} or {{id.rows.0}}
+_LIKE_AN_ID = re.compile(r"(step|task|result|output|[a-z])?[_-]?\d+(-\d+)?|[a-z]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -37,24 +33,37 @@ class Task:
     tool: str | None = None
     arguments: Json = field(default_factory=dict)
     needs: tuple[str, ...] = ()
+    literal: frozenset[str] = frozenset()
+    """The names in double braces that are plain text, and not references."""
 
     def inputs(self) -> tuple[str, ...]:
-        """The steps that it needs, whether it lists them or only refers to them."""
-        return tuple(dict.fromkeys([*self.needs, *self.references()]))
+        """The ids of the steps that it needs, whether it lists them or only refers to them."""
+        return tuple(dict.fromkeys([*self.needs, *(found[1] for found in self.references())]))
 
-    def references(self) -> list[str]:
+    def references(self) -> list[re.Match[str]]:
+        """Each reference to another step, as a match of the id and the path into its result."""
         texts: list[str] = []
         self.rewritten(texts.append)
-        return [found[1] for text in texts for found in _REFERENCE.finditer(text)]
+        return [m for text in texts for m in REFERENCE.finditer(text) if m[1] not in self.literal]
+
+    def renamed(self, names: Mapping[str, str]) -> Task:
+        """A copy whose references use new ids."""
+
+        def rename(found: re.Match[str]) -> str:
+            if found[1] in self.literal:
+                return found[0]
+            return "{{" + names.get(found[1], found[1]) + found[2] + "}}"
+
+        return self.rewritten(lambda text: REFERENCE.sub(rename, text))
 
     def work(self) -> str:
-        """What it does, however it is named or described."""
+        """Its call, or its description in a normal form. Equal steps have equal work."""
         if self.tool:
             return f"{self.tool}({_sorted_json(self.arguments)})"
         return " ".join(self.description.casefold().split()).rstrip(".")
 
     def identities(self, tools: Mapping[str, Tool]) -> list[str]:
-        """Its work as written, and as its tool reads it: to that, "5" and 5 can be the same."""
+        """Its work as written, and with validated arguments, in which "5" may have become 5."""
         if self.tool and self.tool in tools:
             with suppress(ToolError):
                 valid = tools[self.tool].validate(self.arguments)
@@ -62,113 +71,35 @@ class Task:
         return [self.work()]
 
     def rewritten(self, change: Callable[[str], Any]) -> Task:
+        """A copy with `change` applied to each string in its arguments, or to its description."""
         if self.tool:
             return replace(self, arguments=_map_text(self.arguments, change))
         return replace(self, description=as_text(change(self.description)))
 
 
-@dataclass
-class Progress:
-    """Every step of every plan so far."""
+def with_literals(plan: Sequence[Task], known: Container[str], request: str) -> list[Task]:
+    """Mark each `{{name}}` that is plain text, such as a placeholder in a template.
 
-    tasks: dict[str, Task] = field(default_factory=dict)
-    steps: dict[str, PlanStep] = field(default_factory=dict)
-    texts: dict[str, str] = field(default_factory=dict)
-    """Each result or error as a model reads it."""
-    finished: dict[str, str] = field(default_factory=dict)
-    """From work that is done, with its references filled in, to the step that did it."""
-    chat: Chat | None = None
-    """The conversation with the planner."""
-    feedback: str = ""
-    """What a person or a review wants from the next plan."""
-    plans: int = 0
-    """How many have been adopted."""
+    It is a reference if it names another step, of this plan or among those `known`. If it only
+    looks like a step's id it stays one too, and so is a fault, unless the `request` has it.
+    """
+    ids, quoted = {task.id for task in plan}, {found[1] for found in REFERENCE.finditer(request)}
 
-    _latest: list[tuple[Task, str]] = field(default_factory=list)
-    """The last plan's steps as they were written, each with the id that it was given."""
+    def is_text(name: str, task: Task) -> bool:
+        if name in ids or name in known:
+            return name == task.id and name in quoted
+        return name in quoted or not _LIKE_AN_ID.fullmatch(name)
 
-    def dead_end(self, plan: Sequence[Task]) -> str | None:
-        """After a failure, the stop reason if a new plan would only do the same, or nothing."""
-        if all(self.steps[id].status != "failed" for _, id in self._latest):
-            return None
-        done = {task.work() for task, id in self._latest if self.done(id)} | self.finished.keys()
-        undone = {(task.work(), *task.inputs()) for task, id in self._latest if not self.done(id)}
-        left = {(task.work(), *task.inputs()) for task in plan if task.work() not in done}
-        return "same_plan" if left == undone else None if left else "step_failed"
-
-    def done(self, id: str) -> bool:
-        return id in self.steps and self.steps[id].status == "done"
-
-    def adopt(self, plan: Sequence[Task]) -> list[Task]:
-        """Take on a plan, and return its steps that are still to do.
-
-        A new plan may use an old id for other work, so such a step is renamed.
-        """
-        names: dict[str, str] = {}
-
-        def renamed(found: re.Match[str]) -> str:
-            return "{{" + names.get(found[1], found[1]) + found[2] + "}}"
-
-        by_id = {task.id: task for task in plan}
-        order = TopologicalSorter({task.id: task.inputs() for task in plan}).static_order()
-        for task in (by_id[id] for id in order if id in by_id):
-            needs = tuple(names.get(need, need) for need in task.inputs())
-            moved = task.rewritten(lambda text: _REFERENCE.sub(renamed, text))
-            name = task.id
-            if name in self.tasks and self.tasks[name].work() != moved.work():
-                free = (f"{task.id}-{number}" for number in count(2))
-                name = next(each for each in free if each not in self.tasks and each not in by_id)
-            names[task.id] = name
-            if not self.done(name):
-                self.tasks[name] = replace(moved, id=name, needs=needs)
-                self.steps[name] = PlanStep(name, task.description, needs=needs, tool=task.tool)
-                self.texts.pop(name, None)
-        self._latest = [(task, names[task.id]) for task in plan]
-        self.plans, self.feedback = self.plans + 1, ""
-        return [self.tasks[names[task.id]] for task in plan if not self.done(names[task.id])]
-
-    def resolve(self, task: Task) -> Task:
-        """Fill in the references. One that is a whole value keeps its type."""
-
-        def fill_in(text: str) -> Any:
-            if whole := _REFERENCE.fullmatch(text):
-                return self._follow(whole)
-            return _REFERENCE.sub(lambda found: as_text(self._follow(found)), text)
-
-        return task.rewritten(fill_in)
-
-    def finish(self, branch: Branch[tuple[Any, str]], tools: Mapping[str, Tool]) -> PlanStep:
-        id, step = branch.name, self.steps[branch.name]
-        if branch.value is None:
-            text = describe(branch.error or ToolError())
-            step = replace(step, status="failed", error=text)
-        else:
-            result, text = branch.value
-            step = replace(step, status="done", result=decode(preserve(result)))
-            self.finished |= dict.fromkeys(self.resolve(self.tasks[id]).identities(tools), id)
-        self.texts[id] = clip(text)  # a reference still gets the whole result
-        self.steps[id] = replace(step, time=branch.time, seconds=branch.seconds)
-        return self.steps[id]
-
-    def summary(self, ids: Sequence[str] | None = None) -> str:
-        steps = (self.steps[id] for id in (self.steps if ids is None else ids))
-        lines = (f"{s.id}. {s.description} [{s.status}] {self.texts.get(s.id, '')}" for s in steps)
-        return "\n".join(line.strip() for line in lines)
-
-    def _follow(self, reference: re.Match[str]) -> Any:
-        value = self.steps[reference[1]].result
-        for part in reference[2].split(".")[1:]:
-            try:
-                value = value[int(part) if isinstance(value, list) else part]
-            except (LookupError, TypeError, ValueError):
-                raise ToolError(f"{reference[0]}: that result has no part {part!r}.") from None
-        return deepcopy(value)  # a tool may change what it is given, and a replay would not
+    return [
+        replace(task, literal=frozenset(r[1] for r in task.references() if is_text(r[1], task)))
+        for task in plan
+    ]
 
 
 def faults(
-    plan: Sequence[Task], tools: Mapping[str, Tool], progress: Progress, dependencies: bool
+    plan: Sequence[Task], tools: Mapping[str, Tool], done: Callable[[str], bool], dependencies: bool
 ) -> list[str]:
-    """Why a plan can't run. Empty if it can."""
+    """The reasons why a plan can't run, worded for the planner. Empty if it can."""
     ids, found = [task.id for task in plan], []
     for task in plan:
         if ids.count(task.id) > 1:
@@ -178,7 +109,7 @@ def faults(
         if task.inputs() and not dependencies:
             found.append(f"Step {task.id} may not depend on another step.")
         for need in task.inputs():
-            if need not in ids and not progress.done(need):
+            if need not in ids and not done(need):
                 found.append(f"Step {task.id} needs {need}, which is not a step.")
         if task.tool and task.tool not in tools:
             found.append(f"There is no tool {task.tool!r}. The tools are: {', '.join(tools)}.")
@@ -192,6 +123,7 @@ def faults(
 
 
 def outline(plan: Sequence[Task]) -> str:
+    """A plan as text for a person, with one line for each step."""
     lines = []
     for task in plan:
         how = f": {task.work()}" if task.tool else ""
@@ -202,7 +134,7 @@ def outline(plan: Sequence[Task]) -> str:
 
 @lru_cache(maxsize=64)
 def written_plan(tools: tuple[str, ...], max_steps: int, dependencies: bool) -> type[BaseModel]:
-    """The form in which a model writes a plan. It guides decoding; `faults` does the judging."""
+    """The output type for a planner. Its schema guides decoding, and `faults` checks the plan."""
     name = Annotated[str | None, WithJsonSchema({"enum": [*tools, None]})]
     fields: dict[str, Any] = {"id": (str, ...), "description": (str, ...)}
     calling: dict[str, Any] = {"tool": (name, None), "arguments": (dict[str, Any] | None, None)}
@@ -217,6 +149,7 @@ def written_plan(tools: tuple[str, ...], max_steps: int, dependencies: bool) -> 
 
 
 def read_plan(written: Any) -> list[Task]:
+    """The steps of a planner's reply, which is an instance of `written_plan()`."""
     return [
         Task(
             step.id.strip(),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from string import Template
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, Field
@@ -13,9 +14,10 @@ from ponder.core.messages import Call, Message
 from ponder.core.pauses import Approve, Respond
 from ponder.core.prompts import fill
 from ponder.core.schema import sketch_fields
-from ponder.engines.graph import Progress, Task, faults, outline, read_plan, written_plan
+from ponder.engines.graph import Task, faults, outline, read_plan, with_literals, written_plan
+from ponder.engines.progress import CallFailed, Progress, StepResult
 from ponder.engines.registry import resolve_worker
-from ponder.engines.stage import Stage, check_range, complete_stages
+from ponder.engines.stage import PARTIAL, Stage, check_range, complete_stages
 from ponder.runtime import Branches, Engine, FlowStep, Run, ToolResult, Worker
 
 PLAN = Stage(
@@ -57,34 +59,52 @@ class _Review(BaseModel):
 
 @dataclass(frozen=True, kw_only=True)
 class PlanAndExecute:
+    """Has the model write a graph of steps, runs them, and answers from their results.
+
+    A step is a direct tool call or a sub-task, and starts as soon as the steps that it needs are
+    done. After a failure the model writes a new plan, which never repeats a side effect.
+    """
+
     name: ClassVar[str] = "plan"
 
     max_steps: int = 25
-    """In one plan."""
+    """The most steps in one plan."""
     executor: str | Engine | Worker = "react"
-    """Does each step that is not a direct tool call."""
+    """The engine or agent that does each step that is not a direct tool call."""
     parallel: bool = True
     """With False, steps run in order, and each sub-task sees all the results before it."""
     max_parallel: int = 8
+    """The most steps that run at once."""
     step_timeout: float | None = None
+    """Seconds after which a step fails. If a side effect was under way, the run pauses instead."""
     allow_dependencies: bool = True
+    """With False, a plan whose steps depend on each other is sent back to the planner."""
     describe_tools: bool = True
     """With False, the planner sees only the tools' names."""
     approve_plan: bool = False
-    """Pause before each plan runs. A reason or a response asks for a new plan."""
+    """Pause for a person before each plan runs. A reason or a response asks for a new plan."""
     replan_on_failure: bool = True
+    """With False, a failed step stops the run once the other steps have ended."""
     replan_threshold: float | None = None
-    """If set, the results are reviewed, and a confidence under this asks for a new plan."""
+    """If set, the model rates the results from 0 to 1, and less than this asks for a new plan."""
     max_replans: int = 2
+    """The most plans after the first, whatever their cause."""
     planner: Stage = PLAN
+    """Writes the first plan. Its prompt can use `$tools`, `$max_steps` and `$dependencies`."""
     execution: Stage = EXECUTE
+    """Words each sub-task. Its prompt can use `$task`, `$results` and `$step`."""
     reviewer: Stage = REVIEW
+    """Rates the results, if `replan_threshold` is set. Its prompt can use `$progress`."""
     replanner: Stage = REPLAN
+    """Writes each later plan. Its prompt can use `$progress` and `$feedback`."""
     synthesiser: Stage = SYNTHESISE
+    """Writes the answer from the results. Its prompt can use `$task`."""
     dependencies_prompt: str = DEPENDENCIES
+    """Tells the planner how to refer to an earlier step's result."""
     unsound_prompt: str = UNSOUND
+    """Sends back a plan that can't run. It can use `$faults`."""
     done_prompt: str = ""
-    """Words the note of side effects that the model can't see, in place of `Prompts.done`."""
+    """Replaces `Prompts.done`, the note that tells a model of earlier side effects in `$calls`."""
 
     def __post_init__(self) -> None:
         complete_stages(self)
@@ -108,12 +128,18 @@ class PlanAndExecute:
             written = await make_plan(run, progress, self)
             if written is None:
                 return "invalid_plan"
-            if trouble := progress.dead_end(written):
+            trouble = progress.dead_end(written)
+            # A plan that gives up on a failure may still want fresh values for the answer.
+            refresh = trouble == "step_failed" and progress.asks_for_stale(written)
+            if trouble and not (refresh and run.patched("plan_reads_before_stopping")):
                 return trouble
             plan = adopt(run, written, progress, self)
             if self.approve_plan and plan and not await approve(run, plan, progress, self):
                 continue
-            if await execute(run, plan, progress, self):
+            succeeded = await execute(run, plan, progress, self)
+            if trouble:
+                return trouble
+            if succeeded:
                 if await review(run, progress, self):
                     return None
             elif not self.replan_on_failure:
@@ -121,6 +147,7 @@ class PlanAndExecute:
         return "max_replans"
 
     def flow(self) -> list[FlowStep]:
+        """The engine's stages, as `Agent.explain` shows them."""
         execution = FlowStep(
             self.execution.name, workers=[resolve_worker(self.executor)], acts=True
         )
@@ -139,20 +166,28 @@ DEFAULTS = PlanAndExecute()
 async def make_plan(
     run: Run, progress: Progress, options: PlanAndExecute = DEFAULTS
 ) -> list[Task] | None:
-    """The first plan, or the next. None if the model writes no plan that can run."""
+    """Ask the model for the next plan. Returns None if it writes none that can run."""
     stage, tools = _author(progress, options), {tool.name: tool for tool in run.tools}
     chat = progress.chat = progress.chat or run.chat(_planner_prompt(run, options))
     if progress.plans:
         chat.add(fill(stage.prompt, progress=progress.summary(), feedback=progress.feedback))
     form = written_plan(tuple(tools), options.max_steps, options.allow_dependencies)
+    check = partial(
+        faults, tools=tools, done=progress.done, dependencies=options.allow_dependencies
+    )
+    request = "\n".join(message.content for message in run.messages)
     for _ in range(PLAN_TRIES):
         try:
             plan = read_plan(await stage.ask(run, chat, form))
         except UnreadableReply as error:
             wrong = [str(error)]
             break
-        if not (wrong := faults(plan, tools, progress, options.allow_dependencies)):
-            return plan
+        marked = with_literals(plan, progress.entries, request)
+        wrong = check(marked)
+        if not wrong and marked != plan and not run.patched("plan_literal_braces"):
+            marked, wrong = plan, check(plan)
+        if not wrong:
+            return marked
         chat.add(fill(options.unsound_prompt, faults=" ".join(wrong)))
     run.diagnose("invalid_plan", " ".join(wrong), "Give the planner a stronger model.")
     return None
@@ -162,15 +197,19 @@ def adopt(
     run: Run, written: Sequence[Task], progress: Progress, options: PlanAndExecute = DEFAULTS
 ) -> list[Task]:
     """Put a plan in the trace, and return its steps that are still to do."""
-    stage, plan = _author(progress, options), progress.adopt(written)
-    run.emit("plan", outline(plan), result=[progress.steps[t.id] for t in plan], stage=stage.name)
+    stage, tools = _author(progress, options), {task.tool for task in written}
+    may_reuse = any(entry.task.tool in tools for entry in progress.reads())
+    reread = may_reuse and run.patched("plan_reads_again")
+    plan = progress.adopt(written, in_order=not options.parallel, reread=reread)
+    steps = [progress.entries[task.id].step for task in plan]
+    run.emit("plan", outline(plan), result=steps, stage=stage.name)
     return plan
 
 
 async def approve(
     run: Run, plan: Sequence[Task], progress: Progress, options: PlanAndExecute = DEFAULTS
 ) -> bool:
-    """Whether a person approves. A "no" that gives nothing to plan from stops the run."""
+    """Pause for a person to approve a plan. A rejection without a reason stops the run."""
     answer = await run.ask_human(f"Approve this plan?\n{outline(plan)}", kind="review")
     if isinstance(answer, Approve):
         return True
@@ -187,7 +226,7 @@ async def execute(
 ) -> bool:
     """Start each step the moment its own inputs are ready. True if all of them succeed."""
     waiting, crew, stage = list(plan), _Crew(run, progress, options), options.execution.name
-    steps: Branches[tuple[Any, str]] = run.as_completed(
+    steps: Branches[StepResult] = run.as_completed(
         limit=options.max_parallel, timeout=options.step_timeout, stage=stage
     )
 
@@ -200,19 +239,23 @@ async def execute(
     async with steps:
         start_ready()
         async for branch in steps:
-            step = progress.finish(branch, crew.tools)
+            step = progress.finish(branch, crew.tools, in_order=not options.parallel)
             run.emit("plan", f"{step.id}: {step.status}", result=[step], stage=stage)
             start_ready()
     _skip(run, waiting, progress, options)
+    if len(run.side_effects) > crew.side_effects:
+        for entry in progress.reads():
+            entry.stale = True
     return all(progress.done(task.id) for task in plan)
 
 
 async def review(run: Run, progress: Progress, options: PlanAndExecute = DEFAULTS) -> bool:
-    """Whether the results will do. With no `replan_threshold`, they do."""
+    """Ask the model whether the results complete the task. True if no threshold is set."""
     if options.replan_threshold is None:
         return True
     stage, chat = options.reviewer, run.chat()
-    chat.add(fill(stage.prompt, progress=progress.summary()))
+    chat.add(progress.attachments())
+    chat.add(fill(stage.prompt, progress=progress.summary(attached=True)))
     try:
         found = await stage.ask(run, chat, _Review)
     except UnreadableReply as error:
@@ -224,54 +267,75 @@ async def review(run: Run, progress: Progress, options: PlanAndExecute = DEFAULT
 
 
 async def synthesise(run: Run, progress: Progress, options: PlanAndExecute = DEFAULTS) -> Any:
+    """Ask the model for the answer, given each step's result."""
     stage, chat = options.synthesiser, run.chat()
+    chat.add(progress.attachments())
     # Told the results by the user, a small model says that it has no access to such data.
-    chat.add(Message("assistant", progress.summary() or outline(())))
+    chat.add(Message("assistant", progress.summary(attached=True) or outline(())))
     chat.add(fill(stage.prompt, task=run.task))
     return await stage.ask(run, chat)
 
 
 class _Crew:
-    """Does one plan's steps, but nothing that was done under an earlier plan."""
+    """Does one plan's steps. It reuses earlier side effects, and reads that are still good."""
 
     def __init__(self, run: Run, progress: Progress, options: PlanAndExecute) -> None:
         self.progress, self.options, self.task = progress, options, run.task
         self.tools = {tool.name: tool for tool in run.tools}
-        self.finished, earlier = dict(progress.finished), run.side_effects
+        self.finished, earlier = progress.finished(), run.side_effects
+        self.side_effects = len(earlier)
+        self.stale = {entry.task.id for entry in progress.reads() if entry.stale}
         self.made = {
             identity: each
             for each in earlier
             for identity in Task("", "", each.call.name, each.call.arguments).identities(self.tools)
         }
 
-    def inputs(self, task: Task) -> str:
-        """What a sub-task is shown. Steps that run in order build on all those before them."""
+    def inputs(self, task: Task) -> Sequence[str]:
+        """The steps whose results a sub-task is shown. Run in order, it is all before it."""
         in_order = self.options.allow_dependencies and not self.options.parallel
-        return self.progress.summary(list(self.progress.texts) if in_order else task.needs)
+        return [entry.task.id for entry in self.progress.ended()] if in_order else task.needs
 
-    async def do(self, task: Task, inputs: str, run: Run) -> tuple[Any, str]:
-        task = self.progress.resolve(task)
-        for identity in task.identities(self.tools):
-            if id := self.finished.get(identity):
-                return self.progress.steps[id].result, self.progress.texts[id]
-            if identity in self.made:
-                return _unpack(self.made[identity])
+    async def do(self, planned: Task, inputs: Sequence[str], run: Run) -> StepResult:
+        task = self.progress.resolve(planned)
+        if earlier := self._earlier(task):
+            return earlier
+        if (cut := self.progress.partial_input(planned)) and run.patched("partial_rows"):
+            raise ToolError(f"{cut}: {PARTIAL}")
         if task.tool:
-            return _unpack(*await run.act([Call(task.tool, task.arguments)]))
+            (result,) = await run.act([Call(task.tool, task.arguments)])
+            asked = task.tool in self.tools and self.tools[task.tool].role == "question"
+            return _unpack(result, final=asked or bool(run.side_effects))
         stage, executor = self.options.execution, resolve_worker(self.options.executor)
-        brief = fill(stage.prompt, task=self.task, results=inputs, step=task.description)
+        results = self.progress.summary(inputs, attached=True)
+        text = fill(stage.prompt, task=self.task, results=results, step=task.description)
+        brief: str | list[Message] = text
+        if "results" in Template(stage.prompt).get_identifiers() and (
+            long := self.progress.attachments(inputs)
+        ):
+            brief = [Message("user", self.task), *long, Message("user", text, images=run.images)]
         report = await run.delegate(
             executor, brief, history=True, model=stage.model, stage=stage.name
         )
         if report.status != "ok":
             raise ToolError(report.text)
-        return report.output, report.text
+        return StepResult(report.output, report.text, final=bool(run.side_effects))
+
+    def _earlier(self, task: Task) -> StepResult | None:
+        waits = self.progress.entries[task.id].waits
+        for identity in task.identities(self.tools):
+            entry = self.finished.get(identity)
+            if entry and (entry.final or not (waits or entry.task.id in self.stale)):
+                return StepResult(entry.step.result, entry.text or "", entry.final)
+            if identity in self.made:
+                return _unpack(self.made[identity], final=True)
+        return None
 
 
-def _unpack(result: ToolResult) -> tuple[Any, str]:
+def _unpack(result: ToolResult, *, final: bool) -> StepResult:
     if result.error:
-        raise ToolError(result.error)
-    return result.value, result.text
+        raise CallFailed(result.error, result.detail)
+    return StepResult(result.value, result.text, final)
 
 
 def _author(progress: Progress, options: PlanAndExecute) -> Stage:
@@ -280,7 +344,8 @@ def _author(progress: Progress, options: PlanAndExecute) -> Stage:
 
 def _skip(run: Run, tasks: Sequence[Task], progress: Progress, options: PlanAndExecute) -> None:
     for task in tasks:
-        step = progress.steps[task.id] = replace(progress.steps[task.id], status="skipped")
+        entry = progress.entries[task.id]
+        step = entry.step = replace(entry.step, status="skipped")
         run.emit("plan", f"{step.id}: skipped", result=[step], stage=options.execution.name)
 
 

@@ -10,10 +10,14 @@ PROMPT = "Use the tools to solve the task. Each thought is a few words: what you
 
 @dataclass(frozen=True)
 class ReAct:
+    """The default engine: the model thinks, calls tools and reads the results until it answers."""
+
     name: ClassVar[str] = "react"
 
     max_steps: int = 100
+    """The most model calls, after which the run stops with its best answer."""
     prompt: str = PROMPT
+    """The start of the system prompt, before the agent's goal and instructions."""
 
     async def __call__(self, run: Run) -> object:
         chat = run.chat(self.prompt)

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from string import Template
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, Field
 
 from ponder.core.codec import as_text
 from ponder.core.errors import UnreadableReply, UsageError, describe
-from ponder.core.messages import Message
+from ponder.core.messages import Call, Message
 from ponder.core.prompts import fill
-from ponder.core.text import clip
 from ponder.engines.registry import resolve_worker
-from ponder.engines.stage import Stage, check_range, complete_stages
+from ponder.engines.stage import Stage, attach, check_range, complete_stages, excerpt
 from ponder.runtime import Engine, FlowStep, Report, Run, Worker
 from ponder.tools.tool import call_off_loop
 
@@ -41,9 +41,14 @@ EVIDENCE_LENGTH = 2000
 
 @dataclass(frozen=True)
 class Verdict:
+    """How a draft was judged. It is the `result` of a `reflection` step."""
+
     passed: bool
+    """Whether the draft is accepted as the answer."""
     score: float
+    """From 0 to 1. If no draft passes, the one with the highest score is returned."""
     feedback: str
+    """What the reviser is told to fix."""
 
 
 class _Critique(BaseModel):
@@ -53,19 +58,33 @@ class _Critique(BaseModel):
 
 @dataclass(frozen=True, kw_only=True)
 class Reflect:
+    """Drafts an answer, has it judged, and revises it until it passes.
+
+    A model's critique of its own work is unreliable, so give `verify` a real check where you can.
+    If no draft passes, the run stops as `unapproved` with the best one.
+    """
+
     name: ClassVar[str] = "reflect"
 
     generator: str | Engine | Worker = "react"
+    """The engine or agent that writes the drafts. It can call tools."""
     criteria: str | Sequence[str] = CRITERIA
+    """What the critic judges a draft by."""
     quality_threshold: float = 0.8
+    """The lowest score, from 0 to 1, that passes."""
     max_revisions: int = 3
+    """The most drafts after the first."""
     verify: Callable[[Any], object] | None = None
     """Takes a draft. True or None accepts it; False, a reason or an exception refuses it.
     Either way the critic can't overrule it, and only advises on a draft that was refused."""
     drafter: Stage = DRAFT
+    """Writes the first draft. Its prompt is added to the generator's instructions."""
     critic: Stage = CRITIQUE
+    """Scores a draft. Its prompt can use `$task`, `$evidence`, `$draft` and `$criteria`."""
     reviser: Stage = REVISE
+    """Writes each later draft. Its prompt can use `$feedback` and `$task`."""
     failed_prompt: str = FAILED
+    """Tells the reviser that `verify` refused the draft. It can use `$fault`."""
 
     def __post_init__(self) -> None:
         complete_stages(self)
@@ -100,6 +119,7 @@ class Reflect:
         return Verdict(score is not None and score >= self.quality_threshold, score or 0, feedback)
 
     def flow(self) -> list[FlowStep]:
+        """The engine's stages, as `Agent.explain` shows them."""
         generator = [resolve_worker(self.generator)]
         return [
             FlowStep(self.drafter.name, workers=generator),
@@ -109,7 +129,7 @@ class Reflect:
 
 
 async def generate(run: Run, generator: str | Engine | Worker, stage: Stage = DRAFT) -> Report:
-    """A first draft. The stage's prompt is added to the generator's instructions."""
+    """Write a first draft. The stage's prompt is added to the generator's instructions."""
     stage = stage.over(DRAFT)
     return await _write(run, generator, run.messages, stage, stage.prompt)
 
@@ -122,6 +142,7 @@ async def revise(
     done: Sequence[Message] = (),
     stage: Stage = REVISE,
 ) -> Report:
+    """Write a new draft from the verdict on the last. `done` has the tool calls made so far."""
     stage = stage.over(REVISE)
     request = fill(stage.prompt, feedback=verdict.feedback, task=run.task)
     task = [*run.messages, *done, Message("assistant", draft.text), Message("user", request)]
@@ -135,18 +156,27 @@ async def critique(
     done: Sequence[Message] = (),
     stage: Stage = CRITIQUE,
 ) -> tuple[float | None, str]:
-    """A score and feedback. The score is None if the critique could not be read."""
+    """Ask the critic for a score and feedback. The score is None if its reply can't be read."""
     stage = stage.over(CRITIQUE)
-    results = (f"{m.tool}: {clip(m.content, EVIDENCE_LENGTH)}\n" for m in done if m.role == "tool")
+    calls = {call.id: call for message in done for call in message.calls}
+    results = [(calls.get(m.call_id) or Call(m.tool), m.content) for m in done if m.role == "tool"]
     request = fill(
         stage.prompt,
         task=run.task,
-        evidence="".join(results),
+        evidence="".join(
+            f"{call.name}: {excerpt(text, EVIDENCE_LENGTH)}\n" for call, text in results
+        ),
         draft=as_text(draft),
         criteria=criteria if isinstance(criteria, str) else "; ".join(criteria),
     )
+    task = [Message("user", request, images=run.images)]
+    if "evidence" in Template(stage.prompt).get_identifiers() and (
+        long := attach(results, EVIDENCE_LENGTH)
+    ):
+        task = [Message("user", run.task), *long, *task]
+    chat = run.chat(task=task)
     try:
-        review = await stage.ask(run, run.chat(task=request), _Critique)
+        review = await stage.ask(run, chat, _Critique)
     except UnreadableReply as error:
         run.diagnose("unreadable_critique", str(error), "Give the critic a stronger model.")
         return None, error.text

@@ -39,10 +39,12 @@ def register_engine(name: str, engine: Engine | type, *, replace: bool = False) 
 
 
 def engine_names() -> list[str]:
+    """The names that `engine=` accepts, registered ones included."""
     return list(_ENGINES)
 
 
 def resolve_engine(engine: str | Engine | type) -> Engine:
+    """The engine for a name or a class, with default options. An engine is returned as it is."""
     if isinstance(engine, str):
         if engine not in _ENGINES:
             raise UsageError(f"No engine is called {engine!r}. There are: {', '.join(_ENGINES)}")
@@ -54,5 +56,5 @@ def resolve_engine(engine: str | Engine | type) -> Engine:
 
 
 def resolve_worker(worker: str | Engine | Worker) -> Engine | Worker:
-    """What a pattern hands work to: an agent, an engine or an engine's name."""
+    """Like `resolve_engine`, but an agent is accepted too, and returned as it is."""
     return worker if isinstance(worker, Worker) else resolve_engine(worker)

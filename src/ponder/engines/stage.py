@@ -1,26 +1,41 @@
-"""A stage of a pattern."""
+"""`Stage`, and the checks that several engines share."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from ponder.core.errors import UsageError
+from ponder.core.messages import Call, Message
+from ponder.core.text import clip
 from ponder.runtime import Chat, ModelSource, Run
+
+PARTIAL = (
+    "The query ran, but it has more rows than were returned. "
+    "Make the query compute the answer, or read it in pages with ORDER BY, LIMIT and OFFSET."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
-    """Its name in the trace, its prompt and its model. What is left out keeps its default."""
+    """The settings of one part of an engine, such as its planner or its critic.
+
+    Whatever you leave out keeps the engine's default, so `Stage(model=...)` changes only the model.
+    """
 
     name: str = ""
+    """The stage's name in the trace."""
     prompt: str = ""
+    """Its prompt. The engine's field says which `$names` are filled in."""
     model: ModelSource | None = None
+    """The model for this stage, in place of the agent's."""
     _default_name: str = field(default="", repr=False, compare=False)
 
     def over(self, default: Stage) -> Stage:
+        """This stage, with whatever it leaves out taken from `default`."""
         return Stage(
             name=self.name or default.name,
             prompt=self.prompt or default.prompt,
@@ -29,7 +44,7 @@ class Stage:
         )
 
     async def ask(self, run: Run, chat: Chat, output: Any = None, **options: Any) -> Any:
-        """The model's answer, of the type `output`; by default, of the agent's."""
+        """Ask this stage's model for an answer of the type `output`, by default the agent's."""
         # Its record keeps the default's name, so a stage can be renamed while runs are paused.
         options |= {"model": self.model, "stage": self.name, "name": self._default_name or None}
         reply = await run.ask(chat, output=output, **options)
@@ -54,8 +69,10 @@ def _require_parts(schema: dict[str, Any]) -> None:
 
 
 class Itemised(BaseModel):
-    """The base of a reply that splits a task up. A small model ends a list of objects after the
-    first, unless it has just named the parts. So it is asked to, though nothing reads them."""
+    """The base class of a reply that splits a task up, which first lists the `parts`.
+
+    Nothing reads them, but without them a small model ends its list of steps after the first.
+    """
 
     model_config = ConfigDict(json_schema_extra=_require_parts)
 
@@ -72,7 +89,33 @@ def check_range(engine: object, low: float, high: float = float("inf"), *, of: s
 
 
 def warn_of_tools(run: Run, engine: str, remedy: str) -> None:
+    """Add a `tools_unused` diagnostic if the agent has tools, for an engine that calls none."""
     if run.tools:
         run.diagnose(
             "tools_unused", f"The {engine} engine calls none of the agent's tools.", remedy
         )
+
+
+def is_partial(value: Any) -> bool:
+    """Whether a tool's result, as plain data, is a query result that was cut at its row limit."""
+    return isinstance(value, dict) and "rows" in value and value.get("truncated") is True
+
+
+def excerpt(text: str, limit: int) -> str:
+    """A result for a prompt: all of it, or only its start if it is long enough for `attach`."""
+    return text if len(text) <= limit else clip(text, 200)
+
+
+def attach(results: Sequence[tuple[Call, str]], limit: int) -> list[Message]:
+    """The results that are longer than `limit` characters, as tool calls and their results.
+
+    The context policy then shows as much of each as the model has room for. It can't do that for
+    text inside a prompt.
+    """
+    long = [(call, text) for call, text in results if len(text) > limit]
+    calls = tuple(replace(call, id=f"result{n:03}") for n, (call, _) in enumerate(long))
+    answers = (
+        Message("tool", text, call_id=call.id, tool=call.name)
+        for call, (_, text) in zip(calls, long, strict=True)
+    )
+    return [Message("assistant", calls=calls), *answers] if long else []

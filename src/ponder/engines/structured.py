@@ -10,10 +10,17 @@ PROMPT = "Solve the task, one action at a time. Each thought is a few words: wha
 
 @dataclass(frozen=True)
 class StructuredChat:
+    """Like `ReAct`, but every reply is one JSON object with at most one tool call.
+
+    That holds for the answer too, and whatever the model's calling mode.
+    """
+
     name: ClassVar[str] = "structured"
 
     max_steps: int = 100
+    """The most model calls, after which the run stops with its best answer."""
     prompt: str = PROMPT
+    """The start of the system prompt, before the agent's goal and instructions."""
 
     async def __call__(self, run: Run) -> object:
         chat = run.chat(self.prompt)

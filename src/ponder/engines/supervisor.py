@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache, partial
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -45,36 +45,57 @@ Rule = Callable[[str, Sequence[Worker]], Any]
 
 
 class Assignment(NamedTuple):
+    """A task for one worker."""
+
     worker: str
+    """The worker's name."""
     task: str | None = None
-    """None for the whole request."""
+    """The text of the task, or None for the whole request."""
 
 
-Reports = dict[Assignment, Report]
+@dataclass
+class _Ledger:
+    """The latest report on each assignment, and those that a later side effect has outdated."""
+
+    reports: dict[Assignment, Report] = field(default_factory=dict)
+    stale: set[Assignment] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
 class Supervisor:
+    """Routes a request to worker agents, runs them concurrently, and merges their answers.
+
+    A worker keeps its own tools, engine and prompt. One with no model uses the supervisor's.
+    """
+
     name: ClassVar[str] = "supervisor"
 
     workers: Iterable[Worker] = ()
-    """Agents, or a `Team` that several supervisors share."""
+    """The agents that do the work, or a `Team` that several supervisors share."""
     _: KW_ONLY
     routing: Literal["llm", "skills", "round_robin", "load_balanced"] | Rule = "llm"
+    """How workers are chosen: by the model, by their skills' words, in turn, by load, or by a
+    function of the task and the available workers."""
     max_rounds: int = 3
-    """Of "llm" routing, which goes on if the router asks to or a worker does not finish."""
+    """The most rounds of "llm" routing. Another follows if the router asks or a worker fails."""
     max_assignments: int = 8
-    """In one round of "llm" routing."""
+    """The most tasks in one round of "llm" routing."""
     pass_through: bool = False
     """When one worker did all the work, its answer is the run's, unchanged."""
     router: Stage = ROUTE
+    """Splits the request into tasks. `$workers` in its prompt lists the team."""
     work: Stage = WORK
+    """Its prompt is added to each worker's instructions, and its model replaces theirs."""
     aggregator: Stage | Callable[[list[Report]], object] = MERGE
+    """Merges the workers' reports: a stage whose prompt can use `$task`, or a function of them."""
     again_prompt: str = AGAIN
+    """Asks the router for another round. It can use `$reports`."""
     unknown_prompt: str = UNKNOWN
+    """Tells the router that it named no real worker. It can use `$name` and `$workers`."""
     done_prompt: str = ""
-    """Words the note of side effects that the model can't see, in place of `Prompts.done`."""
+    """Replaces `Prompts.done`, the note that tells a model of earlier side effects in `$calls`."""
     no_worker_notice: str = NO_WORKER
+    """The output when no worker can take the request."""
 
     def __post_init__(self) -> None:
         complete_stages(self, but="aggregator" if callable(self.aggregator) else "")
@@ -88,14 +109,14 @@ class Supervisor:
 
     @property
     def team(self) -> Team:
-        """Register workers here later, or mark them unavailable."""
+        """The workers as a `Team`, through which you can add one or mark one unavailable."""
         assert isinstance(self.workers, Team)
         return self.workers
 
     async def __call__(self, run: Run) -> object:
         warn_of_tools(run, self.name, "Give them to its workers.")
-        reports: Reports = {}
-        trouble = await (self._by_model if self.routing == "llm" else self._by_rule)(run, reports)
+        ledger = _Ledger()
+        trouble, reports = await self._rounds(run, ledger), ledger.reports
         if not reports:
             reason = "invalid_routing" if trouble == "invalid_routing" else "no_worker"
             run.stop(reason, notice=self.no_worker_notice)
@@ -106,42 +127,50 @@ class Supervisor:
             run.stop(trouble, answer)
         return answer
 
-    async def _by_rule(self, run: Run, reports: Reports) -> str | None:
-        names = await run.once(partial(choose, self.team, self.routing, run.task))
-        for name in names:
-            run.emit("thought", f"For {name}: {run.task}", stage=self.router.name)
-        await self._assign(run, [Assignment(name) for name in names], reports)
-        return None
-
-    async def _by_model(self, run: Run, reports: Reports) -> str | None:
+    async def _rounds(self, run: Run, ledger: _Ledger) -> str | None:
         """Route, dispatch, and repeat. Returns the stop reason if that comes to no end."""
         chat = None
         for _ in range(self.max_rounds):
-            if not (names := await run.once(self.team.available)):
+            if self.routing != "llm":
+                names = await run.once(partial(choose, self.team, self.routing, run.task))
+                wanted, more = _announce(run, list(map(Assignment, names)), self.router), False
+            elif not (names := await run.once(self.team.available)):
                 return "no_worker"
-            chat = chat or routing_chat(run, self.team, names, self.router)
-            try:
-                wanted, more = await route(run, chat, names, self.max_assignments, self.router)
-            except UnreadableReply as error:
-                run.diagnose("invalid_routing", str(error), "Give the router a stronger model.")
-                return "invalid_routing"
+            else:
+                chat = chat or routing_chat(run, self.team, names, self.router)
+                try:
+                    wanted, more = await route(run, chat, names, self.max_assignments, self.router)
+                except UnreadableReply as error:
+                    run.diagnose("invalid_routing", str(error), "Give the router a stronger model.")
+                    return "invalid_routing"
             valid = [each for each in wanted if each.worker in names]
-            finished = await self._assign(run, valid, reports)
-            if finished and valid == wanted and not (valid and more):
+            finished = await self._assign(run, valid, ledger)
+            # Only a model is asked again: a rule would make the same choice.
+            if chat is None or (finished and valid == wanted and not (valid and more)):
                 return None
-            chat.add(self._again(run, wanted, names, reports))
+            chat.add(self._again(run, wanted, names, ledger))
         return "max_rounds"
 
-    async def _assign(self, run: Run, wanted: list[Assignment], reports: Reports) -> bool:
-        """Dispatch what has no report yet. True if all of that is finished."""
-        new = {key: each for each in wanted if (key := _key(run, each)) not in reports}
-        fresh = await dispatch(run, self.team, new.values(), self.work)
-        reports.update(zip(new, fresh, strict=True))
+    async def _assign(self, run: Run, wanted: list[Assignment], ledger: _Ledger) -> bool:
+        """Dispatch what is new, failed or outdated. True if all of that is now finished."""
+        reports, todo = ledger.reports, {_key(run, each): each for each in wanted}
+        again = {k for k in todo.keys() & reports if reports[k].status != "ok" or k in ledger.stale}
+        if again and not run.patched("supervisor_retries"):
+            again = set()
+        todo = {key: each for key, each in todo.items() if key in again or key not in reports}
+        before = len(run.side_effects)
+        fresh = await dispatch(run, self.team, todo.values(), self.work)
+        reports.update(zip(todo, fresh, strict=True))
+        ledger.stale -= todo.keys()
+        if len(made := {each.message.ref for each in run.side_effects}) > before:
+            ledger.stale |= {
+                key for key, r in reports.items() if made.isdisjoint(m.ref for m in r.exchanges)
+            }
         return all(report.status == "ok" for report in fresh)
 
-    def _again(self, run: Run, wanted: list[Assignment], names: list[str], reports: Reports) -> str:
+    def _again(self, run: Run, wanted: list[Assignment], names: list[str], ledger: _Ledger) -> str:
         lines = (
-            _line(reports[_key(run, each)])
+            _line(ledger.reports[_key(run, each)])
             if each.worker in names
             else fill(self.unknown_prompt, name=each.worker, workers=", ".join(names))
             for each in wanted
@@ -156,6 +185,7 @@ class Supervisor:
         return await run.once(partial(self.aggregator, reports))
 
     def flow(self) -> list[FlowStep]:
+        """The engine's stages, as `Agent.explain` shows them."""
         again = self.router.name if self.routing == "llm" and self.max_rounds > 1 else None
         merge = self.aggregator if isinstance(self.aggregator, Stage) else MERGE
         work = FlowStep(self.work.name, back_to=again, workers=list(self.team))
@@ -166,26 +196,25 @@ _ROUTINGS = ("llm", "skills", "round_robin", "load_balanced")
 
 
 def routing_chat(run: Run, team: Team, names: Sequence[str], stage: Stage = ROUTE) -> Chat:
+    """Start the router's conversation, which lists the workers in `names`."""
     return run.chat(fill(stage.over(ROUTE).prompt, workers=_roster(team, names)))
 
 
 async def route(
     run: Run, chat: Chat, names: Sequence[str], limit: int = 8, stage: Stage = ROUTE
 ) -> tuple[list[Assignment], bool]:
-    """The model's assignments, and whether it wants another round after them."""
+    """Ask the model for assignments, and whether it wants another round after them."""
     stage = stage.over(ROUTE)
     routing = await stage.ask(run, chat, _routing(tuple(names), limit))
     wanted = [
         Assignment(match_name(each.worker, names) or each.worker, each.task.strip() or None)
         for each in routing.assignments
     ]
-    for each in wanted:
-        run.emit("thought", f"For {each.worker}: {each.task or run.task}", stage=stage.name)
-    return wanted, routing.follow_up
+    return _announce(run, wanted, stage), routing.follow_up
 
 
 async def choose(team: Team, routing: str | Rule, task: str) -> list[str]:
-    """Pick workers without a model."""
+    """The names of the available workers that a rule picks for a task. No model is asked."""
     names = team.available()
     if callable(routing):
         picked = await call_off_loop(partial(routing, task, [team[name] for name in names])) or ()
@@ -229,10 +258,17 @@ async def dispatch(
 
 
 async def aggregate(run: Run, reports: Sequence[Report], stage: Stage = MERGE) -> Any:
+    """Ask the model for one answer from the workers' reports."""
     stage, chat = stage.over(MERGE), run.chat()
     chat.add(Message("assistant", "\n".join(map(_line, reports))))
     chat.add(fill(stage.prompt, task=run.task))
     return await stage.ask(run, chat)
+
+
+def _announce(run: Run, wanted: list[Assignment], stage: Stage) -> list[Assignment]:
+    for each in wanted:
+        run.emit("thought", f"For {each.worker}: {each.task or run.task}", stage=stage.name)
+    return wanted
 
 
 def _roster(team: Team, names: Sequence[str]) -> str:

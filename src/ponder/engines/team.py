@@ -13,7 +13,11 @@ from ponder.runtime import Worker
 
 
 class Team:
-    """It can change while runs are under way, so an engine reads it through `run.once`."""
+    """A supervisor's workers, with their availability, turns and load.
+
+    Give several supervisors one `Team` to share that state. It can change while runs are under
+    way, so an engine of your own must read it through `run.once`.
+    """
 
     def __init__(self, workers: Iterable[Worker] = ()) -> None:
         self._workers: dict[str, Worker] = {}
@@ -26,6 +30,7 @@ class Team:
             self.register(worker)
 
     def register(self, worker: Worker) -> None:
+        """Add a worker. Its name must differ from the others' in more than case."""
         if not isinstance(worker, Worker):
             raise UsageError(f"A worker is an Agent, and {worker!r} is not.")
         if worker.spec.name in self:
@@ -33,14 +38,15 @@ class Team:
         self._workers = self._workers | {worker.spec.name: worker}
 
     def set_available(self, name: str, available: bool) -> None:
-        """An unavailable worker gets no new task. It still finishes those that it has."""
+        """Set whether a worker gets new tasks. Either way it finishes those that it has."""
         (self._away.discard if available else self._away.add)(self[name].spec.name)
 
     def available(self) -> list[str]:
+        """The names of the workers that can take a new task."""
         return [name for name in self._workers if name not in self._away]
 
     def next_up(self, names: Sequence[str], *, by_load: bool) -> str:
-        """Whoever has waited longest for a turn; with `by_load`, among the least busy."""
+        """Give a turn to the worker who has waited longest; with `by_load`, of the least busy."""
         with self._lock:
             name = min(names, key=lambda n: (by_load * self._load[n], self._last_turn.get(n, 0)))
             self._turns += 1
@@ -49,6 +55,7 @@ class Team:
 
     @contextmanager
     def busy(self, name: str) -> Iterator[None]:
+        """Count a task towards a worker's load for the length of a `with` block."""
         with self._lock:
             self._load[name] += 1
         try:
