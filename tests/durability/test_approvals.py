@@ -210,7 +210,7 @@ async def test_sub_agents_pause_at_the_top_and_resume_one_without_the_other(agen
     half = await boss.resume(paused.run_id, {p.id: Approve() for p in paused.pauses[2:]})
     assert (half.pauses, half.answers) == (paused.pauses[:2], {"west": "Done."})
     done = await boss.resume(paused.run_id, {p.id: Reject() for p in half.pauses})
-    assert (done.output, ran) == ("Both.", ["log", "log", 5, 9])
+    assert (done.output, ran) == ("Both.", ["log", 5, 9])  # they made the same call to log
     assert (done.usage.turns, len(await store.runs())) == (6, 1)
 
 

@@ -1,9 +1,10 @@
 import asyncio
+from contextlib import aclosing
 
 import pytest
 from support.scenarios import TASK, Shop, agent_for
 
-from ponder import Agent, Call, PauseAnswered, Reject
+from ponder import Agent, Call, PauseAnswered, Prompts, Reject
 from ponder.stores import MemoryStore
 from ponder.testing import ScriptedModel
 
@@ -27,19 +28,129 @@ async def stalled(work, stall):
     return task
 
 
-async def test_a_finished_call_is_kept_and_an_interrupted_one_is_closed_as_unknown(any_store):
-    shop = Shop(during=(stall := Stall("log")))
+class Bank:
+    """Its transfers stop halfway until `release` is set."""
+
+    def __init__(self):
+        self.ledger, self.halfway, self.release = [], asyncio.Event(), asyncio.Event()
+
+    async def transfer(self, number: int) -> str:
+        self.ledger.append(f"debit {number}")
+        self.halfway.set()
+        await self.release.wait()
+        self.ledger.append(f"credit {number}")
+        return f"moved {number}"
+
+    def agent(self, shape, store):
+        def transfers(*numbers):
+            return lambda run: run.act([Call("transfer", {"number": n}) for n in numbers])
+
+        async def in_turn(run):
+            await transfers(1)(run)
+            await transfers(2)(run)
+
+        async def late(run):
+            await self.release.wait()
+            await transfers(3)(run)
+
+        async def parallel(run):
+            await transfers(1, 4)(run)
+            await transfers(2)(run)
+
+        async def branches(run):
+            await run.gather(in_turn, late, transfers(4), transfers(5), limit=3)
+
+        async def nested(run):
+            await run.gather(lambda branch: branch.delegate(branches))
+
+        async def as_tool(run):
+            worker = Agent(engine=branches, tools=[self.transfer]).as_tool()
+            await run.act([Call("agent", {"task": "Go"})], tools=[worker])
+
+        engines = {each.__name__: each for each in (in_turn, parallel, branches, nested, as_tool)}
+        return Agent(engine=engines[shape], tools=[self.transfer], store=store)
+
+
+async def by_task(agent, bank):
+    task = asyncio.create_task(agent.run("Go", run_id="r"))
+    await bank.halfway.wait()
+    while not task.done():
+        task.cancel()
+        await asyncio.sleep(0.001)
+    assert task.cancelled()
+
+
+async def by_timeout(agent, bank):
+    async def expire():
+        await bank.halfway.wait()
+        clock.reschedule(0)
+
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(None) as clock:
+            await asyncio.gather(asyncio.wait_for(agent.run("Go", run_id="r"), 60), expire())
+
+
+async def by_aclose(agent, bank):
+    async with aclosing(agent.stream("Go", run_id="r")) as events:
+        await anext(events)
+        await bank.halfway.wait()
+
+
+async def by_break(agent, bank):
+    async for _ in agent.stream("Go", run_id="r"):
+        await bank.halfway.wait()
+        break
+
+
+async def by_id(agent, bank):
+    task = asyncio.create_task(agent.run("Go", run_id="r"))
+    await bank.halfway.wait()
+    assert (await agent.cancel("r")).stop_reason == (await task).stop_reason == "cancelled"
+
+
+@pytest.mark.parametrize("cancel", [by_task, by_timeout, by_aclose, by_break, by_id])
+@pytest.mark.parametrize("shape", ["in_turn", "parallel", "branches", "nested", "as_tool"])
+async def test_a_begun_side_effect_finishes_and_no_other_starts(shape, cancel, store):
+    agent = (bank := Bank()).agent(shape, store)
+    cancelling = asyncio.create_task(cancel(agent, bank))
+    await bank.halfway.wait()
+    await asyncio.sleep(0.02)
+    begun = [line.split()[1] for line in bank.ledger]
+    bank.release.set()
+    await cancelling
+    while others := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.wait(others)  # asyncio closes a stream that was left in a task of its own
+    assert sorted(bank.ledger) == sorted(f"{a} {n}" for a in ("debit", "credit") for n in begun)
+    stopped = await agent.run("Go", run_id="r")
+    assert (stopped.stop_reason, stopped.pauses, stopped.diagnostics) == ("cancelled", [], [])
+    assert sorted(stopped.results("transfer")) == sorted(f"moved {n}" for n in begun)
+    assert (await agent.resume("r")).status == "ok"
+    assert len(bank.ledger) == len(set(bank.ledger)) > 2 * len(begun)
+
+
+async def test_a_read_is_cut_short_and_the_next_turn_knows_the_side_effect(any_store):
+    shop = Shop(during=(stall := Stall("lookup")))
     agent = agent_for("functions", shop, any_store)
     task = await stalled(agent.run(TASK, thread="t", run_id="r"), stall)
-    cancelled = await agent.cancel("r")
-    for outcome in (cancelled, await task):
-        assert (outcome.status, outcome.stop_reason) == ("stopped", "cancelled")
-        assert [diagnostic.code for diagnostic in outcome.diagnostics] == ["unknown_outcome"]
+    while not shop.effects:
+        await asyncio.sleep(0.01)
+    for outcome in (await agent.cancel("r"), await task):
+        assert (outcome.stop_reason, outcome.diagnostics) == ("cancelled", [])
 
     model = ScriptedModel(["Hello."])
     assert (await agent.run("And now?", thread="t", model=model)).status == "ok"
-    found, unknown = (m.content for m in model.requests[0].messages if m.role == "tool")
-    assert (found, "unknown" in unknown) == ("FOUND-7", True)
+    told = [m.content for m in model.requests[0].messages if m.role == "tool"]
+    assert told == [Prompts().not_run, "LOGGED-7"]
+
+
+def test_a_side_effect_that_the_end_of_its_loop_cuts_off_waits_for_a_person(store):
+    async def main():
+        agent = (bank := Bank()).agent("branches", store)
+        await by_break(agent, bank)
+        return agent
+
+    agent = asyncio.run(main())
+    assert {pause.kind for pause in asyncio.run(agent.pending())} == {"unknown_outcome"}
 
 
 async def test_cancelling_a_paused_run_declines_its_pauses_and_a_late_approval_is_void(shop, store):
@@ -56,7 +167,7 @@ async def test_cancelling_a_paused_run_declines_its_pauses_and_a_late_approval_i
 
 
 async def test_cancelling_a_finished_run_changes_nothing_and_spares_the_next(store):
-    shop = Shop(during=(stall := Stall("log")))
+    shop = Shop(during=(stall := Stall("lookup")))
     agent = agent_for("react", shop, store)
     old = await agent.run(TASK, thread="t", model=ScriptedModel([ValueError("Down.")]))
     before = await store.read(old.run_id)

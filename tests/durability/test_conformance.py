@@ -97,7 +97,7 @@ async def test_it_can_be_cancelled_and_then_resumed(engine, how, store):
     async def during(name):
         if name == ("log" if engine in ACTING else "model") and not reached.is_set():
             reached.set()
-            await asyncio.Event().wait()
+            await asyncio.sleep(0.05 if name == "log" else 60)
 
     async def leave_early():
         stream = agent.stream(TASK, run_id="r")
@@ -115,7 +115,9 @@ async def test_it_can_be_cancelled_and_then_resumed(engine, how, store):
         await agent.cancel("r")
     await asyncio.wait([task])
     assert len(asyncio.all_tasks()) == 1
-    assert (await agent.run(TASK, run_id="r")).stop_reason == "cancelled"
+    stopped = await agent.run(TASK, run_id="r")
+    assert (stopped.stop_reason, stopped.diagnostics) == ("cancelled", [])
+    assert stopped.results("log") == ["LOGGED-7"] * (engine in ACTING)
     done = await shop.finish(agent, await agent.resume("r"))
     assert done.status == "ok"
     assert shop.effects in (effects_of(engine), ["log 7"] if how == "by id" else None)

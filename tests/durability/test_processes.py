@@ -75,6 +75,9 @@ async def test_a_killed_run_resumes_at_once(engine, hangs_in, then, where, proce
     body = f"""
         async def during(name):
             if name == {hangs_in!r} and (name != "model" or "refund 7" in shop.effects):
+                # A side effect that runs beside the lookup must have its result stored first.
+                while name == "lookup" and '"LOGGED-7"' not in str(await agent.store.read("r")):
+                    await asyncio.sleep(0.01)
                 await hang()
         shop = Shop(ledger, during)
         agent = agent_for({engine!r}, shop, store_at(where, lease_seconds=600))
@@ -188,23 +191,56 @@ async def test_another_process_is_refused_the_thread_and_can_cancel_its_run(
     where, process, shop, connect
 ):
     body = """
-        shop = Shop(ledger, lambda name: hang() if name == "log" else asyncio.sleep(0))
+        async def during(name):
+            if name == "log":
+                print("hanging")
+                await asyncio.to_thread(input)
+            elif shop.effects:
+                await asyncio.sleep(300)
+        shop = Shop(ledger, during)
         agent = agent_for("react", shop, store_at(where))
         print((await agent.run(TASK, run_id="r", thread="t")).stop_reason)
     """
     busy, agent = process(body, where), agent_for("react", shop, connect(where))
     assert busy.hear() == "hanging"
     assert (await agent.run("Handle order 8.", thread="t")).stop_reason == "busy"
-    assert (await agent.cancel("r")).stop_reason == "cancelled"
+    cancelling = asyncio.create_task(agent.cancel("r"))
+    assert not (await asyncio.wait([cancelling], timeout=1.5))[0]
+    busy.tell()
+    cancelled = await cancelling
+    assert (cancelled.stop_reason, cancelled.results("log")) == ("cancelled", ["LOGGED-7"])
     assert (busy.finish(), shop.effects) == (["cancelled"], ["log 7"])
     following = await agent.run("Handle order 8.", thread="t")
     assert (following.status, following.messages[0].content) == ("paused", TASK)
 
 
-@pytest.mark.parametrize(
-    ("fills_in", "pauses"), [("model", "approval"), ("log", "unknown_outcome")]
-)
-async def test_a_full_disk_is_an_error_and_the_run_resumes(fills_in, pauses, tmp_path, process):
+async def test_ctrl_c_in_run_sync_lets_a_side_effect_finish(tmp_path, process, shop, connect):
+    body = """
+        async def during(name):
+            if name == "log":
+                print("hanging")
+                await asyncio.to_thread(input)
+        agent = agent_for("plan", Shop(ledger, during), where)
+        agent = agent.replace(tools=[each.replace(approval=False) for each in agent.tools])
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            agent.run_sync(TASK, run_id="r")
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    running = process(body, tmp_path / "runs.db")
+    assert running.hear() == "hanging"
+    running.send_signal(signal.SIGINT)
+    await asyncio.sleep(1)
+    running.tell()
+    assert (running.finish(), shop.effects) == (["interrupted"], ["log 7"])
+    agent = agent_for("plan", shop, connect(tmp_path / "runs.db"))
+    stopped = await agent.run(TASK, run_id="r")
+    assert (stopped.stop_reason, stopped.results("log")) == ("cancelled", ["LOGGED-7"])
+
+
+@pytest.mark.parametrize("fills_in", ["model", "log"])
+async def test_a_full_disk_is_an_error_and_the_run_resumes(fills_in, tmp_path, process):
     body = f"""
         import resource
         size, (_, hard) = resource.RLIMIT_FSIZE, resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -221,7 +257,7 @@ async def test_a_full_disk_is_an_error_and_the_run_resumes(fills_in, pauses, tmp
         print(paused.pauses[0].kind, (await shop.finish(agent, paused)).status, *shop.effects)
     """
     said = " ".join(process(body, tmp_path / "runs.db").finish())
-    assert said == f"error store_error True {pauses} ok log 7 refund 7"
+    assert said == "error store_error True approval ok log 7 refund 7"
 
 
 async def test_a_run_rides_out_a_crash_of_postgresql(server, connect):
@@ -237,18 +273,25 @@ async def test_a_run_rides_out_a_crash_of_postgresql(server, connect):
     assert (done.status, shop.effects) == ("ok", ["log 7", "refund 7"])
 
 
-async def test_a_longer_outage_of_postgresql_is_an_error_and_the_run_resumes(server, connect):
+@pytest.mark.parametrize("resumed_by", ["this process", "another"])
+async def test_a_result_outlasts_a_longer_outage_of_postgresql(resumed_by, server, connect):
     async def during(name):
         if name == "log":
             await asyncio.to_thread(server.stop)
 
-    shop = Shop(during=during)
-    agent = agent_for("react", shop, connect(server.new_database(), retry_seconds=0.2))
+    shop, url = Shop(during=during), server.new_database()
+    agent = agent_for("react", shop, connect(url, retry_seconds=0.2))
     try:
         failed = await agent.run(TASK)
         refused = await agent.resume(failed.run_id)
     finally:
         server.start()
     assert (failed.stop_reason, refused.stop_reason) == ("store_error", "store_error")
-    done = await shop.finish(agent, await agent.resume(failed.run_id))
+    if resumed_by == "another":
+        agent = agent.replace(store=connect(url))
+        while not (await agent.replay(failed.run_id)).results("log"):
+            await asyncio.sleep(0.1)
+    paused = await when_free(lambda: agent.resume(failed.run_id))
+    assert [pause.kind for pause in paused.pauses] == ["approval"]
+    done = await shop.finish(agent, paused)
     assert (done.status, shop.effects) == ("ok", ["log 7", "refund 7"])

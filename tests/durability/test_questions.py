@@ -96,8 +96,15 @@ async def test_an_answer_is_never_given_to_another_kind_of_pause(store):
 
     changed.name = "nap"
     (pause,) = (await Agent(engine=nap, store=store).run("Wait")).pauses
-    with pytest.raises(ReplayMismatch, match=r"a wait.*a question"):
-        await Agent(engine=changed, store=store).resume(pause.run_id, {pause.id: Approve()})
+    asked = await Agent(engine=changed, store=store).resume(pause.run_id, {pause.id: Approve()})
+    assert [(each.kind, each.prompt) for each in asked.pauses] == [("question", "Which size?")]
+
+    async def reviewed(run):
+        return await run.ask_human("Which size?", kind="review")
+
+    reviewed.name = "nap"
+    with pytest.raises(ReplayMismatch, match=r"a question.*a review"):
+        await Agent(engine=reviewed, store=store).resume(pause.run_id)
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,9 @@ async def test_different_calls_have_different_keys_even_under_a_reused_run_id(st
     for run_id, amount in [("a", 1), ("b", 1), ("a", 2)]:
         await store.delete(run_id)
         model = calls_then_echoes(*[Call("pay", {"amount": amount}, "call_0")] * 2)
-        await Agent(model, tools=[pay], store=store).run("Pay", run_id=run_id)
+        await Agent(model, tools=[tool(pay, on_repeat="run")], store=store).run(
+            "Pay", run_id=run_id
+        )
     assert len(set(keys)) == 6
 
 
@@ -250,18 +252,47 @@ async def test_the_task_context_and_documents_come_back_but_deps_are_never_store
 async def test_a_run_id_that_exists_gives_that_run(shop, any_store):
     agent = agent_for("react", shop, any_store)
     paused = await agent.run(TASK, run_id="r", thread="t")
-    assert (await agent.run("Handle order 8.", run_id="r")).pauses == paused.pauses
+    assert (await agent.run(TASK, run_id="r", thread="t")).pauses == paused.pauses
     done, asked = await shop.finish(agent, paused), shop.model_calls
-    again = await agent.run("Handle order 8.", run_id="r", thread="other")
+    again = await agent.run(TASK, run_id="r", thread="t")
     assert (again.output, again.thread, again.steps) == (done.output, "t", done.steps)
     assert (shop.effects, shop.model_calls) == (["log 7", "refund 7"], asked)
 
 
-async def test_one_run_id_started_twice_at_once_runs_once(shop, any_store):
+@pytest.mark.parametrize("state", ["paused", "ok", "crashed"])
+@pytest.mark.parametrize(
+    ("what", "other"),
+    [
+        ("task", "Handle order 8."),
+        ("thread", "bo"),
+        ("thread", None),
+        ("context", {"customer": "bo"}),
+        ("documents", ["Bo's contract."]),
+        ("agent", "other"),
+    ],
+)
+async def test_a_run_id_is_refused_for_any_other_request(state, what, other, shop, store):
+    request = {"task": TASK, "run_id": "r", "thread": "ada", "context": {"customer": "ada"}}
+    agent = agent_for("react", shop, store)
+    first = await agent.replace(store=Mortal(store, 2 if state == "crashed" else 99)).run(**request)
+    if state == "ok":
+        await shop.finish(agent, first)
+    before = await export(store, "r"), shop.model_calls
+    with pytest.raises(UsageError, match=f"another {what}"):
+        if what == "agent":
+            await agent.replace(name=other).run(**request)
+        else:
+            await agent.run(**request | {what: other})
+    assert (await export(store, "r"), shop.model_calls) == before
+
+
+@pytest.mark.parametrize("threads", ["aa", "ab", [None, None]])
+async def test_one_run_id_started_twice_at_once_runs_once(threads, shop, any_store):
     agent = agent_for("react", shop, any_store)
-    both = await asyncio.gather(*(agent.run(TASK, run_id="r", thread=name) for name in "ab"))
-    assert sorted(outcome.status for outcome in both) == ["error", "paused"]
-    assert shop.effects == ["log 7"]
+    runs = (agent.run(TASK, run_id="r", thread=name) for name in threads)
+    both = await asyncio.gather(*runs, return_exceptions=True)
+    ends = sorted("error" if isinstance(each, UsageError) else each.status for each in both)
+    assert (ends, shop.effects) == (["error", "paused"], ["log 7"])
 
 
 async def test_an_unknown_run_or_an_id_that_is_not_text_raises(shop, any_store):
@@ -275,7 +306,7 @@ async def test_an_unknown_run_or_an_id_that_is_not_text_raises(shop, any_store):
 
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
-    [('"format":1', '"format":2', "Upgrade Ponder"), ('"key":"#1"', '"k":1', "damaged")],
+    [('"format":2', '"format":3', "Upgrade Ponder"), ('"key":"#1"', '"k":1', "damaged")],
 )
 async def test_a_newer_or_damaged_journal_is_refused_and_left_alone(
     old, new, complaint, shop, store
@@ -379,7 +410,7 @@ async def fails(run):
     [
         (act("log", 2), r'has log\(\{"order": 1\}\), but .* log\(\{"order": 2\}\)'),
         (act("lookup", 1), r"has log\(.*but .* lookup\("),
-        (lambda run: run.once(dict), "has 'call', but .* 'once'"),
+        (lambda run: run.gather(), r"has log\(.*but .* 'branches'"),
     ],
 )
 @pytest.mark.parametrize("careless", [False, True])

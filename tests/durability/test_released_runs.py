@@ -136,8 +136,9 @@ async def test_its_thread_goes_on(sqlite, run):
     (request,) = world.requests
     if run["scenario"] == "summarised_thread":
         assert SUMMARY in text_of(request)
+        assert all(f"LOGGED-{order}" in text_of(request) for order in (1, 2))
     if run["scenario"] == "thread_with_a_refused_turn":
-        assert "LOGGED-1" in text_of(request)
+        assert ("LOGGED-1" in text_of(request), "FORBIDDEN" in text_of(request)) == (True, False)
     else:
         assert info["task"] in text_of(request)
     if info["status"] == "ok" and isinstance(run["view"]["output"], str):

@@ -51,10 +51,12 @@ async def test_a_thread_goes_on_with_tasks_exchanges_and_answers_and_replays_not
     assert (sent[-2][1], shop.effects) == ("REFUNDED-7", ["log 7", "refund 7"])
 
 
-async def test_a_sub_agents_exchanges_stay_out_of_the_thread(shop, store):
+async def test_of_a_sub_agents_calls_only_the_side_effects_are_in_the_thread(shop, store):
     agent = agent_for("supervisor", shop, store)
     await shop.finish(agent, await agent.run(TASK, thread="t"))
-    assert [text for _, text in await next_turn(agent)] == [TASK, "REFUNDED-7", "Next"]
+    task, answer, note, following = (text for _, text in await next_turn(agent))
+    assert (task, answer, following) == (TASK, "REFUNDED-7", "Next")
+    assert ("LOGGED-7" in note, "REFUNDED-7" in note, "FOUND-7" in note) == (True, True, False)
 
 
 async def test_calls_made_in_branches_or_later_on_are_paired_with_their_results(shop, store):

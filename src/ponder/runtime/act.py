@@ -9,6 +9,7 @@ import asyncio
 import json
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -31,6 +32,7 @@ from ponder.runtime import pauses
 from ponder.runtime.call_hooks import around_call, needs_approval
 from ponder.runtime.compaction import reader
 from ponder.runtime.context import ToolResult
+from ponder.runtime.frame import Made
 from ponder.runtime.halts import Failed, Sealed, cancel, cancelling, gravest
 from ponder.runtime.scope import Pass, Scope
 from ponder.tools import Tool, ToolContext
@@ -328,14 +330,29 @@ class _ToolCall:
         self.scope.warn(code, f"{self.call.name}: {message}", remedy)
 
 
-def _file(index: dict[str, list[CallState]], call: CallState, valid: Json) -> list[CallState]:
+def _file(index: Made, call: CallState, valid: Json) -> list[CallState]:
     """Index a call by its arguments, and return the calls that were there with the same."""
-    written, read = encode(call.arguments) if call.decision else call.proposed, encode(valid)
-    found = []
-    for identity in map(_canonical, [written] if written == read else [written, read]):
-        found += index.setdefault(identity, [])
-        index[identity].append(call)
+    written = encode(call.arguments) if call.decision else call.proposed
+    alike = index.setdefault(_canonical(["written", written]), [])
+    found = [other for other, _ in alike]
+    alike.append((call, None))
+    with suppress(Exception):  # some objects can't be encoded or compared
+        alike = index.setdefault(_canonical(_loosely(encode(valid))), [])
+        # Different objects can be encoded alike, as all secrets are.
+        found += [other for other, theirs in alike if theirs == valid]
+        alike.append((call, valid))
     return found
+
+
+def _loosely(data: Any) -> Any:
+    """Encoded data, with one spelling for each number."""
+    if isinstance(data, list):
+        return [_loosely(item) for item in data]
+    if isinstance(data, dict):
+        if data.get("$") == "decimal":
+            return _loosely(float(data["v"]))
+        return {name: _loosely(item) for name, item in data.items()}
+    return int(data) if isinstance(data, float) and data.is_integer() else data
 
 
 def _failure(error: BaseException) -> Result:

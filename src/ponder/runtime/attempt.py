@@ -82,7 +82,7 @@ def reopen(job: Job, journal: Journal) -> Job:
         raise UsageError(f"To go on, run {journal.run_id} needs {'; '.join(lacking)}.")
     if "limits" in inherited:
         job = replace(job, spec=replace(job.spec, limits=Limits(**decode(last.limits))))
-    if "tools" in job.given and "tools" not in (last.given or ()):
+    if {"tools", "overrides"} & {*job.given} - {*(last.given or ())}:
         _check_not_swapped(job, journal)
     journal.add(Resume(**replace(job, given=[*job.given, *inherited]).settings()))
     return job
@@ -117,7 +117,7 @@ def _check_not_swapped(job: Job, journal: Journal) -> None:
         if waiting and before and now and before.function != now.function:
             raise UsageError(
                 f"Run {journal.run_id} waits on a call of the agent's own {called.tool}, so "
-                "tools= can't put another in its place. Answer that pause first."
+                "another tool can't take its place. Answer that pause first."
             )
 
 

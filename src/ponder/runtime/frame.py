@@ -8,11 +8,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeAlias
 
 from ponder.core.controls import Limits, State
 from ponder.core.errors import StoreError
-from ponder.core.messages import Message
+from ponder.core.messages import Json, Message
 from ponder.core.usage import Usage
 from ponder.journal.codec import opener_of, read_usage, within
 from ponder.journal.history import History
@@ -25,6 +25,9 @@ from ponder.tools import Tool
 
 DEFAULT_LIMITS = Limits()
 LONGEST_CYCLE = 4  # steps
+
+Made: TypeAlias = dict[str, list[tuple[CallState, Json | None]]]
+"""One tool's calls by a fingerprint of their arguments, as written or, if given, as validated."""
 
 
 class Brake:
@@ -85,8 +88,8 @@ class Attempt:
     """Results in their own types, by their records' keys."""
     tools: dict[str, Tool | None] = field(default_factory=dict)
     """The tool of each call, by the call's key."""
-    made: dict[str, dict[str, list[CallState]]] = field(default_factory=dict)
-    """The calls to tools that must not repeat, by tool name and then by arguments."""
+    made: dict[str, Made] = field(default_factory=dict)
+    """The calls to tools that must not repeat, by tool name."""
     progress: asyncio.Event = field(default_factory=asyncio.Event)
     """Set whenever a tool call or a branch ends."""
 

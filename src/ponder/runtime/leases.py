@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ponder.core.errors import Busy, NewerFormat, StoreError, UnknownRun, UsageError
@@ -13,15 +13,24 @@ from ponder.core.outcome import Diagnostic, Outcome
 from ponder.core.pauses import Respond
 from ponder.core.store import Lease, RunInfo, Store, lease_name
 from ponder.journal.codec import effect_of
-from ponder.journal.log import Journal, unknown_run
+from ponder.journal.log import Journal, link, unknown_run
 from ponder.journal.records import Cancel, End, Result
 from ponder.runtime.halts import uninterrupted
-from ponder.runtime.pauses import decline_all
+from ponder.runtime.pauses import TOOL_ITSELF, decline_all
 from ponder.runtime.spec import Spec
 
 LEASE_TERM = 45.0  # seconds; longer than a dead writer's lease lasts by default
 
-_unsaved: dict[tuple[int, str], tuple[Store, list[Result], asyncio.Task[None]]] = {}
+
+@dataclass(frozen=True)
+class _Unsaved:
+    store: Store  # held so that its id is not used again
+    run: RunInfo
+    results: list[Result]
+    retry: asyncio.Task[None]
+
+
+_unsaved: dict[tuple[int, str], _Unsaved] = {}
 """The results of side effects that a failing store did not take, by store and run."""
 
 
@@ -124,26 +133,36 @@ def keep_unsaved(store: Store, journal: Journal) -> None:
     results = [each for each in journal.records[journal.saved :] if isinstance(each, Result)]
     results = [each for each in results if journal.call(effect_of(each.key)).starts]
     if results:
-        retry = asyncio.create_task(_keep_trying(store, journal.info()))
-        _unsaved[id(store), journal.run_id] = store, results, retry
+        run = journal.info()
+        retry = asyncio.create_task(_keep_trying(store, run), name="ponder-unsaved-results")
+        _unsaved[id(store), run.run_id] = _Unsaved(store, run, results, retry)
 
 
 async def load_for_writing(store: Store, run_id: str, lease: Lease) -> Journal:
     """Load a run under its lease, after storing any results that this process still holds."""
     journal = await Journal.load(store, run_id, lease)
     if held := _unsaved.get((id(store), run_id)):
-        end, in_doubt = journal.end, {call.called.key: call for call in journal.doubts()}
-        for result in held[1]:
-            if call := in_doubt.get(effect_of(result.key)):
-                for pause in journal.open_pauses():  # another process has asked a person
-                    if journal.call_of(pause) is call:
-                        journal.add_answer(pause, Respond(None, by="the process that ran it"))
-                journal.add(replace(result), call.called.key)
-        if end and not journal.end and end.status != "paused":
-            journal.add(replace(end))
-        await journal.flush(sync=True)
+        if link(held.run) == link(journal.info()):  # or it was deleted, and its id used again
+            _add_results(journal, held.results)
+            await journal.flush(sync=True)
         _forget(store, run_id)
     return journal
+
+
+def _add_results(journal: Journal, results: list[Result]) -> None:
+    end, in_doubt = journal.end, {call.called.key: call for call in journal.doubts()}
+    last = journal.records[-1].at
+    for result in results:
+        if call := in_doubt.get(effect_of(result.key)):
+            for pause in journal.open_pauses():  # another process has asked a person
+                if journal.call_of(pause) is call:
+                    journal.add_answer(pause, Respond(None, by=TOOL_ITSELF))
+            journal.add(replace(result), call.called.key)
+    # A run that waited only for these results is left unfinished, for any resume to take up.
+    if end and not journal.end and (end.status != "paused" or journal.open_pauses()):
+        journal.add(replace(end))
+    for record in journal.records[journal.saved :]:
+        record.at = last  # the outage is not running time
 
 
 async def _keep_trying(store: Store, run: RunInfo) -> None:
@@ -161,6 +180,7 @@ async def _keep_trying(store: Store, run: RunInfo) -> None:
 
 
 def _forget(store: Store, run_id: str) -> None:
-    retry = _unsaved.pop((id(store), run_id))[2]
-    if retry is not asyncio.current_task() and not retry.get_loop().is_closed():
+    held = _unsaved.pop((id(store), run_id), None)
+    retry = held and held.retry
+    if retry and retry is not asyncio.current_task() and not retry.get_loop().is_closed():
         retry.get_loop().call_soon_threadsafe(retry.cancel)

@@ -21,6 +21,9 @@ from ponder.runtime.halts import Paused
 from ponder.runtime.scope import Scope
 from ponder.tools import Tool
 
+TOOL_ITSELF = "the process that ran the tool"
+"""Who answers an `unknown_outcome` pause when the tool's result turns up after all."""
+
 _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
@@ -41,7 +44,7 @@ def ask_person(
     if default and not isinstance(default, ANSWERS[kind]):
         raise UsageError(f"The default does not fit: a {kind} takes {_fitting(kind)}.")
     name = name and scope.named(name)
-    key, pause = scope.claim(Waiting, name or prompt, prompt)
+    key, pause = scope.claim(Waiting, name or prompt, None if kind == "wait" else prompt)
     if pause is None:
         pause = Waiting(name=name, pause=kind, prompt=prompt, options=list(options) or None)
         if timeout is not None:
@@ -156,7 +159,8 @@ def match_answers(journal: Journal, given: Mapping[str, Answer]) -> Answers:
         _check_kind(pause, answer)
         if first := journal.get(Answered, record.key):
             answers.late.append(_late(pause_id, first))
-            answers.overruled &= replace(read_answer(first), by=answer.by) != answer
+            lost = replace(read_answer(first), by=answer.by) != answer
+            answers.overruled &= lost and first.by != TOOL_ITSELF
         else:
             answers.fresh.append((record, answer))
             answers.overruled = False

@@ -15,7 +15,7 @@ from ponder.core.errors import ReplayMismatch, UsageError, describe
 from ponder.core.outcome import Diagnostic
 from ponder.core.pauses import Reject
 from ponder.journal.codec import digest, effect_key, scope_path
-from ponder.journal.records import Branched, Called, Delegated, Effect, Patched, Waiting
+from ponder.journal.records import Asked, Branched, Called, Delegated, Effect, Patched, Waiting
 from ponder.runtime.frame import Attempt, Frame, LoopWatch
 from ponder.runtime.halts import Halt, Sealed, Stopped, cancel, cancelling
 from ponder.runtime.spec import Body, Hooks
@@ -99,14 +99,16 @@ class Scope:
         self.branches: list[Closeable] = []
         self.halt: BaseException | None = None
         self._busy: asyncio.Task[Any] | None = None
-        self._interrupted = self._asked_anew = False
+        self._interrupted = False
         self._patches: Counter[str] | None = None
         recorded = sorted((_number(record), record) for record in self.journal.effects(path))
         self._unclaimed = deque(recorded)
-        self._claimed: set[tuple[type, str]] = set()
+        self._claimed: dict[tuple[type, str], int] = {}  # the first number taken under a name
+        self._unnamed: list[Effect] = []  # the format 1 records taken since `_floor`
         self._last = recorded[-1][0] if recorded else 0  # the highest number in use
         self._gaps = sorted({*range(1, self._last)} - {number for number, _ in recorded})
         self._position = 0  # the number of the effect that was claimed last
+        self._floor = 0  # and of the last tool call, delegation or group of branches
 
     def child(self, key: str, name: str, frame: Frame | None = None) -> Scope:
         return Scope(self.attempt, frame or self.frame, scope_path(key, name), self)
@@ -143,22 +145,28 @@ class Scope:
 
     # Matching effects to records
 
-    def claim(self, kind: type[E], name: str, prompt: str | None = None) -> tuple[str, E | None]:
+    def claim(self, kind: type[E], name: str, detail: str | None = None) -> tuple[str, E | None]:
         """The key of the engine's next effect, and its record if an earlier attempt made it.
 
         Tool calls, delegations and branches must come in their recorded order. Any other effect
         takes the first unclaimed record of its kind and name, and is new if there is none.
+        `detail` is a question's prompt or a model call's stage, which unnamed records have too.
         """
-        if self._gaps and (not self._unclaimed or self._gaps[0] < self._unclaimed[0][0]):
-            return self._new(self._gaps.pop(0)), None  # a fork took this one out
-        found = self._unclaimed and self._find(kind, name, prompt)
-        if not found:
+        found, ordered = None, kind in _ORDERED
+        if kind is Called and self._gaps and self._gap_is_next():
+            number = self._new(self._gaps.pop(0))
+        elif self._unclaimed and (found := self._find(kind, name, detail)):
+            self._unclaimed.remove(found)
+            self._position = number = found[0]
+            self._claimed.setdefault((kind, name), number)
+            self._unnamed += [found[1]] if _name(found[1]) is None else []
+        else:
             self._last += 1
-            return self._new(self._last), None
-        self._unclaimed.remove(found)
-        self._position, record = found
-        self._claimed.add((kind, name))
-        return record.key, record  # type: ignore[return-value]
+            number = self._new(self._last)
+        if ordered:
+            self._position = self._floor = number
+            self._unnamed.clear()
+        return effect_key(self.path, number), found and found[1]  # type: ignore[return-value]
 
     def named(self, name: str) -> str:
         return f"{self.pack}/{name}" if self.pack else name
@@ -176,7 +184,7 @@ class Scope:
         tag = f"{digest(name, size=4)}-{self._patches[name]}"
         if self.journal.get(Patched, self.path, tag):
             return True
-        if self._ahead():
+        if any(number > self._floor for number, _ in self._unclaimed):
             return False
         if self.mode is Pass.LIVE:
             self.journal.add(Patched(), self.path, tag)
@@ -185,39 +193,51 @@ class Scope:
     def mismatch(self, key: str, recorded: str, now: str) -> ReplayMismatch:
         return ReplayMismatch(
             f"Run {self.journal.run_id} can't be replayed: at {key} the journal has {recorded}, "
-            f"but the engine now does {now}. Resume with the agent that started the run, and "
+            f"but the engine now does {now}. Resume with the agent that started the run, or "
+            "put the change behind run.patched(). Give effects of one kind a name= each, and "
             "read anything that can change, such as the clock, through run.once()."
         )
 
-    def _find(self, kind: type[Effect], name: str, prompt: str | None) -> tuple[int, Effect] | None:
-        in_order = True  # a record from before effects had names is matched by its place
+    def _find(self, kind: type[Effect], name: str, detail: str | None) -> tuple[int, Effect] | None:
+        """The record for an effect, or None if it is new. Raises if that can't be told."""
+        passed, next_call = None, None
         for entry in self._unclaimed:
-            record = entry[1]
-            if kind in _ORDERED and isinstance(record, _ORDERED):
-                if type(record) is kind and _name(record) in (name, None):
+            number, record = entry
+            if isinstance(record, _ORDERED):
+                if kind in _ORDERED:
+                    if type(record) is kind and _name(record) in (name, None):
+                        return entry
+                    now = f"{name}(...)" if kind is Called else f"{kind.kind!r} ({name})"
+                    raise self.mismatch(record.key, _told(record), now)
+                next_call = next_call or entry
+            elif type(record) is kind and _fits(record, name, detail):
+                # Without a name, a record is known only by its place between two calls.
+                if number > self._floor and not (next_call and _name(record) is None):
                     return entry
-                raise self.mismatch(record.key, _told(record), f"{kind.kind!r} ({name})")
-            if type(record) is kind:
-                own = _name(record)
-                if own == name or (own is None and in_order) or _asks(record, prompt):
-                    return entry
-            in_order = in_order and isinstance(record, Waiting) and self._asked_anew
-        self._asked_anew |= kind is Waiting
-        if ahead := self._ahead():
-            ambiguous = (kind, name) in self._claimed and kind not in _ORDERED
-            if ambiguous or self.mode is Pass.CHECK:
-                raise self.mismatch(ahead.key, _told(ahead), f"{kind.kind!r}")
-        return None
+                if _name(record) is not None:  # the effect has moved to after a call
+                    passed = passed or entry
+        later = (entry for entry in self._unclaimed if entry[0] > self._position)
+        if not passed and (ahead := next(later, next_call)):
+            # If it fits a record that was taken, then which of the two effects is the new one?
+            taken = self._claimed.get((kind, name), ahead[0]) < ahead[0] or any(
+                type(record) is kind and _fits(record, name, detail) for record in self._unnamed
+            )
+            if (taken and kind not in _ORDERED) or self.mode is Pass.CHECK:
+                now = f"another {kind.kind!r}" + " that it can't tell from the last" * taken
+                raise self.mismatch(ahead[1].key, _told(ahead[1]), now)
+        return passed
 
-    def _ahead(self) -> Effect | None:
-        return next((record for number, record in self._unclaimed if number > self._position), None)
+    def _gap_is_next(self) -> bool:
+        """Whether the next tool call is one that a fork took out from among parallel ones."""
+        calls = (number for number, record in self._unclaimed if isinstance(record, _ORDERED))
+        return self._gaps[0] < next(calls, self._last)
 
-    def _new(self, number: int) -> str:
+    def _new(self, number: int) -> int:
         self.go_live()
         for frame in reversed(self.frame.lineage):
             if (left := frame.budget.seconds_left) is not None and left <= 0:
                 raise Stopped("seconds", frame)
-        return effect_key(self.path, number)
+        return number
 
     # Running code in the scope
 
@@ -296,8 +316,16 @@ def _name(record: Effect) -> str | None:
     return record.name
 
 
-def _asks(record: Effect, prompt: str | None) -> bool:
-    return isinstance(record, Waiting) and record.prompt == prompt
+def _fits(record: Effect, name: str, detail: str | None) -> bool:
+    own = _name(record)
+    if isinstance(record, Waiting):
+        if record.pause == "wait":
+            return detail is None and own in (name, None)
+        # A question can gain or lose its name, but two names are two questions.
+        return own == name or (record.prompt == detail and detail in (own, name))
+    if own is None and isinstance(record, Asked):
+        return detail in (None, record.stage or "")
+    return own in (name, None)
 
 
 def _told(record: Effect) -> str:
