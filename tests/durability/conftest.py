@@ -1,9 +1,8 @@
-import asyncio
 from uuid import uuid4
 
 import pytest
 from support.postgres import postgres_server
-from support.scenarios import Shop
+from support.scenarios import Shop, bury_the_dead
 from support.stores import store_at
 
 from ponder.stores import MemoryStore
@@ -66,9 +65,4 @@ def shop():
 @pytest.fixture(autouse=True)
 async def _no_task_is_left():
     yield
-    # A process whose store failed keeps offering it a tool's result, until that process ends.
-    retries = [task for task in asyncio.all_tasks() if task.get_name() == "ponder-unsaved-results"]
-    for task in retries:
-        task.cancel()
-    await asyncio.gather(*retries, return_exceptions=True)
-    assert asyncio.all_tasks() == {asyncio.current_task()}
+    await bury_the_dead()

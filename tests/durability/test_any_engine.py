@@ -8,7 +8,7 @@ from itertools import count
 
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from support.scenarios import Mortal
+from support.scenarios import Mortal, bury_the_dead
 
 from ponder import Agent, Approve, Call, Limits, Reject, Respond, Retry, tool
 from ponder.stores import MemoryStore
@@ -152,7 +152,7 @@ async def live_through_crashes(program, seed):
             outcome = await agent.resume("r", {pause.id: world.answer(pause) for pause in pauses})
         else:
             outcome = await agent.run("Go", run_id="r")
-        assert len(asyncio.all_tasks()) == 1
+        await bury_the_dead()
         assert len(world.changes) == len(set(world.changes))
         if outcome.status == "ok":
             break

@@ -238,3 +238,16 @@ async def test_timing_that_cannot_be_replayed_is_refused(engine):
     with pytest.raises(UsageError, match=r"Use run\.gather"):
         await Agent(engine=engine, tools=shop.tools).run("Go")
     assert shop.effects == ["log 1"]
+
+
+@pytest.mark.parametrize("width", [1, 2, 10])
+async def test_an_engine_that_hands_work_to_itself_without_end_is_refused(width):
+    entered = []
+
+    async def split(run):
+        entered.append(run)
+        return await run.gather(*[lambda branch: branch.delegate(split, "Again")] * width)
+
+    outcome = await Agent(engine=split).run("Go")
+    reason = "max_depth" if width == 1 else "delegations"
+    assert (outcome.status, outcome.stop_reason, len(entered) <= 1001) == ("error", reason, True)

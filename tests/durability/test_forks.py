@@ -177,3 +177,23 @@ async def test_replay_looks_inside_a_sub_agent_whose_answer_is_recorded(shop, st
     source = await over(1).run("Go")
     with pytest.raises(ReplayMismatch, match='"order": 2'):
         await over(2).replay(source.run_id)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+@pytest.mark.parametrize("edited", [False, True])
+@pytest.mark.parametrize("deployed", [False, True])
+async def test_a_fork_at_one_of_parallel_calls_leaves_the_others(order, edited, deployed, store):
+    def release(shop, new):
+        async def engine(run):
+            await (run.once(dict, name="new") if new else run.once(list, name="old"))
+            results = await run.act([Call("log", {"order": n}) for n in (1, 2, 3)])
+            return [result.value for result in results]
+
+        return Agent(engine=engine, tools=shop.tools, store=store)
+
+    source, shop = await release(Shop(), new=False).run("Go"), Shop()
+    at = next(s for s in source.steps if s.type == "tool_result" and s.arguments["order"] == order)
+    edit = {"result": "EDITED"} if edited else {}
+    fork = await release(shop, deployed).fork(source.run_id, at, **edit)
+    assert fork.output == ["EDITED" if edited and n == order else f"LOGGED-{n}" for n in (1, 2, 3)]
+    assert shop.effects == ([] if edited else [f"log {order}"])

@@ -278,11 +278,9 @@ async def test_a_run_id_is_refused_for_any_other_request(state, what, other, sho
     if state == "ok":
         await shop.finish(agent, first)
     before = await export(store, "r"), shop.model_calls
+    request |= {"agent": "agent", what: other}
     with pytest.raises(UsageError, match=f"another {what}"):
-        if what == "agent":
-            await agent.replace(name=other).run(**request)
-        else:
-            await agent.run(**request | {what: other})
+        await agent.replace(name=request.pop("agent")).run(**request)
     assert (await export(store, "r"), shop.model_calls) == before
 
 

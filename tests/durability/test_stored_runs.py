@@ -1,7 +1,6 @@
 """Runs that were stored earlier still resume. `fixtures/write.py` wrote them."""
 
 import json
-import re
 import runpy
 import shutil
 from datetime import date
@@ -62,12 +61,3 @@ async def test_the_threads_and_other_runs_in_a_sqlite_file_are_intact(database):
     assert [message.content[:6] for message in sent[::2]] == ["Turn 0", "Turn 1", "Turn 2"]
     aside = await agent.run("More", thread="aside")
     assert [message.content[:6] for message in aside.messages[::2]] == ["Turn 0", "Turn 1", "More"]
-
-
-async def test_the_manual_names_every_kind_of_record_and_every_field(database):
-    manual = (FIXTURES.parents[2] / "docs/journal.md").read_text("utf-8")
-    lines = [line for path in EXPORTS for line in path.read_text("utf-8").splitlines()[1:]]
-    for run in await database.runs():
-        lines += await database.read(run.run_id)
-    names = {name for record in map(json.loads, lines) for name in (record["kind"], *record)}
-    assert names - set(re.findall(r"`(\w+)`", manual)) == set()

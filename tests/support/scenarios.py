@@ -185,6 +185,15 @@ class _MortalLease:
             raise StoreError("The process has died.")
 
 
+async def bury_the_dead():
+    """End what `Mortal` processes still try to store, and check that no other task is left."""
+    retries = [task for task in asyncio.all_tasks() if task.get_name() == "ponder-unsaved-results"]
+    for task in retries:
+        task.cancel()
+    await asyncio.gather(*retries, return_exceptions=True)
+    assert asyncio.all_tasks() == {asyncio.current_task()}
+
+
 def _reply(request, stubborn):
     system = "".join(m.content for m in request.messages if m.role == "system")
     text = "\n".join(m.content for m in request.messages if m.role != "system")
@@ -197,7 +206,8 @@ def _reply(request, stubborn):
         return Say({"steps": _plan(text, offered)})
     if "score" in form:
         return Say({"feedback": _FEEDBACK, "score": float("Thank you" in text)})
-    answer = _answer(text, order, typed="refunded" in form)
+    clerk = {*offered} == {"lookup", "log"}  # may hear of another's refund, depending on timing
+    answer = _answer(text.replace("REFUNDED", "") if clerk else text, order, "refunded" in form)
     if "steps" in form:
         return Say({"steps": ["Read it.", "Weigh it.", "Say it."], "answer": answer})
     if Prompts().wrap_up in text or not offered:

@@ -232,10 +232,10 @@ class _ToolCall:
             index = attempt.made[tool.name] = {}
             for other in (each for each in journal.side_effects if each.called.tool == tool.name):
                 try:
-                    _file(index, other, tool.validate(other.arguments))
+                    _file(index, other, tool.defaults | tool.validate(other.arguments))
                 except ToolError:
                     _file(index, other, other.arguments)
-        for other in _file(index, self.state, valid):
+        for other in _file(index, self.state, tool.defaults | valid):
             # Two agents can have different tools of one name.
             theirs = attempt.tools.get(other.called.key) or tool
             same_agent = journal.owner(other.called.key).agent == self.scope.frame.spec.name

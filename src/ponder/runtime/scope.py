@@ -230,7 +230,7 @@ class Scope:
     def _gap_is_next(self) -> bool:
         """Whether the next tool call is one that a fork took out from among parallel ones."""
         calls = (number for number, record in self._unclaimed if isinstance(record, _ORDERED))
-        return self._gaps[0] < next(calls, self._last)
+        return bool(self._gaps[0] < next(calls, self._last))
 
     def _new(self, number: int) -> int:
         self.go_live()

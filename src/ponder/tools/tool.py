@@ -28,6 +28,8 @@ R = TypeVar("R", default=Any)
 
 
 class ToolOptions(TypedDict, total=False):
+    """The keyword arguments of `tool` and `Tool.replace`. `Tool` describes each."""
+
     name: str
     description: str
     approval: bool | Callable[..., bool]
@@ -41,8 +43,9 @@ class ToolOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, eq=False)
 class Tool(Generic[P, R]):
-    """Make one from a name, a JSON Schema and a callable, or from a typed function with `tool`.
+    """A function that a model can call, with its schema and the terms on which it runs.
 
+    Make one from a name, a JSON Schema and a callable, or from a typed function with `tool`.
     The function gets its arguments by keyword. If it returns an object with a `for_model()`
     method, the model reads that method's text; otherwise it reads the value as JSON.
     """
@@ -64,8 +67,8 @@ class Tool(Generic[P, R]):
     category: str | None = None
     """A label of your own, by which a `HumanGate` or a `ToolRegistry` can select tools."""
     shortcut_for: str | None = None
-    """The name of a tool that can do all that this one can. A model without native tool calls
-    is shown only that one: it is usually small, and each further choice costs it accuracy."""
+    """The name of a tool that can do all that this one can. A model whose profile has
+    `hide_shortcuts` is shown only that one, since each further choice costs it accuracy."""
     scoped: bool = False
     """The function is async and takes a `Run` first. Its effects are journaled one by one, as an
     engine's are, so it can pause; `repeatable` and `timeout` are for those effects to settle."""
@@ -123,6 +126,13 @@ class Tool(Generic[P, R]):
         schema = {"type": "object", "properties": {}} | schema
         return ToolSpec(self.name, self.description, schema, self.shortcut_for)
 
+    @cached_property
+    def defaults(self) -> Json:
+        """The defaults in a hand-written schema, which `validate` leaves to the function."""
+        fields = {} if self.signature else self.spec.parameters["properties"]
+        schemas = ((name, each) for name, each in fields.items() if isinstance(each, Mapping))
+        return {name: each["default"] for name, each in schemas if "default" in each}
+
     def validate(self, arguments: Json) -> Json:
         """The arguments as the function takes them, or a `ToolError` for the model."""
         try:
@@ -138,6 +148,7 @@ class Tool(Generic[P, R]):
 
     @property
     def takes_context(self) -> bool:
+        """Whether the function has a `ToolContext` parameter."""
         return self._context is not None
 
     async def invoke(self, arguments: Json, context: ToolContext[Any] | None) -> Any:
