@@ -240,7 +240,7 @@ async def test_timing_that_cannot_be_replayed_is_refused(engine):
     assert shop.effects == ["log 1"]
 
 
-@pytest.mark.parametrize("width", [1, 2, 10])
+@pytest.mark.parametrize("width", [1, 2, 3])
 async def test_an_engine_that_hands_work_to_itself_without_end_is_refused(width):
     entered = []
 

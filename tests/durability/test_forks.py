@@ -197,3 +197,13 @@ async def test_a_fork_at_one_of_parallel_calls_leaves_the_others(order, edited, 
     fork = await release(shop, deployed).fork(source.run_id, at, **edit)
     assert fork.output == ["EDITED" if edited and n == order else f"LOGGED-{n}" for n in (1, 2, 3)]
     assert shop.effects == ([] if edited else [f"log {order}"])
+
+
+async def test_a_fork_with_other_tools_asks_about_a_call_that_was_waiting(shop, store):
+    async def engine(run):
+        await run.act([Call(name, {"order": 7}) for name in ("refund", "log")])
+
+    agent, other = Agent(engine=engine, tools=shop.tools, store=store), Shop()
+    source = await shop.finish(agent, await agent.run("Go"))
+    fork = await agent.fork(source.run_id, step(source, "tool_result", "log"), tools=other.tools)
+    assert ([pause.tool for pause in fork.pauses], other.effects) == (["refund"], ["log 7"])

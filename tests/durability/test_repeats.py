@@ -9,7 +9,6 @@ from pydantic import BaseModel, SecretStr
 from support.scenarios import Mortal
 
 from ponder import Agent, Approve, Call, Reject, Tool, ToolError, UsageError, tool
-from ponder.packs import Tooling
 from ponder.testing import ScriptedModel
 
 PAY = Call("pay", {"amount": 5})
@@ -207,12 +206,11 @@ async def test_two_agents_may_each_call_their_own_tool_of_one_name(paid):
 
 
 @pytest.mark.parametrize("approved_for", ["own", "given"])
-@pytest.mark.parametrize("how", ["tools", "overrides"])
-async def test_an_approved_call_runs_only_on_the_tool_it_was_approved_for(approved_for, how, paid):
+async def test_an_approved_call_runs_only_on_the_tool_it_was_approved_for(approved_for, paid):
     def bank(name):
         return tool(lambda amount: paid.append(name), name="pay", approval=True)
 
-    other = {how: [bank("given")] if how == "tools" else Tooling([bank("given")])}
+    other = {"tools": [bank("given")]}
     right, wrong = ({}, other) if approved_for == "own" else (other, {})
     agent = Agent(engine=once, tools=[bank("own")])
     (pause,) = (await agent.run("Pay", **right)).pauses

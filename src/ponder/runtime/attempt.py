@@ -82,7 +82,8 @@ def reopen(job: Job, journal: Journal) -> Job:
         raise UsageError(f"To go on, run {journal.run_id} needs {'; '.join(lacking)}.")
     if "limits" in inherited:
         job = replace(job, spec=replace(job.spec, limits=Limits(**decode(last.limits))))
-    if {"tools", "overrides"} & {*job.given} - {*(last.given or ())}:
+    # A fork, which is not stored yet, asks for each approval again.
+    if "tools" in job.given and "tools" not in (last.given or ()) and journal.saved:
         _check_not_swapped(job, journal)
     journal.add(Resume(**replace(job, given=[*job.given, *inherited]).settings()))
     return job
