@@ -22,15 +22,36 @@ from __future__ import annotations
 import re
 from typing import Any
 
-_SECRETS = (
-    r"(://[^\s/:@]*:)\S+(?=@)",
-    r"(://)[^\s/:@]{16,}(?=@)",
-    r"(\b(?:bearer|basic) +)(?=[a-z]*[^a-z\s])[\w.~+/=-]{6,}",
-    r"""((?:password|passwd|pwd|secret|token|key|signature|sig|credentials?|cookie|authorization)"""
-    r"""["']?(?:=|["']: ?|(?<!key): ?))(?:"[^"]*"|'[^']*'|(?!bearer |basic )[^\s&,;)}]+)""",
-    r"(api[ _-]?key(?: provided)?: ?)\S+",
-    r"()\b(?-i:(?:sk|pk|rk|gh[pousr]|xox[abprs]|hf|glpat)[-_][\w-]{8,}|AKIA\w{16}|eyJ[\w.-]{20,})",
+_NAMES = (
+    r"password|passwd|passphrase|pwd|secret|signature|credentials?|cookie|authorization|"
+    r"(?:api|access|secret|private|account|subscription|auth)[ _-]?key|"
+    r"(?:access|refresh|auth|api|id|session|security|private|bot|_)[_-]?token"
 )
+_VALUE = r"""(?:b?"[^"]{0,500}"|b?'[^']{0,500}'|(?!bearer |basic )[^\s&,;)}]+)"""
+
+# In each pattern the first group stays and the rest is masked. Any repeat that can backtrack is
+# bounded, since a message can hold whatever a user or a model wrote.
+_SECRETS = (
+    r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]*",
+    r"(://[^\s/:@]{0,100}:)(?!\d{1,5}[/?])\S{1,300}(?=@)",
+    r"(://)[^\s/:@]{16,300}(?=@)",
+    r"(\b(?:bearer|basic) {1,9})(?=[a-z]{0,300}[\d=_]|[\w.~+/-]{16})[\w.~+/=-]{6,}",
+    r"""(\b(?:authorization|cookie)["']?: ?)(?!["']|bearer |basic )[^\r\n]+""",
+    rf"""((?:{_NAMES})(?: provided)?["']? ?[=:] ?){_VALUE}""",
+    # These names are ordinary words too, as in "unexpected token: )" and "sort key=name".
+    rf"""([?&;](?:key|token|sig|code|auth|pass)=|\btoken=|["']token["']: ?){_VALUE}""",
+    r"""((?:key|token)["']? ?[=:] ?["']?)(?=[a-z_.-]{0,300}\d)[\w.~+/=-]{16,}""",
+    r"()\b(?-i:(?:sk|pk|rk)_(?:live|test)_\w+|(?:sk|xox[abprs]|glpat)-(?=[a-z-]{0,99}[\dA-Z])[\w-]{8,}"
+    r"|(?:gh[pousr]|hf)_[A-Za-z\d]{16,}|github_pat_\w+|A[KS]IA\w{16}|AIza[\w-]{30,}|eyJ[\w.-]{20,})",
+)
+# These may be secrets, so a model is not shown them, though a developer is.
+_POSSIBLE_SECRETS = (
+    r"""(://[^\s/?]{1,300}[/?])[^\s'"]+""",
+    r"""(header value:? ?)[^\n]+""",
+    r"""(input_value=)[^\n]{1,300}?(?=, input_type=)""",
+    r"()(?<![\w+=-])(?=[\w+=-]{0,300}?\d[a-z]{1,20}\d)[\w+=-]{20,}",
+)
+_LONGEST = 10_000  # characters of a message
 
 
 class PonderError(Exception):
@@ -116,18 +137,30 @@ def describe(error: BaseException) -> str:
     """
     if isinstance(error, PonderError):
         return str(error)
-    text = str(error)[:20_000]
-    for secret in _SECRETS:
-        text = re.sub(secret, r"\1***", text, flags=re.IGNORECASE)
-    return f"{type(error).__name__}: {text}".removesuffix(": ")
+    return _named(error, _SECRETS)
 
 
 def describe_for_model(error: BaseException) -> str:
     """An exception as a model is told of it.
 
-    A complaint about a value or a missing item helps the model to mend its call. Any other
-    message was not written for it and can hold anything, so the model gets only the type.
+    A complaint about a value or a missing item helps the model to mend its call, so it gets that
+    with anything like a secret masked. Any other message was not written for it and can hold
+    anything, so the model gets only the type.
     """
-    if isinstance(error, PonderError | ValueError | LookupError | ArithmeticError):
-        return describe(error)
+    if isinstance(error, ToolError | UnknownOutcome | UnreadableReply):
+        return str(error)
+    if isinstance(error, ValueError | LookupError | ArithmeticError):
+        return _named(error, _SECRETS + _POSSIBLE_SECRETS)
     return f"{type(error).__name__} (the details are in the trace)"
+
+
+def _named(error: BaseException, secrets: tuple[str, ...]) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    if len(text) > _LONGEST:  # the last word goes, since half a secret matches no pattern
+        text = text[:_LONGEST].rpartition(" ")[0] + " [...]"
+    for secret in secrets:
+        text = re.sub(secret, r"\1***", text, flags=re.IGNORECASE)
+    return f"{type(error).__name__}: {text}".removesuffix(": ")

@@ -71,6 +71,7 @@ class Prompts:
 
     # Long and unfinished runs
     trimmed: str = "[$count earlier messages are left out here, for lack of room.]"
+    no_image: str = "[An image is left out here.]"
     summarise: str = (
         "Summarise this conversation in a few sentences. "
         "Keep every name, number, decision and open request."

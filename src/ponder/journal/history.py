@@ -38,9 +38,16 @@ class SideEffect(NamedTuple):
     calls: int = 1
     """More than 1 where old calls to one tool have been reduced to their number."""
 
+    @property
+    def is_count(self) -> bool:
+        """Whether this only says how often the tool was called."""
+        return not self.result and self.arguments == "..."
+
 
 @dataclass(frozen=True)
 class EarlierRun:
+    """What one earlier run of a thread said, and the side effects that it had."""
+
     link: Link
     messages: list[Message]
     done: list[SideEffect]
@@ -50,6 +57,8 @@ class EarlierRun:
 
 @dataclass
 class History:
+    """The earlier runs of a thread, the oldest of them as a summary."""
+
     runs: list[EarlierRun] = field(default_factory=list)
     """Oldest first, from where the summary leaves off."""
     summary: str = ""
@@ -68,6 +77,7 @@ class History:
         return messages
 
     def side_effects(self) -> list[SideEffect]:
+        """Every side effect of the earlier runs, the oldest first."""
         return [*self.summarised, *(effect for run in self.runs for effect in run.done)]
 
 
@@ -75,6 +85,7 @@ async def load_history(store: Store, journal: Journal, prompts: Prompts) -> Hist
     """Walk back from a run through those that it follows, as far as the latest summary reaches."""
     history, reader = History(), _Reader(store)
     summary, covered = _summary(journal), False
+    refusals = _Refusals()
     seen, previous = {journal.run_id}, journal.start.follows
     while previous:
         covered = covered or (summary is not None and previous == summary.through)
@@ -85,7 +96,10 @@ async def load_history(store: Store, journal: Journal, prompts: Prompts) -> Hist
             through = summary.through if summary and not covered else None
             previous = await _before_deleted(store, previous, through, seen)
         else:
-            run = _earlier_run(earlier, previous, prompts)
+            # A run of format 1 was shown refused turns, and its stored requests count on that.
+            later = refusals if journal.start.format > 1 else None
+            run = _earlier_run(earlier, previous, prompts, later)
+            refusals.count(earlier)
             if covered:
                 history.summarised[:0] = run.done
             else:
@@ -103,11 +117,21 @@ async def load_history(store: Store, journal: Journal, prompts: Prompts) -> Hist
 
 
 def condense(effects: Sequence[SideEffect], keep: int) -> list[SideEffect]:
-    """The last `keep` side effects as they are, after a count of the older calls to each tool."""
-    old, counts = max(len(effects) - keep, 0), Counter[str]()
-    for effect in effects[:old]:
-        counts[effect.tool] += effect.calls
-    return [*(SideEffect(tool, "...", "", calls=n) for tool, n in counts.items()), *effects[old:]]
+    """At most `keep` side effects as they are, after a count of the older calls to each tool.
+
+    Each tool keeps its latest calls, so a hundred log entries don't push out the one refund.
+    """
+    later, ranks, counts = Counter[str](), dict[int, int](), Counter[str]()
+    for index in reversed(range(len(effects))):
+        if not effects[index].is_count:
+            ranks[index] = later[effects[index].tool]
+            later[effects[index].tool] += 1
+    kept = set(sorted(ranks, key=ranks.__getitem__)[:keep])
+    for index, effect in enumerate(effects):
+        if index not in kept:
+            counts[effect.tool] += effect.calls
+    counted = (SideEffect(tool, "...", "", calls=n) for tool, n in counts.items())
+    return [*counted, *(effects[index] for index in sorted(kept))]
 
 
 def side_effects(journal: Journal, prompts: Prompts) -> Iterator[tuple[CallState, SideEffect]]:
@@ -140,16 +164,41 @@ def transcript(journal: Journal, prompts: Prompts) -> list[Message]:
     return [*messages, *_answer(journal)]
 
 
-def _earlier_run(journal: Journal, named: Link, prompts: Prompts) -> EarlierRun:
+class _Refusals:
+    """Counts, from the newest run back, the turns in a row that were refused outright.
+
+    One refusal is blamed on its own turn. After two, the cause is likelier to lie in the history:
+    in input that no model has accepted yet, or in an image that has since expired.
+    """
+
+    def __init__(self) -> None:
+        self.by_anyone = self.by_provider = self._without_images = 0
+        self.blames_images = False
+
+    def count(self, journal: Journal) -> None:
+        end, replies = journal.end, _replies(journal)
+        if any(ask.reason != "refusal" for ask in replies):
+            self.by_anyone = self.by_provider = self._without_images = 0
+        elif end and (end.blocked or replies):
+            self.by_anyone += 1
+            if replies or end.stop_reason == "model_error":
+                self.by_provider += 1
+                self._without_images += not any(message.images for message in journal.task())
+                self.blames_images |= self._without_images >= 2
+
+
+def _replies(journal: Journal) -> list[Asked]:
+    return [ask for ask in journal.of_kind(Asked) if ask.stage != "summary"]
+
+
+def _earlier_run(
+    journal: Journal, named: Link, prompts: Prompts, later: _Refusals | None
+) -> EarlierRun:
     said = transcript(journal, prompts)
     done = [effect for _, effect in side_effects(journal, prompts)]
-    if journal.end and journal.end.blocked:
-        # The last tool results were refused; or, if the model never got as far, the task.
-        calling = [i for i, m in enumerate(said) if m.calls and not m.ref.startswith("start:")]
-        said = said[: calling[-1]] if calling else []
-        shown = {message.ref for message in said}
-        done = [e if e.ref in shown else e._replace(result=prompts.withheld) for e in done]
-    blocking = (journal[effect_of(end.key)] for end in journal.of_kind(Return) if end.blocked)
+    blocking = [journal[effect_of(each.key)] for each in journal.of_kind(Return) if each.blocked]
+    if later:
+        said, done = _screened(journal, said, done, [each.key for each in blocking], later, prompts)
     prefix = f"@{journal.run_id}/"
     return EarlierRun(
         named,
@@ -157,6 +206,46 @@ def _earlier_run(journal: Journal, named: Link, prompts: Prompts) -> EarlierRun:
         [effect._replace(ref=prefix + effect.ref) for effect in done],
         frozenset(each.agent for each in blocking if isinstance(each, Delegated)),
     )
+
+
+def _screened(
+    journal: Journal,
+    said: list[Message],
+    done: list[SideEffect],
+    blocking: list[str],
+    later: _Refusals,
+    prompts: Prompts,
+) -> tuple[list[Message], list[SideEffect]]:
+    """A run's messages and side effects, without what was refused or may have caused a refusal."""
+    end, replies = journal.end, _replies(journal)
+    # An engine may have caught a refusal, and ended for a reason of its own.
+    refused = any(ask.reason == "refusal" for ask in replies)
+    blocked = bool(end and (end.blocked or (refused and end.status != "ok")))
+    in_doubt = bool(blocking) or end is None or end.output is None
+    if blocked := blocked or (in_doubt and later.by_provider >= 2):
+        # The last tool results were refused; or, if the model never got as far, the task.
+        calling = [i for i, m in enumerate(said) if m.calls and journal.get(Asked, m.ref)]
+        said = said[: calling[-1]] if calling else []
+    if later.blames_images:
+        said = [_without_images(message, prompts) for message in said]
+    shown = {message.ref for message in said}
+
+    def screen(effect: SideEffect) -> SideEffect:
+        # A result that only a script saw reaches a model first in the note, on a later turn.
+        untried = later.by_anyone and not any(effect.ref in ask.sent for ask in replies)
+        suspect = blocked or untried or any(belongs_to(effect.ref, key) for key in blocking)
+        if effect.ref in shown or not suspect:
+            return effect
+        arguments = "" if later.by_provider > 2 else effect.arguments
+        return effect._replace(arguments=arguments, result=prompts.withheld)
+
+    return said, [*map(screen, done)]
+
+
+def _without_images(message: Message, prompts: Prompts) -> Message:
+    if not message.images:
+        return message
+    return replace(message, images=(), content=f"{message.content}\n{prompts.no_image}".strip())
 
 
 def _exchanges(journal: Journal) -> list[tuple[Message, dict[str, CallState]]]:

@@ -86,6 +86,7 @@ async def ask(scope: Scope, key: str, question: Question) -> Reply:
 
 
 def check_stop_when(frame: Frame) -> None:
+    """Stop an agent's work if its `stop_when` is true of what it has done so far."""
     if frame.spec.stop_when and frame.state.steps and frame.spec.stop_when(frame.state):
         raise Stopped("stop_when", frame)
 
@@ -223,7 +224,7 @@ class _ModelCall:
     async def _fit(self, profile: Profile) -> Turn:
         """The request, with as much of the chat as the context policy lets into this model."""
         scope, window, asked = self.scope, self.window, self.question.turn
-        policy, tools = scope.frame.spec.context_policy, asked.tools
+        policy, tools = compaction.policy_of(scope.frame), asked.tools
         if profile.hide_shortcuts:
             offered = {tool.name for tool in tools}
             scope.hidden = {tool.name for tool in tools if tool.shortcut_for in offered}
@@ -234,13 +235,16 @@ class _ModelCall:
         if window.overflow:
             room = min(room or window.overflow, window.overflow // 2)
             page = max(SMALLEST_PAGE, min(page, window.overflow * CHARS_PER_TOKEN) // 4)
-        window.update(min(page, window.page) if window.paged else page)
+        window.update(window.page_for(page))
         if window.noted != (state := (scope.journal.setbacks, bool(tools))):
             window.noted, past = state, scope.attempt.past
             if scope.journal.side_effects or past.runs or past.summarised:
                 compaction.write_note(scope, self.question, room)
         if room is not None and window.size > room:
             await compaction.make_room(scope, self.effect, self.question, room)
+            for frame in scope.frame.lineage:  # a summary may have spent what was left
+                if (limit := frame.budget.exhausted()) in ("tokens", "cost"):
+                    raise Stopped(str(limit), frame)
         scope.page = window.page
         if window.paged and tools and all(tool.name != READ_RESULT for tool in tools):
             tools = [*tools, compaction.reader_spec(asked.prompts.read_result)]

@@ -7,22 +7,33 @@ in a long result.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate, chain
 from typing import Any
 
 from ponder.core.codec import as_text
-from ponder.core.errors import ContextOverflow, ToolError, UnreadableReply
+from ponder.core.controls import ContextPolicy
+from ponder.core.errors import ContextOverflow, ToolError, UnreadableReply, describe
 from ponder.core.messages import Message, ToolSpec
+from ponder.core.model import Model
 from ponder.core.prompts import Prompts, fill
 from ponder.core.text import READ_RESULT, clip, page, preview, result_id
 from ponder.journal.codec import effect_of, result_message, scope_path
 from ponder.journal.history import SideEffect, condense, side_effects
 from ponder.journal.log import CallState
 from ponder.journal.records import Compacted, Done, Result, Return, Summary
-from ponder.runtime.context import CHARS_PER_TOKEN, SMALLEST_PAGE, Question, page_size, tokens
+from ponder.models import Fallback
+from ponder.runtime.context import (
+    CHARS_PER_TOKEN,
+    SMALLEST_PAGE,
+    Question,
+    page_size,
+    tokens,
+    weight,
+)
+from ponder.runtime.frame import Frame
 from ponder.runtime.halts import Failed, Stopped
 from ponder.runtime.scope import Scope
 from ponder.tools import Tool
@@ -30,24 +41,38 @@ from ponder.tools import Tool
 ASSUMED_CONTEXT = 100_000  # tokens, for a model that does not say
 KEPT_SIDE_EFFECTS = 200  # in a thread's summary; older ones are counted
 
+_DEFAULT_POLICY = ContextPolicy()
+
+
+def policy_of(frame: Frame) -> ContextPolicy:
+    """An agent's context policy. A sub-agent that has the default follows the agent above it."""
+    while frame.parent and frame.spec.context_policy == _DEFAULT_POLICY:
+        frame = frame.parent
+    return frame.spec.context_policy
+
 
 async def make_room(scope: Scope, key: str, question: Question, room: int) -> None:
     """Cut a chat's oldest exchanges, and put a summary and a note in their place.
 
     It cuts deeper than it must, so that the prefix then stays the same for several turns.
     """
-    window, policy = question.chat.window, scope.frame.spec.context_policy
-    if gone := window.cut(window.size - room * 2 // 3):
+    window, policy = question.chat.window, policy_of(scope.frame)
+    summarises = policy.summarise_at is not None and not (scope.aside or question.closing)
+    was_cut = False
+    # The note grows with each cut, so one cut may not be enough.
+    while window.size > room * 3 // 4 and window.cut(window.size - room * 2 // 3):
+        write_note(scope, question, room)
+        was_cut = True
+    if was_cut:
         why = "The conversation outgrew the context, so the model was not sent all of it."
         scope.warn("context_trimmed", why, "Use a larger context, or smaller tool results.")
-        window.rebuild()
-        write_note(scope, question, room)
-    if gone and policy.summarise_at is not None and not (scope.aside or question.closing):
-        name = f"summary{window.cut_at}"
-        if text := await _summarise(scope, key, name, window.summary, gone, room):
-            window.summary = clip(text, room * CHARS_PER_TOKEN // 6)
-            scope.journal.add(Compacted(text=window.summary, cut=window.cut_at), key)
-            window.rebuild()
+    if was_cut and summarises:
+        inner = partial(scope.child, key, f"summary{window.cut_at}")
+        if text := await _summarise(
+            inner, question.models, window.summary, window.unsummarised, room
+        ):
+            window.summarise(text)
+            scope.journal.add(Compacted(text=text, cut=window.cut_at), key)
     # The latest exchange is never cut, but its results can be shown in smaller pages.
     while window.size > room and window.page > SMALLEST_PAGE:
         longest = max((len(m.content) for m in window.shown if m.role == "tool"), default=0)
@@ -62,7 +87,8 @@ async def summarise_thread(scope: Scope) -> None:
     Whole runs go, until the rest takes half of that share.
     """
     spec, journal, history = scope.frame.spec, scope.journal, scope.attempt.past
-    share = spec.context_policy.summarise_at
+    policy = spec.context_policy
+    share = policy.summarise_at
     if share is None or not spec.models or journal.effects(""):
         return
     try:
@@ -70,16 +96,17 @@ async def summarise_thread(scope: Scope) -> None:
     except Exception:  # the first model call will report it, or fall back
         stated = None
     context = min(stated or ASSUMED_CONTEXT, history.window or stated or ASSUMED_CONTEXT)
-    size, limit = spec.context_policy.result_chars or page_size(stated), int(context * share)
+    size, limit = policy.result_chars or page_size(stated), int(context * share)
     shown = [[preview(m, size, spec.prompts) for m in run.messages] for run in history.runs]
     sizes = [sum(map(tokens, messages)) for messages in shown]
     if sum(sizes) <= limit and not journal.of_kind(Summary):
         return
     while (excess := sum(sizes) - limit // 2) > 0:
-        count = _batch(sizes, excess, room=context // 2)
+        count = _batch(sizes, excess, room=int(context * policy.fill * 2 / 3))
         old, said = history.runs[:count], [*chain.from_iterable(shown[:count])]
         key, through = journal.next_key(Summary), old[-1].link
-        text = await _summarise(scope, key, through["run_id"], history.summary, said, context)
+        inner, room = partial(scope.child, key, through["run_id"]), int(context * policy.fill)
+        text = await _summarise(inner, spec.models, history.summary, said, room)
         if not text:
             return  # the chat is trimmed instead
         done = [*history.summarised, *(effect for run in old for effect in run.done)]
@@ -97,37 +124,56 @@ def _batch(sizes: list[int], excess: int, room: int) -> int:
 
 
 async def _summarise(
-    scope: Scope, key: str, name: str, earlier: str, messages: Sequence[Message], context: int
+    open_scope: Callable[[], Scope],
+    models: Sequence[Model],
+    earlier: str,
+    messages: Sequence[Message],
+    room: int,
 ) -> str | None:
-    """Ask the model for a summary of messages. None if it gives no usable one."""
-    whole = "\n".join(filter(None, [earlier, *map(_line, messages)]))
-    size = min(len(whole), context * CHARS_PER_TOKEN * 2 // 3)
+    """Ask for a summary of messages, in a request of `room` tokens. None if there is no usable one.
+
+    A failure ends nothing: the chat is only trimmed, and an outage shows in the next model call.
+    """
+    whole = "\n".join(filter(None, [earlier, *map(_line, messages)])).encode(errors="replace")
+    size = len(whole)
 
     async def write(run: Any) -> Any:
+        nonlocal size
+        prompt = inner.frame.spec.prompts.summarise
+        left = room * 9 // 10 - sum(map(tokens, run.chat(task=prompt or "?").messages))
+        size = min(size, left * CHARS_PER_TOKEN)
+        if size < min(len(whole), SMALLEST_PAGE):
+            return None
         # One run can be larger than the context. Its start and its end matter most.
-        cut = f"{whole[: size // 2]}\n[...]\n{whole[-size // 2 :]}"
-        task = f"{whole if len(whole) <= size else cut}\n\n{scope.frame.spec.prompts.summarise}"
-        return (await run.ask(run.chat(task=task), output=str, stage="summary")).answer
+        cut = (
+            whole if len(whole) <= size else whole[: size // 2] + b"\n[...]\n" + whole[-size // 2 :]
+        )
+        chat = run.chat(task=f"{cut.decode(errors='ignore')}\n\n{prompt}")
+        model = models[0] if len(models) == 1 else Fallback(*models)
+        return (await run.ask(chat, output=str, model=model, stage="summary")).answer
 
-    while size >= 1:
-        inner = scope.child(key, name)
+    while True:
+        inner = open_scope()
         inner.aside = inner.held = True
         try:
-            summary: str | None = await inner.enter(write)
-            return summary
-        except UnreadableReply:
-            break
+            summary = await inner.enter(write)
+            longest = room * CHARS_PER_TOKEN // 6
+            return clip(summary, longest * len(summary) // weight(summary)) if summary else None
+        except UnreadableReply as error:
+            cause: Exception = error
         except Stopped as stop:
             if stop.blocked:
                 raise
-            break  # no room in the budget; the next model call is stopped by the same limit
+            return None  # the budget is spent, so the next model call is stopped as well
         except Failed as failure:
-            if not isinstance(failure.error, ContextOverflow):
-                raise Failed(
-                    failure.reason, failure.error
-                ) from failure.error  # not the task's fault
-            size = size // 2 if size > 2000 else 0
-    return None
+            if failure.reason != "model_error":
+                raise
+            if isinstance(cause := failure.error, ContextOverflow) and size > 2000:
+                size //= 2
+                continue
+        why = f"Old messages were left out without a summary: {describe(cause)}"
+        inner.warn("summary_failed", why, "Check the model. The next cut tries again.")
+        return None
 
 
 def _line(message: Message) -> str:
@@ -152,7 +198,7 @@ def write_note(scope: Scope, question: Question, room: int | None) -> None:
 
 def _unseen(scope: Scope, question: Question) -> Iterator[SideEffect]:
     frame, window = scope.frame, question.chat.window
-    shown = {message.ref for message in window.shown}
+    shown = {message.ref for message in window.shown if message.ref}
     in_chat = {message.ref for message in question.chat.messages}
     # An agent that is kept from the thread learns only what was done with its own tools.
     own = None if all(each.in_thread for each in frame.lineage) else frame.tools
@@ -184,18 +230,18 @@ def _went_wrong(scope: Scope, call: CallState) -> bool:
 def _listed(effects: Sequence[SideEffect], size: int) -> str:
     """One line for each side effect, in about `size` characters at most.
 
-    What does not fit first loses its details, and then the oldest are only counted.
+    What does not fit first loses its details, and then each tool's oldest are only counted.
     """
     text = "\n".join(_entry(effect, 400) for effect in effects)
     keep = len(effects)
-    while len(text) > size and keep >= 1:
+    while weight(text) > size and keep >= 1:
         text = "\n".join(_entry(effect, 80) for effect in condense(effects, keep))
         keep = keep * 3 // 4
     return text
 
 
 def _entry(effect: SideEffect, length: int) -> str:
-    if not effect.result and effect.arguments == "...":
+    if effect.is_count:
         return f"{effect.tool}: {effect.calls} earlier calls"
     # Quoted, so that a result's own lines can't pass for further entries or for the user's words.
     result = json.dumps(effect.result[:length], ensure_ascii=False)
@@ -222,6 +268,7 @@ _READER = ToolSpec(
 
 @lru_cache(maxsize=8)
 def reader_spec(description: str) -> ToolSpec:
+    """The definition of the `read_result` tool, with the agent's wording."""
     return replace(_READER, description=description)
 
 

@@ -28,9 +28,13 @@ class ToolResult:
     """The result of a tool call. A failure is a result too, with `error` set."""
 
     call: Call
+    """The tool call, as the model or the engine made it."""
     value: Any
+    """What the tool returned, in its own type. It is None if the call failed."""
     error: str | None
+    """Why the call failed, in the words that the model is told. It is None on success."""
     message: Message = field(repr=False)
+    """The result as a tool message, which `Chat.add` puts in a conversation."""
     detail: str | None = field(default=None, repr=False)
     """The error as the trace shows it, where the model is told less."""
 
@@ -93,6 +97,7 @@ class Question:
 
     @property
     def may_call(self) -> bool:
+        """Whether the model is free to call a tool in its reply."""
         return bool(self.turn.tools) and self.turn.tool_choice != "none"
 
 
@@ -108,6 +113,7 @@ class Window:
         asked = (i for i in reversed(range(len(messages))) if messages[i].role == "user")
         self._task = next(asked, self._first)
         self._cut = self._first  # earlier messages are left out, but for the task
+        self._summarised = self._first  # the summary covers the messages before this one
         self._paired = self._seen = len(messages)
         self.shown: list[Message] = []
         self.size = 0
@@ -128,11 +134,14 @@ class Window:
         self.trail = Trail()
 
     @property
-    def left_out(self) -> int:
-        return self._cut - self._first - (self._task < self._cut)
+    def unsummarised(self) -> list[Message]:
+        """The messages that are left out, and that the summary does not cover."""
+        gone = (i for i in range(self._summarised, self._cut) if i != self._task)
+        return [preview(self._messages[i], self.page, self._prompts) for i in gone]
 
     @property
     def cut_at(self) -> int:
+        """The position of the first message after the cut, counted from the task."""
         return self._cut - self._task
 
     def update(self, page: int) -> None:
@@ -142,12 +151,28 @@ class Window:
         self._paired = len(messages)
         if restored := self.restored:
             starts = (i for i in self._exchange_starts() if i >= self._task + restored.cut)
-            self._cut, self.summary, self.restored = next(starts, self._cut), restored.text, None
+            self._cut = self._summarised = next(starts, self._cut)
+            self.summary, self.restored = restored.text, None
         if restored or page != self.page:
             self.page = page
             self.rebuild()
         else:
             self._show(messages[self._seen :])
+
+    def page_for(self, full: int) -> int:
+        """The page size to go on with. Pages that had to shrink stay small, which keeps the
+        prefix stable, until a new result would be cut by that."""
+        if self.page >= full or not self.paged:
+            return full
+        added = self._messages[self._seen :]
+        return (
+            full if any(preview(m, self.page, self._prompts) is not m for m in added) else self.page
+        )
+
+    def summarise(self, text: str) -> None:
+        """Show a summary in the place of all that is left out."""
+        self.summary, self._summarised = text, self._cut
+        self.rebuild()
 
     def rebuild(self) -> None:
         """Lay the window out again, after a change to its cut, summary, note or page size."""
@@ -161,19 +186,21 @@ class Window:
                 [*messages[: self._first], *gap, *messages[cut:task], *note, *messages[task:]]
             )
 
-    def cut(self, excess: int) -> list[Message]:
+    def cut(self, excess: int) -> bool:
         """Leave out the oldest exchanges, each one whole but never the latest, until `excess`
-        tokens are gone. Returns the messages that went."""
-        old, gone = self._cut, []
+        tokens are gone. Returns whether any went."""
+        old, gone = self._cut, False
         for start in self._exchange_starts():
             if excess <= 0:
                 break
             for index in range(self._cut, start):
                 if index != self._task:
-                    gone.append(preview(self._messages[index], self.page, self._prompts))
-                    excess -= tokens(gone[-1])
+                    excess -= tokens(preview(self._messages[index], self.page, self._prompts))
+                    gone = True
             self._cut = start
         self._cut = self._cut if gone else old
+        if gone:
+            self.rebuild()
         return gone
 
     def _exchange_starts(self) -> list[int]:
@@ -182,10 +209,10 @@ class Window:
         return [i for i in later if messages[i].role == ("user" if i <= task else "assistant")]
 
     def _gap(self) -> list[Message]:
-        if self.summary:
-            return [Message("user", fill(self._prompts.summary, summary=self.summary))]
-        count = self.left_out
-        return [Message("user", fill(self._prompts.trimmed, count=count))] if count else []
+        count = self._cut - self._summarised - (self._summarised <= self._task < self._cut)
+        parts = [fill(self._prompts.summary, summary=self.summary)] if self.summary else []
+        parts += [fill(self._prompts.trimmed, count=count)] if count else []
+        return [Message("user", "\n".join(parts))] if parts else []
 
     def _show(self, messages: Iterable[Message]) -> None:
         for message in messages:
@@ -263,13 +290,19 @@ def pair(messages: Iterable[Message], prompts: Prompts) -> list[Message]:
 
 def tokens(message: Message) -> int:
     """A rough count of a message's tokens."""
-    size = len(message.content)
+    size = weight(message.content)
     for call in message.calls:
-        size += len(str(call.arguments)) + 40
+        size += weight(str(call.arguments)) + 40
     return size // CHARS_PER_TOKEN + 4 + 1000 * len(message.images)
 
 
+def weight(text: str) -> int:
+    """A text's size in bytes, since outside ASCII a character often takes a token of its own."""
+    return len(text if text.isascii() else text.encode(errors="replace"))
+
+
 def tool_tokens(tool: ToolSpec) -> int:
+    """A rough count of the tokens that a tool's definition takes."""
     if "tokens" not in tool.cache:
         size = len(tool.description) + len(dumps(tool.parameters))
         tool.cache["tokens"] = size // (2 * CHARS_PER_TOKEN)
@@ -278,7 +311,7 @@ def tool_tokens(tool: ToolSpec) -> int:
 
 def page_size(context: int | None) -> int:
     """How many characters of a result to show at once: a sixth of a small window, which a small
-    model reads slowly, and half of a large one."""
+    model reads slowly, and two thirds of a large one."""
     if context is None:
         return 50_000
-    return max(SMALLEST_PAGE, context // 2 if context < 32_000 else context * CHARS_PER_TOKEN // 2)
+    return max(SMALLEST_PAGE, context // 2 if context < 32_000 else context * 2)

@@ -199,7 +199,7 @@ class Run:
             question = Question(chat, turn, shape, models, name, stage, final)
             if not scope.aside:
                 self._frame.question = question if specs else None
-            return await ask(scope, scope.claim(Asked, name)[0], question)
+            return await ask(scope, scope.claim(Asked, name, stage or "")[0], question)
 
     async def act(
         self, calls: Iterable[Call], *, tools: Iterable[Tool] = (), parallel: bool = True
