@@ -212,9 +212,25 @@ async def test_a_new_plan_can_refer_to_a_finished_step_or_reuse_its_id(shop):
     assert outcome.results("echo") == ["B", "Z"]
 
 
-async def test_the_same_plan_again_stops_with_the_partial_results(shop):
-    outcome, _ = await run(shop, [FAILING, FAILING, "Only b"])
-    assert (outcome.stop_reason, outcome.output, shop.log) == ("same_plan", "Only b", ["fail", "b"])
+async def test_a_step_that_failed_can_be_tried_again():
+    replies = [ConnectionError("The gateway is down."), "sent"]
+
+    def send() -> str:
+        if isinstance(reply := replies.pop(0), Exception):
+            raise reply
+        return reply
+
+    model = ScriptedModel([*[plan(step("1", "send"))] * 2, "Sent."])
+    agent = Agent(model, tools=[send], engine="plan")
+    outcome = await agent.run("Do it", run_id="r")
+    assert (outcome.status, outcome.plan[0].result) == ("ok", "sent")
+    assert (await agent.replay("r")).plan == outcome.plan
+
+
+async def test_the_same_plan_a_third_time_stops_with_the_partial_results(shop):
+    outcome, _ = await run(shop, [*[FAILING] * 3, "Only b"])
+    assert (outcome.stop_reason, outcome.output) == ("same_plan", "Only b")
+    assert shop.log == ["fail", "b", "fail"]
     assert statuses(outcome) == {"a": "failed", "b": "done", "c": "skipped"}
 
 

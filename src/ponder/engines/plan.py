@@ -124,11 +124,15 @@ class PlanAndExecute:
 
     async def _pursue(self, run: Run, progress: Progress) -> str | None:
         """Plan, execute and replan. Returns the stop reason if the task is left undone."""
+        retried = False
         for _ in range(self.max_replans + 1):
             written = await make_plan(run, progress, self)
             if written is None:
                 return "invalid_plan"
             trouble = progress.dead_end(written)
+            # The failure may have been a passing one, so the same plan gets one more try.
+            retried = trouble == "same_plan" and not retried and run.patched("plan_retries")
+            trouble = None if retried else trouble
             # A plan that gives up on a failure may still want fresh values for the answer.
             refresh = trouble == "step_failed" and progress.asks_for_stale(written)
             if trouble and not (refresh and run.patched("plan_reads_before_stopping")):
