@@ -3,7 +3,7 @@ import json
 import pytest
 from support.scenarios import TASK, Shop, agent_for
 
-from ponder import Agent, Approve, Call, Reject, UsageError, tool
+from ponder import Agent, Approve, Call, Policy, Reject, UsageError, tool
 from ponder.engines import PlanAndExecute, Reflect, Stage, Supervisor, engine_names
 from ponder.packs import RAG, Finalising, HumanGate, Pack
 from ponder.runtime import FlowStep
@@ -94,3 +94,71 @@ def test_a_flow_that_names_an_unknown_stage_is_refused():
     mine.flow = lambda: [FlowStep("write", needs=["reed"])]
     with pytest.raises(UsageError, match="reed"):
         Agent(engine=mine).explain()
+
+
+def guarded(log):
+    """A desk with a clerk as its tool. Each hook adds its agent, pack and name to the log."""
+
+    def pack(name):
+        def hook(point):
+            async def noted(run, value=None, proceed=None):
+                log.append((getattr(run, "agent", name), name, point))
+                return await proceed(value) if proceed else value
+
+            return noted
+
+        points = ("before", "around_ask", "around_call", "after", "on_output", "on_success")
+        return Pack(name, **{point: hook(point) for point in points}, requires=["refund"])
+
+    model = ScriptedModel([Call("lookup", {"order": 7}), "ok"])
+    clerk = Agent(model, name="clerk", tools=Shop().tools).use(pack("clerk"))
+    model = ScriptedModel([Call("clerk", {"task": "Go"}), "ok"])
+    desk = Agent(model, name="desk", tools=[clerk.as_tool()], policy=Policy(deny=["log"]))
+    return desk.use(HumanGate("refund"), pack("desk"))
+
+
+async def test_steps_and_hooks_are_in_the_order_in_which_they_run():
+    log = []
+    agent = guarded(log)
+    await agent.run("Go")
+    flow, ran = agent.explain(), [entry[1:] for entry in log if entry[0] == "clerk"]
+    steps = [(s["stage"], s["hook"]) for s in flow["steps"] if s["agent"] == "clerk"]
+    hooks = [(h["pack"], h["hook"]) for h in flow["hooks"] if h["agent"] == "clerk"]
+    assert hooks == [
+        (None, "summary"),
+        ("desk", "around_ask"),
+        ("clerk", "around_ask"),
+        (None, "policy"),
+        ("desk", "around_call"),
+        ("clerk", "around_call"),
+        ("human_gate", "gate"),
+        (None, "approval"),
+    ]
+    assert steps.pop(1) == ("react", None)
+    assert ran == [steps[0], *hooks[1:3], *hooks[4:6], *hooks[1:3], *steps[1:]]
+    assert len({step["id"] for step in flow["steps"]}) == len(flow["steps"])
+    assert json.loads(json.dumps(flow)) == flow
+
+
+def test_mermaid_shows_the_hooks():
+    chart = guarded([]).explain().mermaid()
+    assert 'n0["desk.before"]' in chart
+    assert 'subgraph h3["clerk: each tool call"]' in chart
+    assert (
+        'h3_0["policy of desk"] --> h3_1["desk.around_call of desk"] --> h3_2["clerk.around_call"]'
+        ' --> h3_3["human_gate.gate of desk"] --> h3_4["approval: refund"]'
+    ) in chart
+
+
+def test_a_pack_of_any_name_is_shown():
+    async def before(run): ...
+
+    agent = Agent(engine="reflect").use(
+        *(Pack(n, before=before) for n in ("requirements", "draft"))
+    )
+    assert [(step["id"], step["needs"]) for step in agent.explain()["steps"][:4]] == [
+        ("requirements", []),
+        ("draft", ["requirements"]),
+        ("draft-2", ["draft"]),
+        ("critique", ["draft-2"]),
+    ]

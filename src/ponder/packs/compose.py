@@ -25,6 +25,7 @@ def latest(packs: Sequence[Pack]) -> list[Pack]:
 
 
 def compose(spec: Spec, packs: Sequence[Pack], settings: Sequence[Settings]) -> Spec:
+    """Return an agent's spec with its packs and settings applied."""
     if not (packs or settings):
         return spec
     parts, kept = merge(settings), latest(packs)
@@ -32,14 +33,14 @@ def compose(spec: Spec, packs: Sequence[Pack], settings: Sequence[Settings]) -> 
     replaced = dict.fromkeys(pack.name for pack in packs if pack not in kept)
     engine = parts[Finalising].applied_to(parts[Planning].applied_to(spec.engine))
     needs_check = replaced or any(pack.requires for pack in kept)
-    check = Pack("requirements", before=partial(_check, engine, kept, list(replaced)))
     policy = {k: v for k in ("allow", "deny") if (v := getattr(tooling, k)) is not None}
     silent = any(pack.reads_documents for pack in kept)
     return replace(
         spec,
         engine=engine,
         tools=ToolRegistry([spec.tools, [pack.tools for pack in kept]]).members,
-        packs=[*([check] if needs_check else []), *kept, *memory.packs()],
+        packs=[*kept, *memory.packs()],
+        check=partial(_check, engine, kept, list(replaced)) if needs_check else None,
         policy=replace(spec.policy, **policy),
         prompts=replace(spec.prompts, documents="") if silent else spec.prompts,
         tool_timeout=tooling.timeout,
@@ -47,7 +48,7 @@ def compose(spec: Spec, packs: Sequence[Pack], settings: Sequence[Settings]) -> 
     )
 
 
-async def _check(engine: Engine, packs: Sequence[Pack], replaced: Sequence[str], run: Run) -> None:
+def _check(engine: Engine, packs: Sequence[Pack], replaced: Sequence[str], run: Run) -> None:
     """Report packs that replaced each other, and requirements that the run does not meet."""
     for name in replaced:
         why = f"The pack {name!r} was added more than once, and the last one replaced the rest."

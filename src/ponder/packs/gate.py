@@ -1,4 +1,4 @@
-"""A person's say over calls, or over the final answer."""
+"""`HumanGate`: a person approves tool calls, or reviews the final answer."""
 
 from __future__ import annotations
 
@@ -22,13 +22,18 @@ WITHHELD = "A reviewer turned the answer down."
 
 
 class HumanGate(Pack):
-    """Calls need approval if they match `tools`, `categories` or `when`; with none of these and
-    no `review`, all do.
+    """A pack that pauses a run until a person approves a tool call, or reviews the answer.
+
+    A call needs approval if it matches `tools`, `categories` or `when`, in sub-agents too. With
+    none of these and no `review`, every call does.
 
     Args:
-        when: Takes the tool and the call's arguments.
+        tools: Tools, toolkits, agents or names. A toolkit also covers tools that it gains later.
+        categories: The categories of tools, such as "sql".
+        when: Takes the tool and the call's arguments, and returns whether to ask.
         review: Pause on the final answer too. `Respond` replaces it, `Reject` with a reason has
             it rewritten, up to `max_rewrites` times, and `Reject` alone stops the run.
+        prompt: Asks the model for a rewrite. `$reason` is the reviewer's.
     """
 
     def __init__(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import sqlite3
 import threading
 import unicodedata
 import weakref
@@ -13,8 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from pydantic import BaseModel
-
+from ponder.core.codec import is_model
 from ponder.core.errors import UsageError
 from ponder.core.passages import Passage
 
@@ -28,7 +26,13 @@ _UNSPACED = re.compile("([\u3040-\u30ff\u3400-\u9fff])")  # scripts with no spac
 
 
 class TextIndex:
-    """A retriever: call it with a query for the best passages, ranked by BM25."""
+    """A keyword index in memory. Call it with a query to get the best passages, ranked by BM25.
+
+    Args:
+        k: The most passages that one query returns.
+        chunk_size: The most characters in a passage. Longer documents are cut.
+        overlap: How many characters neighbouring passages share. By default, an eighth of a chunk.
+    """
 
     def __init__(
         self,
@@ -38,6 +42,8 @@ class TextIndex:
         chunk_size: int = 800,
         overlap: int | None = None,
     ) -> None:
+        import sqlite3  # here, so that an agent with no index starts faster
+
         overlap = chunk_size // 8 if overlap is None else overlap
         if k < 1 or not 0 <= overlap <= chunk_size // 2 or chunk_size < 2:
             raise UsageError(
@@ -76,6 +82,7 @@ def with_files_read(documents: Any) -> Any:
 
 
 def passages_of(documents: Document | Iterable[Document]) -> Iterator[Passage]:
+    """Each document as one whole passage. Raises `UsageError` for what is not a document."""
     for number, document in enumerate(_each(documents), 1):
         match document:
             case Passage():
@@ -109,7 +116,7 @@ def chunks(text: str, size: int, overlap: int) -> Iterator[str]:
 
 
 def _each(documents: Any) -> Iterable[Any]:
-    one = isinstance(documents, str | bytes | Mapping | BaseModel)
+    one = isinstance(documents, str | bytes | Mapping) or is_model(type(documents))
     return documents if isinstance(documents, Iterable) and not one else [documents]
 
 

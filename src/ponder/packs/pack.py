@@ -27,11 +27,12 @@ class Pack:
     """Hooks, tools, defaults and requirements that `Agent.use` adds to an agent together.
 
     `before`, `after` and `on_success` are steps of the agent that uses the pack, written like an
-    engine. `around_ask`, `around_call`, `gate` and `on_output` also apply to its sub-agents, and
-    among them the first pack is the outermost.
+    engine, and run in the order of the packs. `around_ask`, `around_call`, `gate` and `on_output`
+    also apply to its sub-agents, and among them the first pack is the outermost.
     """
 
     name: str
+    """A later pack with the same name replaces this one."""
     _: KW_ONLY
     before: Callable[[Run], Awaitable[None]] | None = None
     """Runs before the engine. If it stops the run, later turns are not shown the task."""
@@ -50,6 +51,7 @@ class Pack:
     streams: bool = False
     """The pack hides nothing, so the model's text may be streamed before the pack has seen it."""
     tools: ToolSource = ()
+    """Added to the agent's own."""
     gate: Callable[[Tool, Json], bool] | None = None
     """Whether a call needs approval, for every tool, sub-agents' too."""
     defaults: Mapping[str, Any] = field(default_factory=dict)

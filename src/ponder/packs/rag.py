@@ -25,9 +25,10 @@ NOTHING = "No passage matches."
 
 
 class RAG(Pack):
-    """Search documents, a retriever of your own, or, given neither, each run's `documents`.
+    """A pack that retrieves passages for the model to answer from, and lists them as sources.
 
     Args:
+        source: Documents to index, or your own retriever. By default, each run's `documents=`.
         mode: "upfront" retrieves once, for the task; "tool" lets the model search as it likes.
         k: The most passages that one retrieval gives.
         chunk_size: With `overlap`, in characters: how documents are cut into passages.

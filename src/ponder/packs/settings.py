@@ -23,8 +23,10 @@ RESULT_LENGTH = 6000
 
 @dataclass(frozen=True, kw_only=True)
 class Planning:
-    """How the engine works towards an answer. `model` and `prompt` are its planner's, if it has
-    one. A setting that the engine lacks is refused."""
+    """Options of the agent's engine. One that the engine lacks raises `UsageError`.
+
+    If the engine has a planner, `model` and `prompt` are the planner's.
+    """
 
     max_steps: int | None = None
     parallel: bool | None = None
@@ -35,6 +37,7 @@ class Planning:
     prompt: str | None = None
 
     def applied_to(self, engine: Any) -> Engine:
+        """Return a copy of an engine with these options."""
         changes = _given(self)
         if is_dataclass(planner := getattr(engine, "planner", None)):
             stage = {name: changes.pop(name) for name in ("model", "prompt") if name in changes}
@@ -48,7 +51,10 @@ class Planning:
 
 @dataclass(frozen=True, kw_only=True)
 class Tooling:
-    """For all of the agent's tools. `allow` and `deny` replace its policy's."""
+    """Settings for all of an agent's tools.
+
+    `timeout`, in seconds, replaces each tool's own. `allow` and `deny` replace the policy's.
+    """
 
     timeout: float | None = None
     allow: Sequence[str] | None = None
@@ -69,6 +75,7 @@ class Memory:
     """Takes the thread's name, and the task and answer of a run that has ended `ok`."""
 
     def packs(self) -> list[Pack]:
+        """Return the pack that calls these functions, or none if neither is set."""
         before, keep = self.load and self._recall, self.save and self._keep
         return [Pack("memory", before=before, on_success=keep)] if before or keep else []
 
@@ -88,7 +95,7 @@ class Memory:
             lambda branch: branch.act([Call("save_memory")], tools=saving), stage="memory"
         )
         if result.error:
-            why = f"The conversation was not saved: {result.error}"
+            why = f"The conversation was not saved: {result.detail or result.error}"
             run.diagnose("memory_unsaved", why, "Check the save function.", level="error")
 
 
@@ -109,6 +116,7 @@ class Finalising:
             raise UsageError(f'mode is "synthesise" or "last_result", not {self.mode!r}.')
 
     def applied_to(self, engine: Engine) -> Engine:
+        """Return an engine that ends with this step."""
         if self.mode == "last_result":
             return _Finalised(engine, _last_result)
         return _Finalised(engine, self._synthesise) if self.prompt or self.model else engine
@@ -138,6 +146,7 @@ class _Finalised:
 
 
 Settings: TypeAlias = Planning | Tooling | Memory | Finalising
+"""What `Agent.configure` and a run's `overrides=` take."""
 
 
 def merge(layers: Iterable[Settings]) -> dict[type, Any]:

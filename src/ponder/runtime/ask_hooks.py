@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any
 
 from ponder.calling import Exchange, Reading, Turn
@@ -16,6 +18,7 @@ from ponder.core.usage import Usage
 from ponder.journal.codec import stable_id
 from ponder.runtime.hooks import chain, links
 from ponder.runtime.scope import Scope
+from ponder.runtime.spec import models_of
 
 _ASKED = ("tools", "tool_choice", "output", "temperature")
 
@@ -28,14 +31,19 @@ class Ask:
     """
 
     model: Model
+    """The model to call. With a `Fallback`, the hook runs for each member that is tried."""
     messages: Sequence[Message]
     """What the model is sent, already fitted to its context window."""
     tools: Sequence[ToolSpec]
+    """The tools on offer."""
     tool_choice: ToolChoice
+    """Whether the model may, must or must not call a tool."""
     output: Json | None
     """The JSON Schema of the answer, or None for text."""
     temperature: float | None
+    """None for the model's own setting."""
     stage: str | None
+    """The stage that the engine named for this call, such as "critique" or "summary"."""
     _turn: Turn = field(repr=False, compare=False)
 
     def replace(self, **changes: Any) -> Ask:
@@ -55,9 +63,9 @@ class Ask:
             for m in self.messages
         ]
         tools = [[tool.name, tool.description, tool.parameters] for tool in self.tools]
-        form = [turn.thought, turn.parallel, turn.finish, turn.as_json, vars(turn.prompts)]
+        form = [turn.thought, turn.parallel, turn.finish, turn.as_json, turn.repeating]
         asked = [self.model.name, self.tool_choice, self.output, self.temperature]
-        return stable_id(encode([said, tools, form, asked]), size=16)
+        return stable_id(encode([said, tools, form, asked, vars(turn.prompts)]), size=16)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +73,9 @@ class Reply:
     """A model's reply: tool calls to make, or an answer. With `finish=True`, a thought alone."""
 
     thought: str = ""
+    """What the model wrote before its calls or its answer."""
     calls: tuple[Call, ...] = ()
+    """The tool calls to make."""
     done: bool = True
     """The reply is an answer."""
     answer: Any = None
@@ -82,7 +92,8 @@ class Reply:
             Message("assistant", self.thought, self.calls, (), self.reasoning), change
         )
         parts: Json = {"thought": said.content, "calls": said.calls, "reasoning": said.reasoning}
-        return replace(self, **parts, answer=map_text(self.answer, change))
+        problem = self.problem and change(self.problem)
+        return replace(self, **parts, answer=map_text(self.answer, change), problem=problem)
 
 
 async def around_ask(
@@ -94,15 +105,19 @@ async def around_ask(
     complete: Callable[[Model, Turn], Awaitable[Exchange]],
 ) -> Exchange:
     """Make a model call through the `around_ask` hooks."""
+    if not (hooks := links(scope, "around_ask")):
+        return await complete(model, turn)
+    own = {id(message): message for message in turn.messages}
 
     async def effect(ask: Ask) -> Reply:
         if not isinstance(ask, Ask):
             raise UsageError(f"In around_ask, proceed takes the Ask, not {ask!r}.")
-        # A message that a hook changed must not pass for the stored one that it was copied from.
-        own = set(map(id, turn.messages))
-        messages = [m if id(m) in own or not m.ref else replace(m, ref="") for m in ask.messages]
+        if not ask.messages or not all(isinstance(each, Message) for each in ask.messages):
+            raise UsageError("An Ask's messages must be a list of one Message or more.")
+        messages = [m if id(m) in own else _detached(m, own.values()) for m in ask.messages]
+        chosen = models_of(ask.model)[0] if isinstance(ask.model, str) else ask.model
         asked: Json = {name: getattr(ask, name) for name in _ASKED}
-        return _as_reply(await complete(ask.model, replace(turn, messages=messages, **asked)))
+        return _as_reply(await complete(chosen, replace(turn, messages=messages, **asked)))
 
     def settle(reply: Any) -> Reply:
         if isinstance(reply, ToolError):
@@ -112,14 +127,25 @@ async def around_ask(
         return reply
 
     fields = {name: getattr(turn, name) for name in _ASKED}
-    ask = Ask(model, turn.messages, stage=stage, _turn=turn, **fields)
-    return _as_exchange(await chain(scope, key, links(scope, "around_ask"), ask, effect, settle))
+    ask = Ask(model, list(turn.messages), stage=stage, _turn=turn, **fields)
+    return _as_exchange(await chain(scope, key, hooks, ask, effect, settle))
+
+
+def _detached(message: Message, originals: Iterable[Message]) -> Message:
+    """A hook's copy of a message, without what would bring the original's text back: its place
+    in the journal, and the provider's own form of it."""
+    if not (message.ref or message.opaque):
+        return message
+    said = attrgetter("content", "calls", "reasoning", "opaque")
+    same = message.opaque and any(said(each) == said(message) for each in originals)
+    return replace(message, ref="", opaque=message.opaque if same else None)
 
 
 def _as_reply(made: Exchange) -> Reply:
     reading, message = made.reading, made.message
     thought = message.content if reading.problem else reading.thought
-    parts = thought, reading.calls, reading.done, reading.answer, message.reasoning
+    calls, answer = deepcopy((reading.calls, reading.answer))  # so that an edit in place is seen
+    parts = thought, calls, reading.done, answer, message.reasoning
     return Reply(*parts, reading.problem, made)
 
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
+from ponder.core.codec import dumps, preserve
 from ponder.core.errors import ToolError, UsageError, describe
 from ponder.core.messages import Call, Json
 from ponder.core.prompts import fill
 from ponder.journal.codec import result_message, result_text, write_result
 from ponder.journal.log import CallState
 from ponder.journal.records import Result
+from ponder.runtime import pauses
 from ponder.runtime.context import ToolResult
+from ponder.runtime.halts import Halt
 from ponder.runtime.hooks import Link, chain, links
 from ponder.runtime.scope import Interception, Scope
 from ponder.tools import Tool
@@ -45,7 +49,10 @@ async def around_call(pending: Pending, tool: Tool, decided: Result | None) -> R
     scope, call, state = pending.scope, pending.call, pending.state
     prompts, shown = scope.frame.spec.prompts, list[tuple[ToolResult, Result]]()
     own: Result | None = None  # what came of the call itself
-    must_ask = False
+    must_ask = spent = False
+    halt: Halt | None = None
+    hooked = bool(links(scope, "around_call"))
+    values: dict[int, bytes] = {}  # each view's value as it was shown, to notice an edit in place
 
     def require_approval() -> None:
         nonlocal must_ask
@@ -57,15 +64,25 @@ async def around_call(pending: Pending, tool: Tool, decided: Result | None) -> R
         message = result_message(state.called, result)
         view = ToolResult(call, pending.value(result), result.error, message, result.detail)
         shown.append((view, result))
+        if hooked:
+            values[id(view)] = dumps(preserve(view.value))
         return view
 
     async def effect(changed: Call) -> ToolResult:
-        nonlocal own
+        nonlocal own, spent, halt
         if not (isinstance(changed, Call) and changed.name == call.name):
             raise UsageError(f"In around_call, proceed takes a call of {call.name}: {changed!r}.")
-        if own and own.seconds is not None and not (tool.repeatable and not tool.scoped):
+        if halt:
+            raise halt
+        if spent and (tool.scoped or not tool.repeatable):
             raise UsageError(f"{call.name} is not repeatable, so a hook can proceed only once.")
-        own = decided or await pending.run(tool, changed.arguments, must_ask)
+        spent = True  # from now, since a hook can cancel this or start another beside it
+        try:
+            own = decided or await pending.run(tool, changed.arguments, must_ask)
+        except Halt as error:
+            halt = error
+            raise
+        spent = own.seconds is not None
         return show(own)
 
     def settle(given: Any) -> ToolResult:
@@ -74,9 +91,12 @@ async def around_call(pending: Pending, tool: Tool, decided: Result | None) -> R
         if isinstance(given, ToolError):
             ran = own and state.starts and own.error is None
             return show(Result(error=f"{prompts.withheld} {given}" if ran else str(given)))
+        if given is None and shown and shown[-1][0].value is not None:
+            raise UsageError("An around_call hook must return the result, or a value in its place.")
         if not isinstance(given, ToolResult):
             return show(write_result(given))
-        if any(given is view for view, _ in shown):
+        is_view = any(given is view for view, _ in shown)
+        if is_view and (not hooked or values[id(given)] == dumps(preserve(given.value))):
             return given
         result = write_result(given.value) if given.error is None else Result(error=given.error)
         # A copy with another value still has the old message, which must not be what is read.
@@ -96,8 +116,15 @@ async def around_call(pending: Pending, tool: Tool, decided: Result | None) -> R
         return result
 
     at_work = partial(Interception, tool=tool, require_approval=require_approval)
+    given = replace(call, arguments=deepcopy(call.arguments)) if hooked else call
     try:
-        last = await chain(scope, pending.key, _links(scope), call, effect, settle, at_work)
+        last = await chain(scope, pending.key, _links(scope), given, effect, settle, at_work)
+        if halt:  # a hook can't swallow a pause
+            raise halt
+        if spent and not own:  # a hook cut the tool short, as with a timeout
+            if state.started:
+                pauses.ask_what_happened(scope, state)  # it pauses
+            pauses.abandon(scope.child(pending.key, tool.name), "A hook gave up on it.")
     except BaseException:
         if own and state.started and not decided:  # the tool has run, and must not run again
             pending.add(as_it_went(Result(error=prompts.withheld)))

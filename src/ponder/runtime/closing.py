@@ -10,7 +10,8 @@ from typing import Any
 from ponder.calling import Turn
 from ponder.core.errors import ToolError, UnreadableReply, describe
 from ponder.core.prompts import fill
-from ponder.journal.codec import result_text, write_result
+from ponder.journal.codec import result_text, within, write_result
+from ponder.journal.records import Delegated, Result, Return
 from ponder.runtime.ask import ask
 from ponder.runtime.context import Question
 from ponder.runtime.halts import Failed, Stopped
@@ -60,13 +61,28 @@ async def best_effort(scope: Scope, reason: str, blocked: bool) -> Any:
     return None
 
 
+def _observations(scope: Scope) -> list[Any]:
+    """What tools and sub-agents gave, less the inner work of a sub-agent that guards its answer."""
+    journal, values = scope.journal, scope.attempt.values
+
+    def is_open(key: str) -> bool:
+        above = journal.enclosing(key)
+        return not any(
+            isinstance(r, Delegated) and r.held and within(r.key, scope.path) for r in above
+        )
+
+    records = [*journal.of_kind(Result, scope.path), *journal.of_kind(Return, scope.path)]
+    known = {id(values[r.key]) for r in records if r.key in values and is_open(r.key)}
+    return [each for each in scope.frame.state.observations if id(each) in known]
+
+
 def _question(scope: Scope) -> Question:
     frame, spec = scope.frame, scope.frame.spec
     question = frame.question
     if question is None:  # the work went on in other scopes, so tell the model what came of it
         chat = scope.attempt.make_run(scope).chat()
         question = Question(chat, Turn((), spec.prompts), None, spec.models)
-        if found := [*frame.state.observations, *filter(None, [frame.state.answer])]:
+        if found := [*_observations(scope), *filter(None, [frame.state.answer])]:
             notes = "\n".join(result_text(write_result(item))[:NOTE_LENGTH] for item in found[-10:])
             question.chat.add(fill(spec.prompts.found, notes=notes))
     question.chat.add(spec.prompts.wrap_up)

@@ -42,13 +42,19 @@ MAX_DEPTH = 32  # of agents within agents; a team can hold the agent that leads 
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """How a sub-agent's work ended. A pause or an outage is no ending: it goes to the top."""
+    """How a sub-agent's work ended, as `Run.delegate` returns it. Check `status` first.
+
+    A pause or a provider's outage gives no report: it pauses or ends the whole run.
+    """
 
     agent: str
+    """The sub-agent's name."""
     output: Any = None
+    """Its answer, in its `output=` type."""
     stop_reason: str | None = None
     """Set if it stopped early, with `output` its best answer so far, or if it failed."""
     error: str | None = None
+    """Why it failed."""
     exception: Exception | None = field(default=None, repr=False, compare=False)
     blocked: bool = field(default=False, repr=False)
     """A pack or the provider refused its input."""
@@ -87,6 +93,7 @@ def ending(report: Report) -> Json:
 
 
 def restore_output(spec: Spec, data: Any) -> Any:
+    """Give a stored output the agent's `output=` type again."""
     return spec.output.restore(data) if spec.output and data is not None else decode(data)
 
 
@@ -102,7 +109,7 @@ def spec_for(
         spec, notes = worker.spec, []
     else:
         own: Json = {"limits": Limits(), "stop_when": None, "output": None, "on_event": None}
-        own |= {"tools": list(frame.tools.values()), "packs": ()}
+        own |= {"tools": list(frame.tools.values()), "packs": (), "check": None, "inner": True}
         spec = replace(frame.spec, engine=worker, engine_name=engine_name(worker), **own)
         notes = frame.notes
     return replace(
@@ -228,6 +235,8 @@ async def conform(frame: Frame, run: Any, value: Any) -> Any:
 
 async def _answer(scope: Scope, run: Any) -> Any:
     frame, packs = scope.frame, scope.frame.spec.packs
+    if frame.spec.check:
+        frame.spec.check(run)
     for pack in packs:
         if pack.before:
             with _step_of(pack, scope, guarding=True):

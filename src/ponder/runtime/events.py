@@ -46,6 +46,7 @@ class Listeners:
 
     @property
     def wants_deltas(self) -> bool:
+        """Whether model calls should stream."""
         return any(getattr(listener, "deltas", True) for listener, _ in self._listeners)
 
     def follow(self, attempt: Attempt, since: int) -> None:
@@ -62,6 +63,7 @@ class Listeners:
             self._listeners.append((listener, key))
 
     def delta(self, key: str, question: Question, kind: str, text: str) -> None:
+        """Report a piece of a model's reply, or that the pieces so far are withdrawn."""
         origin = self._origin(key, question.stage)
         if kind == "restart":
             self._answer = None if self._answer and self._answer[0]["key"] == key else self._answer
@@ -77,6 +79,7 @@ class Listeners:
             self.tell(ReasoningDelta(**origin, text=text))
 
     def tell(self, event: Event | Outcome[Any]) -> None:
+        """Give an event to each listener that it concerns."""
         public = event
         if self._tracer and isinstance(event, Event):
             public = self._tracer.without_drafts(event)
@@ -92,6 +95,7 @@ class Listeners:
                 _log.exception("An event listener raised")
 
     async def close(self, *, wait: bool) -> None:
+        """Stop calling async listeners; with `wait`, once they have had every event."""
         if self._task is None:
             return
         try:
@@ -108,17 +112,22 @@ class Listeners:
         if isinstance(record, Asked) and self._answer and self._answer[0]["key"] == record.key:
             if "calls" in record.message or "interim" in record.message:
                 self._withdraw("That text was not the answer.")
-        elif isinstance(record, End) and record.output is not None and self.wants_deltas:
-            self._complete_answer(as_text(decode(record.output)))
+        elif isinstance(record, End) and self.wants_deltas:
+            if record.output is not None:
+                self._complete_answer(decode(record.output))
+            elif record.stop_reason != "cancelled":  # what was cut short stays, as in the thread
+                self._withdraw("The run has no answer yet.")
         for event in self._tracer.events(record):
             self.tell(event)
 
-    def _complete_answer(self, answer: str) -> None:
+    def _complete_answer(self, output: Any) -> None:
         """Stream the answer in one piece, unless it is what has been streamed as the answer."""
+        answer, typed = as_text(output), not isinstance(output, str)
         streamed = "".join(self._answer[1]) if self._answer else ""
-        with suppress(ValueError):
-            streamed = as_text(loads(streamed)) if streamed.lstrip()[:1] in "{[" else streamed
-        if streamed.strip() != answer.strip():
+        forms = [streamed.strip()]
+        with suppress(ValueError):  # a typed answer is the same however its JSON is spaced
+            forms += [as_text(loads(streamed))] if typed and forms[0][:1] in "{[" else []
+        if answer.strip() not in forms:
             self._withdraw("The answer follows.")
             origin = self._origin("")
             self.tell(TextDelta(**origin, text=answer, final=True))

@@ -9,8 +9,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-from ponder.core.codec import preserve
+from ponder.core.codec import decode, preserve
 from ponder.core.errors import ModelError, ToolError, UsageError
+from ponder.core.shape import Shape
 from ponder.journal.codec import digest
 from ponder.journal.records import Screened
 from ponder.runtime.frame import Frame
@@ -102,9 +103,10 @@ async def screen(scope: Scope, output: Any, restore: Callable[[Any], Any]) -> An
     The result is journaled under a hash of the output, since a stopped run that is resumed ends
     with another. `restore` gives stored data its type.
     """
-    hooks, journal, given = links(scope, "on_output"), scope.journal, preserve(output)
-    if not hooks or output is None:
+    hooks, journal = links(scope, "on_output"), scope.journal
+    if not hooks or output is None or scope.frame.spec.inner:
         return output
+    given = preserve(output)
     tag = digest(given)
     if (record := journal.get(Screened, scope.path, tag)) is None:
         scope.go_live()
@@ -120,8 +122,21 @@ async def screen(scope: Scope, output: Any, restore: Callable[[Any], Any]) -> An
                 raise
             except Exception as error:
                 raise Failed("hook_error", error) from error
+            if data is None:
+                raise UsageError(f"The on_output hook of {hook.pack.name!r} must return an output.")
+            shape = scope.frame.spec.output
+            if shape and data != given and type(restore(data)) is not type(output):
+                data = _conformed(shape, data, hook.pack.name)
         record = journal.add(Screened(value=None if data == given else [data]), scope.path, tag)
     return output if record.value is None else restore(record.value[0])
+
+
+def _conformed(shape: Shape, data: Any, pack: str) -> Any:
+    try:
+        return preserve(shape.validate(decode(data)))
+    except ToolError as error:
+        why = f"The on_output hook of {pack!r} returned what does not fit output=. {error}"
+        raise UsageError(why) from error
 
 
 async def _apply(function: Callable[..., Awaitable[Any]], value: Any, context: Any) -> Any:

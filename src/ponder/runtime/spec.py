@@ -82,6 +82,10 @@ class Spec:
     prompts: Prompts
     on_event: Listener | None = None
     packs: Sequence[Hooks] = ()
+    check: Callable[[Any], None] | None = None
+    """Takes the `Run` before any work, and reports what the packs require but lack."""
+    inner: bool = False
+    """This is an engine at work inside an agent, so its answer is not yet the agent's output."""
     tool_timeout: float | None = None
     """In place of each tool's own."""
     own_memory: bool = False
@@ -109,7 +113,8 @@ class Worker(Protocol):
     """What an engine can hand work to, besides another engine. `Agent` is one."""
 
     @property
-    def spec(self) -> Spec: ...
+    def spec(self) -> Spec:
+        """The agent as the runtime sees it."""
 
 
 def engine_name(engine: Body) -> str:
@@ -118,6 +123,7 @@ def engine_name(engine: Body) -> str:
 
 
 def models_of(source: ModelSource | None) -> Sequence[Model]:
+    """The models that a `model=` setting stands for, in the order in which to try them."""
     if source is None:
         return ()
     if isinstance(source, str):
