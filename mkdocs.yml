@@ -16,6 +16,7 @@ nav:
           - tools.md
           - models.md
           - threads.md
+          - context.md
           - durability.md
           - packs.md
       - Patterns:

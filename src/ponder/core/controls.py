@@ -20,16 +20,17 @@ class Limits:
     """
 
     turns: int | None = 2500
-    """Model calls. One more may follow, to write the best answer so far."""
+    """The most model calls. One more may follow, to write the best answer so far."""
     tokens: int | None = None
+    """The most input and output tokens together. It is checked before each model call."""
     cost: Decimal | float | None = None
-    """US dollars."""
+    """The most US dollars to spend. It is checked before each model call."""
     seconds: float | None = None
-    """Time spent running; pauses don't count."""
+    """The longest time to run. Pauses don't count, and work under way is interrupted."""
     delegations: int | None = 1000
-    """Tasks handed to sub-agents. One more ends the run as `error`."""
+    """The most tasks to hand to sub-agents. One more ends the run as `error`."""
     calls_per_reply: int | None = 128
-    """Tool calls in one reply. A reply with more is sent back, and none of them runs."""
+    """The most tool calls in a reply. A reply with more is sent back, and none of them runs."""
     task_bytes: int | None = 32_000_000
     """The stored size of a task with its context and documents. A larger one is a `UsageError`."""
     result_bytes: int | None = 32_000_000
@@ -46,12 +47,14 @@ class Limits:
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """`rules` are told to the model. `allow` and `deny` name tools, and are enforced.
+    """The rules that an agent is told, and the tools that it may call.
 
-    A tool, its function, an agent or a toolkit may stand in for a name.
+    `allow` and `deny` are enforced on every call. A tool, its function, an agent or a toolkit
+    may stand in for a name.
     """
 
     rules: Sequence[str] = ()
+    """Sentences for the system prompt. Nothing enforces them."""
     allow: Sequence[Any] | None = None
     """The only tools that this agent and its sub-agents may call."""
     deny: Sequence[Any] = ()
@@ -72,6 +75,7 @@ class ToolNames(tuple[str, ...]):
 
     @classmethod
     def of(cls, tools: Any) -> ToolNames:
+        """Collect the names from tools, functions, agents, toolkits and names, at any depth."""
         if isinstance(tools, ToolNames):
             return tools
         toolkits: list[Any] = []
@@ -110,7 +114,8 @@ class ContextPolicy:
     """How long results, long runs and long threads are fitted into a model's context window.
 
     Long results are paged, and the oldest messages are summarised or dropped. Side effects that
-    the model can no longer see are listed in a short note, which is never dropped.
+    the model can no longer see are listed in a short note, which is never dropped. A sub-agent
+    with the default policy follows that of the agent above it.
     """
 
     fill: float = 0.75
@@ -137,10 +142,14 @@ class State:
     """What `stop_when` sees: all that an agent and its sub-agents have done so far."""
 
     steps: int = 0
-    """The model's usable replies."""
+    """How many usable replies the model has given."""
     thoughts: list[str] = field(default_factory=list)
+    """The thoughts that the model or the engine wrote, in order."""
     actions: list[Call] = field(default_factory=list)
+    """The tool calls that were made, in order."""
     observations: list[Any] = field(default_factory=list)
+    """The results of the successful tool calls, and the answers of sub-agents."""
     errors: list[str] = field(default_factory=list)
+    """The errors of tool calls and sub-agents, and the corrections sent to the model."""
     answer: Any = None
     """The candidate answer, if there is one yet."""

@@ -91,6 +91,7 @@ class UnreadableReply(PonderError):
     def __init__(self, reason: str, problem: str, text: str) -> None:
         super().__init__(f"The model's reply could not be used. {problem}")
         self.reason = reason
+        """A word for what was wrong, such as "truncated", "refusal" or "invalid_output"."""
         self.text = text
 
 

@@ -22,9 +22,13 @@ class Diagnostic:
     """Something that the developer should know about a run."""
 
     code: str
+    """A stable word for the kind of finding, such as "context_trimmed"."""
     level: Literal["info", "warning", "error"]
+    """How serious it is. In a strict run, a diagnostic of level "error" ends the run."""
     message: str
+    """What happened."""
     remedy: str
+    """What the developer can do about it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,15 +36,23 @@ class PlanStep:
     """One step of a plan, with its result or error once it has run."""
 
     id: str
+    """The id that the planner gave the step."""
     description: str
+    """What the step is to do, in the planner's words."""
     status: Literal["pending", "done", "failed", "skipped"] = "pending"
+    """How far the step got."""
     needs: tuple[str, ...] = ()
+    """The ids of the steps that must be done before this one."""
     tool: str | None = None
+    """The tool that the step calls directly, or None if an executor works on it."""
     result: Any = None
+    """What the step returned, if it is done."""
     error: str | None = None
+    """Why the step failed, if it did."""
     time: float | None = None
     """When it began, in seconds since the epoch."""
     seconds: float | None = None
+    """How long the step took."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,21 +65,29 @@ class Outcome(Generic[T]):
     """
 
     status: Status
+    """How the run ended: "ok", "paused", "stopped" or "error"."""
     output: T | None = None
     """The answer; in a stopped run, the best so far."""
     stop_reason: str | None = None
     """A word for why the status is not `ok`, such as "max_steps", "loop" or "model_error"."""
     error: str | None = None
+    """The error message, if the status is "error"."""
     run_id: str
+    """The id with which to resume, fork or replay the run."""
     thread: str | None = None
+    """The name of the run's thread, if it has one."""
     agent: str
+    """The name of the agent."""
     engine: str
+    """The name of the agent's engine."""
     pauses: list[Pause] = field(default_factory=list)
+    """The approvals and questions that the run waits for."""
     usage: Usage = field(default_factory=Usage)
     """The model calls, tokens and cost of the whole run, its sub-agents included."""
     seconds: float = 0.0
     """Time spent running; pauses don't count."""
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    """Warnings and notes for the developer, whatever the status."""
     sources: dict[int, Passage] = field(default_factory=dict, repr=False)
     """Retrieved passages, by the numbers that the model cites them with."""
     trace: list[Event] = field(default_factory=list, repr=False)

@@ -140,7 +140,7 @@ class _ModelCall:
         self.text: list[str] = []
         self.streamed = False
         self.usage: Usage | None = None
-        """Of the requests that were made, which a hook can make none or several."""
+        """The usage of the requests so far. A hook can make several, or none."""
         self.sent: tuple[Model, Profile, Turn] | None = None
 
     async def make(self) -> Asked:

@@ -85,15 +85,15 @@ class Question:
 
     chat: Chat
     turn: Turn
-    """It has no messages yet, since what fits depends on the model."""
+    """The request without its messages, since what fits depends on the model."""
     shape: Shape | None
     models: Sequence[Model]
     name: str = ""
     stage: str | None = None
     final: bool = False
-    """A text reply is likely to be the run's answer."""
+    """Whether a text reply is likely to be the run's answer."""
     closing: bool = False
-    """This asks for the best answer so far, so the limit that led to it does not apply."""
+    """Whether this asks for a stopped run's best answer, which its limits still allow."""
 
     @property
     def may_call(self) -> bool:
@@ -117,12 +117,13 @@ class Window:
         self._paired = self._seen = len(messages)
         self.shown: list[Message] = []
         self.size = 0
-        """Of what is shown, in tokens."""
+        """The estimated tokens of the messages that are shown."""
         self.page = 0
+        """How many characters of a result are shown."""
         self.paged = False
         """Some result was too long to show whole."""
         self.summary = ""
-        """Of the messages that are left out."""
+        """The summary of the messages that are left out."""
         self.note: Message | None = None
         """Lists the side effects that are not shown."""
         self.noted: tuple[int, bool] | None = None

@@ -55,7 +55,7 @@ class Run:
 
     @property
     def messages(self) -> Sequence[Message]:
-        """The task in full."""
+        """The task as messages, with any earlier ones that the caller passed with it."""
         return self._frame.task
 
     @property
@@ -128,7 +128,7 @@ class Run:
         self._frame.notes.append(text)
 
     def steps(self, limit: int) -> Iterator[int]:
-        """Count from 0. Asking for more than `limit` steps stops the run."""
+        """Count an engine's steps from 0. One more than `limit` stops the run with "max_steps"."""
         yield from range(limit)
         self.stop("max_steps")
 
@@ -137,7 +137,7 @@ class Run:
         self._frame.state.answer = answer
 
     async def conform(self, answer: object) -> Any:
-        """An answer as the agent's `output=`. If it does not fit, the model recasts it."""
+        """Validate an answer as the agent's `output=`. If it does not fit, the model recasts it."""
         return await delegate.conform(self._frame, self, answer)
 
     def stop(self, reason: str, answer: object = None, *, notice: str | None = None) -> NoReturn:
@@ -181,7 +181,7 @@ class Run:
             finish: An answer must be declared as one; other text is a thought.
             as_json: Calls and answers are JSON objects, whatever the model's calling mode.
             tool_choice: "required" holds until a tool has run; "none" asks for the answer.
-            model: In place of the agent's.
+            model: The model to ask, in place of the agent's.
             stage: A name for this part of the work, in the trace.
             name: What a resumed run finds this call's record by. By default, the stage.
         """
@@ -204,7 +204,7 @@ class Run:
     async def act(
         self, calls: Iterable[Call], *, tools: Iterable[Tool] = (), parallel: bool = True
     ) -> list[ToolResult]:
-        """Run calls, on the agent's tools and any further `tools`. Results are in call order.
+        """Run tool calls, on the agent's tools and any further `tools`. Results keep their order.
 
         In parallel, the calls beside one that pauses still run, and the scope pauses when they have
         finished. With `parallel=False`, a call that pauses holds up those after it.
@@ -233,8 +233,8 @@ class Run:
         Args:
             output: The answer's type. By default an agent's own, and text for an engine.
             history: Whether it sees the thread's earlier runs.
-            instructions: Added to its system prompt.
-            model: In place of its own, or of this agent's.
+            instructions: Text to add to its system prompt.
+            model: The model that it uses, in place of its own or this agent's.
         """
         with self._scope:
             spec = delegate.spec_for(self._frame, worker, output, instructions, model)
@@ -267,7 +267,8 @@ class Run:
         stage: str | None = None,
         name: str = "",
     ) -> list[T]:
-        """The results of concurrent functions, in order. An error is raised once all have ended."""
+        """Run functions concurrently, each with a Run of its own, and return their results in
+        order. If one raises, its error is raised once all have ended."""
         named = {str(index): body for index, body in enumerate(branches)}
         async with self.as_completed(named, limit=limit, stage=stage, name=name) as group:
             ended = {branch.name: branch async for branch in group}
@@ -310,7 +311,7 @@ class Run:
             return ask_person(self._scope, kind, prompt, name, options, timeout, default)
 
     async def sleep(self, seconds: float, *, name: str = "sleep") -> None:
-        """A long wait, as a pause: the run holds nothing, and goes on when resumed after it."""
+        """Pause the run for a long wait. It holds no process, and goes on if resumed after it."""
         with self._scope:
             prompt = f"Waiting for {seconds:g} seconds."
             ask_person(self._scope, "wait", prompt, name, (), seconds, Approve())
@@ -335,7 +336,7 @@ class Run:
         recording.emit(self._scope, type, content, result, stage)
 
     def cite(self, passage: Passage) -> int:
-        """Put a passage among the outcome's sources. Its number is its own for the whole run."""
+        """Add a passage to the outcome's sources, and return the number to cite it with."""
         return recording.cite(self._scope.journal, passage)
 
     def diagnose(

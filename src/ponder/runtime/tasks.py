@@ -17,6 +17,7 @@ _ROLES = {"developer": "system"} | {role: role for role in ("system", "user", "a
 
 
 def read_messages(task: Task) -> list[Message]:
+    """A task or a history as Ponder's messages. Raises `UsageError` if it has another form."""
     if isinstance(task, str | Message | Mapping):
         task = [Message("user", task) if isinstance(task, str) else task]
     try:
