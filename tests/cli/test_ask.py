@@ -140,6 +140,16 @@ def test_the_model_is_the_options_then_the_agents_then_the_environments(ponder, 
     assert wire.requests[1].headers["authorization"] == "Bearer sesame"
 
 
+@pytest.mark.parametrize(("flags", "calls"), [([], 0), (["--repairs"], 1)])
+def test_a_call_written_as_text_runs_only_with_repairs(ponder, wire, flags, calls):
+    written = '{"name": "csv_query", "arguments": {"sql": "SELECT count(*) FROM staff"}}'
+    wire.script(Reply(written), Reply("Counted."))
+    outcome = ponder(
+        "ask", "Count staff", "--csv", "staff.csv", *wire.options, *flags, "--json"
+    ).json
+    assert [step["type"] for step in outcome["steps"]].count("tool_call") == calls
+
+
 def test_the_engine_and_the_calling_mode_can_be_chosen(ponder, wire):
     wire.script(Reply("Final Answer: 4"))
     options = [*wire.options[:4], "--tool-calls", "text", "--engine", "functions"]

@@ -9,6 +9,7 @@ import pytest
 from ponder import Agent, Call, Limits, Message, ModelError, Respond, stores, tool
 from ponder.core.model import Completion, Profile
 from ponder.engines import ReAct
+from ponder.packs import Pack
 from ponder.testing import Say, ScriptedModel
 
 pytestmark = pytest.mark.slow
@@ -279,3 +280,24 @@ def test_two_servers_share_a_store(serve, tmp_path):
     seen = up_to(frames, "run")
     assert other.answer(run, answer="approve")["output"] == "Done"
     assert stored([*seen, *frames]) == other.events(run)
+
+
+def test_a_stream_leaves_out_what_a_pack_masks_unless_drafts_are_asked_for(serve):
+    async def mask(run, answer):
+        return answer.replace("4111", "****")
+
+    gate = Gate()
+
+    async def reply(request):
+        await gate.passed()
+        return "Your card is 4111."
+
+    api = serve(Agent(ScriptedModel(reply)).use(Pack("mask", after=mask)))
+    run = api.start(wait=False)
+    frames = api.frames(run)
+    seen = up_to(frames, "run")
+    gate.set()
+    seen += frames
+    assert "4111" not in str(seen) + str(list(api.frames(run)))
+    assert draft(seen) == "Your card is ****."
+    assert "4111" in str(list(api.frames(run, drafts=True)))

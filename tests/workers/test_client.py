@@ -189,7 +189,9 @@ async def test_an_id_that_is_sent_twice_is_one_run(hire, working):
     async with working(client):
         ids = await asyncio.gather(*(client.submit("A", run_id="r", thread="t") for _ in range(4)))
         assert (await client.outcome("r")).output == "A"
-        assert await client.submit("B", run_id="r") == "r"
+        assert await client.submit("A", run_id="r", thread="t") == "r"
+        with pytest.raises(UsageError, match="another task"):
+            await client.submit("B", run_id="r", thread="t")
         assert (await client.outcome("r")).output == "A"
     assert (ids, len(client.agent.model.requests)) == (["r"] * 4, 1)
 
@@ -275,14 +277,13 @@ async def test_following_ends_when_the_run_is_deleted(hire):
 
 
 async def test_following_goes_on_from_any_position(hire):
-    from ponder.runtime.following import follow
-
     client = hire(ScriptedModel(echo))
     outcome = await client.agent.run("A", run_id="r")
-    batches = [batch async for batch in follow(client.agent.store, "r")]
-    assert [event for _, events in batches for event in events] == outcome.trace
-    for index, (position, _) in enumerate(batches, start=1):
-        assert [b async for b in follow(client.agent.store, "r", position)] == batches[index:]
+    positions = range(len(await client.agent.store.read("r")) + 1)
+    tails = [[event async for event in client.follow("r", at)][:-1] for at in positions]
+    assert (tails[0], tails[-1]) == (outcome.trace, [])
+    assert all(tail == outcome.trace[len(outcome.trace) - len(tail) :] for tail in tails)
+    assert [len(tail) for tail in tails] == sorted(map(len, tails), reverse=True)
     (last,) = [event async for event in client.follow("r", 10**6)]
     assert isinstance(last, Outcome)
     assert isinstance(last.trace[-2], Step)

@@ -18,7 +18,7 @@ import typer
 
 from ponder.agent import Agent
 from ponder.cli import terminal
-from ponder.cli.options import CSV_OPTIONS, Setup, flag, in_flags
+from ponder.cli.options import CSV_OPTIONS, OF_THE_MODEL, Setup, flag, in_flags
 from ponder.core.blocking import blocking
 from ponder.core.controls import Limits
 from ponder.core.errors import ToolError, UnknownRun, UsageError, describe
@@ -63,7 +63,7 @@ def names_provider(model: str) -> bool:
 def _model(setup: Setup, agent: Agent[Any]) -> ModelSource:
     from_pack = agent.spec.models and Fallback(*agent.spec.models)
     source = setup.model or agent.model or from_pack or default_model()
-    changes = {k: v for k, v in setup.given().items() if k in ("base_url", "tool_calls")}
+    changes = {k: v for k, v in setup.given().items() if k in OF_THE_MODEL}
     if not changes:
         return source
     model = _named(source, setup.base_url) if isinstance(source, str) else source

@@ -18,7 +18,16 @@ from ponder import evals
 from ponder.agent import Agent
 from ponder.cli import setups, terminal
 from ponder.cli.assembly import assemble, choose_store, load, load_deps, names_provider
-from ponder.cli.options import CSV_OPTIONS, EXIT, AsJson, Setup, in_flags, option, with_setup
+from ponder.cli.options import (
+    CSV_OPTIONS,
+    EXIT,
+    OF_THE_MODEL,
+    AsJson,
+    Setup,
+    in_flags,
+    option,
+    with_setup,
+)
 from ponder.cli.signals import INTERRUPTIONS, until_signal
 from ponder.core.errors import UsageError
 from ponder.core.store import Store
@@ -134,7 +143,7 @@ def _judge(model: str, scorer: str | None, setup: Setup) -> Judge:
         raise UsageError("Give --scorer or --judge, not both.")
     own = Setup(model=model, store="memory")
     if not names_provider(model):  # it is on the same server as the others
-        own = replace(own, base_url=setup.base_url, tool_calls=setup.tool_calls)
+        own = replace(own, **{name: getattr(setup, name) for name in OF_THE_MODEL})
     return Judge(assemble(own).spec.models[0])
 
 

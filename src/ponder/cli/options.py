@@ -45,6 +45,9 @@ def option(help: str, metavar: str | None = None, *flags: str) -> Any:
     return typer.Option(*flags, help=help, metavar=metavar, show_default=False)
 
 
+OF_THE_MODEL = ("base_url", "tool_calls", "repairs")
+"""The options that change a setting of the model."""
+
 AsJson = Annotated[bool, option("Print only JSON on standard output.", None, "--json")]
 Thread = Annotated[str | None, option("Continue the conversation of this name.", "NAME")]
 By = Annotated[str | None, option("Who is deciding; by default, your login name.", "NAME")]
@@ -78,6 +81,7 @@ class Setup:
     tool_calls: Annotated[
         Literal["auto", "native", "json", "text"] | None, option("How tool calls travel.")
     ] = None
+    repairs: Annotated[bool | None, option("Whether to repair a small model's replies.")] = None
 
     max_steps: Annotated[int | None, option("Stop after this many engine steps.", "N")] = None
     max_turns: Annotated[int | None, option("Stop after this many model calls.", "N")] = None

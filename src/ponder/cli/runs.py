@@ -92,10 +92,10 @@ def cancel(run: RunId, by: By = None, agent: AgentName = None, store: StoreUrl =
 
 @app.command()
 def delete(run: RunId, agent: AgentName = None, store: StoreUrl = None) -> None:
-    """Delete a run, even a paused one."""
-    blocking(stores.delete)(setups.store_of(run, store, agent), run)
-    setups.forget(run)
-    terminal.note(f"Run {run} is deleted.")
+    """Delete a run, even a paused one, and its forks."""
+    for deleted in blocking(stores.delete)(setups.store_of(run, store, agent), run):
+        setups.forget(deleted)
+        terminal.note(f"Run {deleted} is deleted.")
 
 
 @app.command()

@@ -204,7 +204,7 @@ def worker(
     ] = None,
     concurrency: Annotated[int | None, option("The most runs at once; 100 if unset.", "N")] = None,
     drain_seconds: Annotated[
-        float | None, option("How long runs may go on after SIGTERM; 20 if unset.", "N")
+        float | None, option("How long runs may go on after SIGTERM; 0 if unset.", "N")
     ] = None,
     outage_seconds: Annotated[
         float | None, option("How long a run waits for a failing provider; 3600 if unset.", "N")

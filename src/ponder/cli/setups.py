@@ -27,7 +27,7 @@ from ponder.cli.assembly import (
     require,
     split,
 )
-from ponder.cli.options import Setup, flag
+from ponder.cli.options import OF_THE_MODEL, Setup, flag
 from ponder.core.errors import NewerFormat, UsageError
 from ponder.core.store import Store
 from ponder.stores import SQLiteStore, open_store
@@ -74,7 +74,7 @@ def recall(run_id: str, given: Setup, *, only_store: bool = False) -> Setup:
     """
     folder, kept = _read(run_id)
     if given.model and names_provider(given.model):
-        kept = {name: v for name, v in kept.items() if name not in ("base_url", "tool_calls")}
+        kept = {name: v for name, v in kept.items() if name not in OF_THE_MODEL}
     options = kept | _absolute(given)
     if not (given.store or given.agent) and look_up(open_store(default_store()), run_id):
         options["store"] = _anchored(default_store())  # the one that `ponder runs` lists

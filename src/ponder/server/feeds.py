@@ -18,7 +18,7 @@ from typing import Any
 
 from ponder.core.codec import dumps
 from ponder.core.errors import PonderError
-from ponder.core.events import Event, ModelCall, Restart
+from ponder.core.events import Event, ModelCall, Restart, Step
 from ponder.core.messages import Json
 from ponder.core.outcome import Outcome
 from ponder.core.store import Store
@@ -37,7 +37,7 @@ _log = logging.getLogger("ponder.server")
 
 
 class Feeds:
-    """A run has a feed while it is being followed, or advanced in this process."""
+    """The event streams of runs. A run has a feed while it is followed, or advanced here."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -45,9 +45,11 @@ class Feeds:
         self._users: Counter[str] = Counter()
         self.closed = False
 
-    async def stream(self, run_id: str, after: int, follow: bool) -> AsyncGenerator[bytes, None]:
+    async def stream(
+        self, run_id: str, after: int, follow: bool, drafts: bool = False
+    ) -> AsyncGenerator[bytes, None]:
         with self._use(run_id) as feed:
-            client = _Client(after, follow)
+            client = _Client(after, follow, drafts)
             with feed.serving(client):
                 client.done = self.closed
                 while chunk := await client.next():
@@ -82,8 +84,8 @@ class Feeds:
 class _Client:
     """What one connection has yet to be sent. A slow one holds up nobody else."""
 
-    def __init__(self, after: int, follow: bool) -> None:
-        self.after, self.follow = after, follow
+    def __init__(self, after: int, follow: bool, drafts: bool) -> None:
+        self.after, self.follow, self.drafts = after, follow, drafts
         self.joined = self.done = False
         self._frames: deque[bytes] = deque()
         self._ready = asyncio.Event()
@@ -139,8 +141,9 @@ class _Feed:
             self.woken.set()
             return
         if not event.key or (isinstance(event, Restart) and event.key not in self.drafts):
-            self._held.setdefault("", []).append(event)  # it follows the deltas that it corrects
-            self.woken.set()
+            if self._clients:  # it corrects a finished model call, so it must not overtake that
+                self._held.setdefault("", []).append(event)
+                self.woken.set()
             return
         if self._clients and event.key not in self.drafts:
             self._held.setdefault(event.key, [])
@@ -180,12 +183,12 @@ class _Feed:
         held, state = list(self._held), reading.state
         grew = await reading.timeline.journal.catch_up(self._store)
         async for event_id, event in reading.timeline.unread():
-            if isinstance(event, ModelCall):
+            if isinstance(event, ModelCall) or (isinstance(event, Step) and event.final):
                 self._send(self._held.pop(event.key, ()))
-            frame = reading.add(event_id, event)
+            frames = reading.add(event_id, event)
             for client in self._clients:
                 if client.joined and event_id > client.after:
-                    client.send([frame])
+                    client.send([frames[client.drafts]])
         if reading.state != state:
             for client in self._clients:
                 if client.joined:
@@ -198,7 +201,7 @@ class _Feed:
 
     def _join(self, client: _Client, reading: _Reading) -> None:
         client.joined = True
-        client.send(reading.after(client.after))
+        client.send(frames[client.drafts] for frames in reading.after(client.after))
         reading.report(client)
         for key, deltas in self.drafts.items():
             if key not in self._held:
@@ -217,7 +220,7 @@ class _Reading:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self._ids: list[int] = []
-        self._frames: list[bytes] = []
+        self._frames: list[tuple[bytes, bytes]] = []
         self._run: tuple[object, float, bytes] | None = None
 
     @property
@@ -226,13 +229,14 @@ class _Reading:
         end = self.timeline.journal.end
         return end.key if end else None
 
-    def add(self, event_id: int, event: Event) -> bytes:
-        frame = b"id: %d\n" % event_id + _frame(views.NAMES[type(event)], numbered(event_id, event))
+    def add(self, event_id: int, event: Event) -> tuple[bytes, bytes]:
+        """An event's frame without the drafts that a pack has yet to see, and with them."""
+        whole, public = _stored(event_id, event), self.timeline.tracer.without_drafts(event)
         self._ids.append(event_id)
-        self._frames.append(frame)
-        return frame
+        self._frames.append((whole if public is event else _stored(event_id, public), whole))
+        return self._frames[-1]
 
-    def after(self, event_id: int) -> list[bytes]:
+    def after(self, event_id: int) -> list[tuple[bytes, bytes]]:
         return self._frames[bisect_right(self._ids, event_id) :]
 
     def report(self, client: _Client) -> None:
@@ -246,6 +250,10 @@ class _Reading:
 
 def _frame(name: str, data: Json) -> bytes:
     return b"event: %s\ndata: %s\n\n" % (name.encode(), dumps(data))
+
+
+def _stored(event_id: int, event: Event) -> bytes:
+    return b"id: %d\n" % event_id + _frame(views.NAMES[type(event)], numbered(event_id, event))
 
 
 def _live(delta: Event) -> bytes:

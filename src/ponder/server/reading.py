@@ -121,12 +121,15 @@ async def stream_events(
     run_id: RunId,
     after: After = 0,
     follow: Annotated[bool, Query(description="Stay open until the run is `ok`.")] = False,
+    drafts: Annotated[
+        bool, Query(description="Include the text that a pack masks or holds for review.")
+    ] = False,
     last_event_id: Annotated[int, Header(ge=0, description="As `after`.")] = 0,
 ) -> EventStream:
     """A run's events so far and then as they happen, as server-sent events, until it pauses or
     ends. A `run` event says how it stands."""
     await find(served.store, run_id)
-    frames = served.feeds.stream(run_id, max(after, last_event_id), follow)
+    frames = served.feeds.stream(run_id, max(after, last_event_id), follow, drafts)
     return EventStream(frames, headers={"X-Accel-Buffering": "no"})
 
 

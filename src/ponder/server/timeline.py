@@ -25,7 +25,7 @@ _STRETCH = 100  # records to trace before other requests get a turn
 class Timeline:
     def __init__(self, journal: Journal, tracer: Tracer | None = None) -> None:
         self.journal = journal
-        self._tracer = tracer or Tracer(journal, (), {})
+        self.tracer = tracer or Tracer(journal, (), {})
         self._traced = 0
 
     @classmethod
@@ -40,7 +40,7 @@ class Timeline:
     async def unread(self) -> AsyncIterator[tuple[int, Event]]:
         """The events that this has not given yet, with their ids."""
         for record in self.journal.records[self._traced :]:
-            events = list(self._tracer.events(record))
+            events = list(self.tracer.events(record))
             self._traced += 1
             # Counted back from the last, since a stopped run's answer goes when it is resumed.
             for back, event in enumerate(events, 1 - len(events)):

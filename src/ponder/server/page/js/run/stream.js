@@ -13,7 +13,7 @@ export async function follow(runId, take, signal) {
   while (status !== "ok" && !signal.aborted) {
     const connected = await whileVisible(signal);
     try {
-      const query = { follow: true, after };
+      const query = { follow: true, drafts: true, after };
       const response = await request(`${runPath(runId)}/stream`, query, { signal: connected });
       for await (const { event, data, id } of messages(response.body)) {
         if (signal.aborted) return;

@@ -80,6 +80,7 @@ export class Trace {
   }
 
   #delta(event) {
+    if (!event.key) return null; // the whole answer, which the step that follows shows
     const node = this.#node("model", event);
     if (node.event.event === "model_call") return null;
     node.draft ??= { text_delta: "", reasoning_delta: "" };
