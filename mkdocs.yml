@@ -46,6 +46,7 @@ nav:
       - cli.md
       - calling.md
       - security.md
+      - changelog.md
       - Python API:
           - api/ponder.md
           - api/engines.md
@@ -63,6 +64,7 @@ nav:
       - architecture.md
       - journal.md
       - benchmarks.md
+      - contributing.md
 
 theme:
   font: false # the default fonts load from another site

@@ -1,7 +1,9 @@
 """An exported name is a promise. Adding one, or taking one away, must be done here too."""
 
 import importlib
+import inspect
 import re
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -12,9 +14,9 @@ ROOT = Path(__file__).parent.parent
 
 PUBLIC = {
     "ponder": """
-        Agent AgentFinished AgentStarted Approve Call Diagnostic Event Image Limits Message
-        ModelCall ModelError Outcome Pause PauseAnswered PlanStep Policy PonderError Prompts
-        ReasoningDelta Reject ReplayMismatch Respond Restart Retry Run RunError State Step
+        Agent AgentFinished AgentStarted Approve Call ContextPolicy Diagnostic Event Image
+        Limits Message ModelCall ModelError Outcome Pause PauseAnswered PlanStep Policy PonderError
+        Prompts ReasoningDelta Reject ReplayMismatch Respond Restart Retry Run RunError State Step
         StoreError TextDelta Tool ToolContext ToolError ToolRegistry Toolkit UnknownOutcome
         UnknownRun UnreadableReply Usage UsageError register_engine tool
     """,
@@ -33,11 +35,12 @@ PUBLIC = {
     """,
     "ponder.models": "Anthropic Fallback Local OpenAIChat OpenAIResponses Price resolve",
     "ponder.packs": """
-        Finalising HumanGate Memory Pack Passage Planning RAG Settings TextIndex Tooling
+        Ask Finalising HookContext HumanGate Memory Pack Passage Planning RAG Reply Settings
+        TextIndex Tooling ToolResult map_text
     """,
     "ponder.runtime": """
-        BUILT_IN Branch Branches Chat Engine FlowStep ModelSource Reply Report Run ToolResult
-        Worker engine_name
+        Ask Branch Branches Chat Engine FlowStep HookContext ModelSource Reply Report Run
+        ToolResult Worker engine_name
     """,
     "ponder.server": "Server",
     "ponder.stores": """
@@ -72,14 +75,15 @@ OFFERED = {
     "ponder.testing.store_contract": "StoreContract",
 }
 AGENT = """
-    as_tool cancel configure description engine explain fork goal instructions limits model name
-    on_event output packs pending policy prompts replace replay resume resume_stream resume_sync
-    retries run run_sync settings skills spec stop_when store stream tools use verbose
+    as_tool cancel configure context_policy description engine explain fork goal instructions
+    limits model name on_event output packs pending policy prompts replace replay resume
+    resume_stream resume_sync retries run run_sync settings skills spec stop_when store stream tools
+    use verbose
 """
 RUN = """
     act as_completed ask ask_human brief chat cite conform context delegate deps diagnose
-    documents emit gather messages once output output_schema propose recall results side_effects
-    sleep steps stop task thread tools
+    documents emit gather images messages once output output_schema patched permits propose recall
+    results side_effects sleep steps stop task thread tools
 """
 
 
@@ -119,3 +123,28 @@ def test_an_agent_has_just_these_members():
 
 def test_an_engine_has_just_these_verbs():
     assert {name for name in vars(ponder.Run) if not name.startswith("_")} == {*RUN.split()}
+
+
+def undocumented(name, value):
+    """A dataclass without a docstring is given its signature as one, which does not count."""
+    own = value.__doc__ if isinstance(value, type) else inspect.getdoc(value)
+    if not own or own.startswith(f"{getattr(value, '__name__', '')}("):
+        yield name
+    for member, held in vars(value).items() if isinstance(value, type) else ():
+        is_code = inspect.isfunction(held) or isinstance(held, property | cached_property)
+        if (
+            is_code
+            and not member.startswith(("_", "test_"))
+            and not inspect.getdoc(getattr(value, member))
+        ):
+            yield f"{name}.{member}"
+
+
+@pytest.mark.parametrize("module", [*PUBLIC, *OFFERED])
+def test_every_public_class_and_function_has_a_docstring(module):
+    names = (PUBLIC | OFFERED)[module].split()
+    found = {name: getattr(importlib.import_module(module), name) for name in names}
+    code = {
+        n: each for n, each in found.items() if inspect.isclass(each) or inspect.isfunction(each)
+    }
+    assert [lack for name, each in code.items() for lack in undocumented(name, each)] == []

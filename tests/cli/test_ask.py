@@ -173,7 +173,8 @@ def test_a_thread_remembers(ponder):
 def test_a_limit_stops_the_run_and_a_higher_one_lets_it_finish(ponder, wire, limit):
     wire.script(query(AVERAGE), Reply("So far."))
     stopped = ponder("ask", "Go", "--csv", "staff.csv", *wire.options, f"--max-{limit}", 1)
-    assert (stopped.status, bool(stopped.out)) == (4, True)
+    # Spent tokens buy no closing call, and a tool's result is no answer.
+    assert (stopped.status, stopped.out.strip()) == (4, "" if limit == "tokens" else "So far.")
     wire.steps.clear()
     wire.script(Reply("94,000."))
     assert f"ponder resume {stopped.run} --max-{limit} N" in stopped.err

@@ -203,6 +203,7 @@ async def test_a_second_caller_who_is_refused_does_not_end_the_trace(spans):
     assert spans.take() == ["@desk", "@desk/m", "@desk/m", "@desk/meddle"]
 
 
+@tool(repeatable=True)  # or cancelling would wait for it
 async def hang() -> None:
     await asyncio.Event().wait()
 

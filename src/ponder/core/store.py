@@ -1,4 +1,4 @@
-"""The seam between Ponder and whatever keeps its journals.
+"""The interface between Ponder and whatever keeps its journals.
 
 A store treats a record as one line of text, and never looks inside it.
 """
@@ -64,7 +64,8 @@ class Store(Protocol):
     async def request_cancel(self, name: str) -> None:
         """Ask the present holder of a lease, if there is one, to stop."""
 
-    async def info(self, run_id: str) -> RunInfo | None: ...
+    async def info(self, run_id: str) -> RunInfo | None:
+        """How a run is listed, or None for an unknown run."""
 
     async def read(self, run_id: str, start: int = 0) -> list[str]:
         """A run's records in order, from position `start`. Empty for an unknown run."""

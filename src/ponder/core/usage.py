@@ -30,6 +30,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int | None:
+        """Input and output tokens together, or None if either is unknown."""
         return _sum(self.input_tokens, self.output_tokens)
 
     def __add__(self, other: Usage) -> Usage:

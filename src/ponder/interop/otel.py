@@ -65,7 +65,8 @@ class OpenTelemetry:
 
     def _begin(self, start: AgentStarted) -> None:
         def on_done(_: object) -> None:  # an interrupted run may send no last event
-            self._close(start.run_id)
+            if not tree.ending:
+                self._close(start.run_id)
 
         task = asyncio.current_task()
         assert task
