@@ -33,6 +33,7 @@ class Autonomous:
     """What the model is told after a thought with no tool call."""
 
     async def __call__(self, run: Run) -> object:
+        """Work on the task of `run`, and return the answer. An `Agent` calls this."""
         chat = run.chat(self.prompt)
         own = [todo_tool()] if all(tool.name != "todo" for tool in run.tools) else []
         for _ in run.steps(self.max_steps):

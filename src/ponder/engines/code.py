@@ -66,6 +66,7 @@ class CodeAct:
         check_range(self, 0.001, of="timeout")
 
     async def __call__(self, run: Run) -> object:
+        """Work on the task of `run`, and return the answer. An `Agent` calls this."""
         stage, python = self.coder, [self._python]
         chat = run.chat(fill(stage.prompt, functions=_signatures(run.tools)))
         for _ in run.steps(self.max_steps):

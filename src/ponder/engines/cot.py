@@ -68,6 +68,7 @@ class ChainOfThought:
         check_range(self, 1, of="steps samples max_parallel")
 
     async def __call__(self, run: Run) -> object:
+        """Work on the task of `run`, and return the answer. An `Agent` calls this."""
         warn_of_tools(run, self.name, "Use an engine that acts, such as react.")
         stage = Stage(prompt=self.prompt).over(self.reasoner)
         chain = partial(reason, steps=self.steps, stage=stage)

@@ -31,6 +31,7 @@ class Functions:
             raise UsageError(f'tool_choice is "auto" or "required", not {self.tool_choice!r}.')
 
     async def __call__(self, run: Run) -> object:
+        """Work on the task of `run`, and return the answer. An `Agent` calls this."""
         chat = run.chat(self.prompt)
         tools = self._offer(run)
         for _ in run.steps(self.max_steps):

@@ -114,6 +114,7 @@ class PlanAndExecute:
         check_range(self, 0, 1, of="replan_threshold")
 
     async def __call__(self, run: Run) -> object:
+        """Work on the task of `run`, and return the answer. An `Agent` calls this."""
         resolve_worker(self.executor)  # a misspelt name must not come to light halfway through
         progress = Progress()
         trouble = await self._pursue(run, progress)

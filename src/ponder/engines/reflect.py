@@ -92,6 +92,7 @@ class Reflect:
         check_range(self, 0, of="max_revisions")
 
     async def __call__(self, run: Run) -> object:
+        """Work on the task of `run`, and return the answer. An `Agent` calls this."""
         done: list[Message] = []  # so that a revision builds on the tools' work, not redoes it
         draft, best = await generate(run, self.generator, self.drafter), -1.0
         for revisions in range(self.max_revisions + 1):

@@ -23,6 +23,7 @@ class StructuredChat:
     """The start of the system prompt, before the agent's goal and instructions."""
 
     async def __call__(self, run: Run) -> object:
+        """Work on the task of `run`, and return the answer. An `Agent` calls this."""
         chat = run.chat(self.prompt)
         for _ in run.steps(self.max_steps):
             reply = await run.ask(chat, tools=run.tools, as_json=True, thought=True, parallel=False)

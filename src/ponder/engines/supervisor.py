@@ -114,6 +114,7 @@ class Supervisor:
         return self.workers
 
     async def __call__(self, run: Run) -> object:
+        """Work on the task of `run`, and return the answer. An `Agent` calls this."""
         warn_of_tools(run, self.name, "Give them to its workers.")
         ledger = _Ledger()
         trouble, reports = await self._rounds(run, ledger), ledger.reports

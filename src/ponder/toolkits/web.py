@@ -43,6 +43,7 @@ class WebPage:
     text: str
 
     def for_model(self) -> str:
+        """The text that the model reads."""
         return self.text or "The page has no text."
 
 

@@ -82,6 +82,7 @@ class CSVToolkit(Toolkit):
         return list(self._catalog.given)
 
     async def prepare(self) -> str:
+        """The text for the system prompt: example queries and an outline of the tables."""
         return self._overview
 
     def query(self, query: str) -> CSVResult:

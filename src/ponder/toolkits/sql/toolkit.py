@@ -163,6 +163,7 @@ class SQLToolkit(Toolkit):
         return listing(await self._catalog.tables(), pattern)
 
     async def prepare(self) -> str:
+        """The text for the system prompt: example queries and an outline of the tables."""
         if self._prompt is None:
             dialect = self._source.dialect
             title = f"{_TITLES.get(dialect, dialect.title())} database"
