@@ -223,6 +223,31 @@ async def test_patched_is_false_only_behind_where_a_run_had_come_to_and_never_ch
     assert done.output == (await agent.replay("r")).output == expected
 
 
+@pytest.mark.parametrize("nesting", ["top", "branch", "sub-agent"])
+async def test_patched_is_false_at_the_end_of_work_that_had_finished(nesting):
+    desk = Desk()
+
+    def release(new):
+        async def work(run):
+            return await desk.perform("log:1 log:2" if new and run.patched("a") else "log:1", run)
+
+        async def more(run):
+            await work(run)
+            return await desk.perform("log:3", run) if new and run.patched("b") else "old"
+
+        async def engine(run):
+            if nesting == "top":
+                return await more(run)
+            await (run.gather(more) if nesting == "branch" else run.delegate(more))
+            return await desk.perform("pay:4", run)
+
+        return desk.agent("").replace(engine=engine)
+
+    done = await desk.finish(release(new=True), await release(new=False).run("Go", run_id="r"))
+    assert (await release(new=True).replay("r")).output == done.output
+    assert desk.done == ["log:1"] + ["pay:4"] * (nesting != "top")
+
+
 @pytest.mark.parametrize("new", ["once:new once:a log:1 pay:2", "log:1 pay:2"])
 async def test_replay_reports_what_a_resume_would_let_pass(new):
     desk = Desk()

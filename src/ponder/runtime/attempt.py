@@ -266,6 +266,7 @@ async def check(job: Job, journal: Journal) -> Outcome[Any]:
     """Run today's engine over a stored run, and raise `ReplayMismatch` where it differs."""
     scope = _replay_scope(job, journal, await _history(job, journal))
     scope.own_pass, end, report = Pass.CHECK, journal.end, None
+    scope.finished = end is not None and end.status == "ok"
     try:
         with suppress(Sealed):
             report = await perform(scope)

@@ -84,6 +84,7 @@ class Branches(Generic[T]):
         if done and done.timed_out:
             work.error = self._timeout_error()
         elif done:
+            work.scope.finished = True
             work.task = asyncio.create_task(self._run(work, body))
         elif not self._closed:
             self._unfinished[name] = work

@@ -84,6 +84,8 @@ class Scope:
         self.aside: bool = parent.aside if parent else False
         """This is a hook's or a summary's work, which replay skips, so it leaves no other trace."""
         self.may_pause: bool = parent.may_pause if parent else True
+        self.finished: bool = parent.finished if parent else False
+        """An earlier attempt took this work to its end."""
         self.interception: Interception | None = parent.interception if parent else None
         self.pack = ""
         """The pack whose step is running here. Its name goes before those of its effects."""
@@ -184,7 +186,7 @@ class Scope:
         tag = f"{digest(name, size=4)}-{self._patches[name]}"
         if self.journal.get(Patched, self.path, tag):
             return True
-        if any(number > self._floor for number, _ in self._unclaimed):
+        if self.finished or any(number > self._floor for number, _ in self._unclaimed):
             return False
         if self.mode is Pass.LIVE:
             self.journal.add(Patched(), self.path, tag)
@@ -258,7 +260,7 @@ class Scope:
 
     async def revisit(self, work: Awaitable[object]) -> None:
         """Replay finished work, only so that the outcome has its results in their own types."""
-        self.own_pass = max(self.own_pass, Pass.REPLAY)
+        self.own_pass, self.finished = max(self.own_pass, Pass.REPLAY), True
         try:
             await work
         except (Halt, Exception) as error:
