@@ -19,6 +19,7 @@ nav:
           - context.md
           - durability.md
           - packs.md
+          - hooks.md
       - Patterns:
           - patterns/react.md
           - patterns/plan.md

@@ -130,3 +130,17 @@ def test_the_support_desk_can_be_served(wire, tmp_path):
             server.kill()
     assert (pause["agent"], pause["tool"], done.json()["status"]) == ("billing", "refund", "ok")
     assert "Refunded 45 euros on order 1002." in done.json()["output"]
+
+
+@pytest.mark.parametrize(
+    ("example", "printed"),
+    [
+        ("redactor.py", ["7 [email]"]),
+        ("cost_cap.py", ["7 a@b.org (ok"]),
+        ("reply_cache.py", ["7 a@b.org (model calls: 1)", "7 a@b.org (model calls: 0)"]),
+    ],
+)
+def test_the_hooks_run_as_scripts(wire, example, printed):
+    wire.script(Reply("7 a@b.org"))
+    assert [line.partition(",")[0] for line in run(example).stdout.splitlines()] == printed
+    assert b"ada@example.com" not in wire.requests[0].raw

@@ -11,7 +11,14 @@ from typing import Any
 
 from ponder.core.codec import as_text, decode, preserve
 from ponder.core.controls import Limits
-from ponder.core.errors import PonderError, ToolError, UnreadableReply, UsageError, describe
+from ponder.core.errors import (
+    PonderError,
+    ToolError,
+    UnreadableReply,
+    UsageError,
+    describe,
+    describe_for_model,
+)
 from ponder.core.messages import Call, Json, Message
 from ponder.core.prompts import fill
 from ponder.journal.codec import digest, effect_of, result_message, scope_path
@@ -214,10 +221,19 @@ async def perform(scope: Scope) -> Report:
         return Report(name, await _release(scope, error.text or None), error.reason)
     except Exception as error:
         if not clock.expired():
-            return Report(name, None, "engine_error", describe(error), error)
+            return Report(name, None, "engine_error", _engine_error(scope, error), error)
         reason, blocked = "seconds", False
     output = await _release(scope, await best_effort(scope, reason, blocked))
     return Report(name, output, reason, blocked=blocked)
+
+
+def _engine_error(scope: Scope, error: Exception) -> str:
+    """A sub-agent's error goes to a model, so its details go in a diagnostic instead."""
+    detail = describe(error)
+    told = describe_for_model(error) if scope.frame.parent else detail
+    if told != detail:
+        scope.warn("engine_error", f"{scope.frame.spec.name}: {detail}", "Check that engine.")
+    return told
 
 
 async def conform(frame: Frame, run: Any, value: Any) -> Any:
