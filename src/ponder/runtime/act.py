@@ -105,6 +105,9 @@ class _ToolCall:
     async def result(self) -> ToolResult:
         attempt = self.scope.attempt
         if self.recorded and (record := self.state.result):
+            if self.tool and self.tool.options_for:  # the loop watch must see what it saw live
+                with suppress(ToolError):
+                    self.tool = self.tool.for_call(self.tool.validate(self.state.arguments))
             await self._revisit(record)
             attempt.values[record.key] = self.value(record)
         else:
@@ -173,6 +176,7 @@ class _ToolCall:
             valid = tool.validate(state.arguments if changed else self.call.arguments)
         except ToolError as error:
             return self.refuse(error)
+        tool = self.tool = tool.for_call(valid)
         is_guarded = not (tool.may_repeat or tool.scoped or state.starts)
         if is_guarded and (repeat := self._check_repeat(tool, valid)):
             return repeat

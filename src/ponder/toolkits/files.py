@@ -8,12 +8,15 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 
 from ponder.core.errors import ToolError, UsageError
+from ponder.core.messages import Json
 from ponder.toolkits.spelling import nearest
-from ponder.tools import Toolkit, tool
+from ponder.tools import Tool, Toolkit, tool
+from ponder.tools.tool import ToolOptions
 
 MAX_LISTED = 200
 
@@ -60,12 +63,13 @@ class FileToolkit(Toolkit):
                 return True  # the files may change before the call runs
             return approval(relative) if callable(approval) else approval
 
-        tools = [
+        tools: list[Tool[..., str]] = [
             tool(f, repeatable=True, category="file") for f in (self.file_read, self.file_list)
         ]
         if not read_only:
             gate = needs_approval if callable(approval) else approval
-            tools.append(tool(self.file_write, approval=gate, on_repeat="run", category="file"))
+            write = tool(self.file_write, approval=gate, category="file")
+            tools.append(replace(write, options_for=_write_options))
         super().__init__(tools, prefix=prefix)
 
     def file_read(self, path: str) -> str:
@@ -146,6 +150,11 @@ class FileToolkit(Toolkit):
         close = [(file.parent / name).relative_to(self.root) for name in nearest(file.name, names)]
         hint = f"; nearest: {', '.join(place.as_posix() for place in close)}" if close else ""
         return ToolError(f"There is no {path}{hint}.")
+
+
+def _write_options(arguments: Json) -> ToolOptions:
+    """Replacing a file with the same text again is harmless. Appending it again is not."""
+    return {} if arguments.get("append") else {"on_repeat": "run"}
 
 
 def _refuse_unless_regular(path: str, file: Path) -> None:

@@ -73,6 +73,9 @@ class Tool(Generic[P, R]):
     """The function is async and takes a `Run` first. Its effects are journaled one by one, as an
     engine's are, so it can pause; `repeatable` and `timeout` are for those effects to settle."""
     signature: Signature | None = field(default=None, repr=False)
+    options_for: Callable[[Json], ToolOptions] | None = field(default=None, repr=False)
+    """Set by Ponder on a tool whose calls differ in kind, such as one that both reads and writes.
+    It takes a call's validated arguments, and returns the options that differ for that call."""
     role: Literal["engine", "question"] | None = field(default=None, repr=False)
     """Set by Ponder on its own tools, which have no effect outside the run: `allow` need not
     name an engine's, and `HumanGate()` asks about neither those nor a question to a person."""
@@ -141,6 +144,11 @@ class Tool(Generic[P, R]):
             expected = f"{self.name}({sketch_fields(self.spec.parameters)})"
             raise ToolError(f"Invalid arguments. {error}. Expected: {expected}") from error
         return valid
+
+    def for_call(self, arguments: Json) -> Tool[P, R]:
+        """This tool, with the options that hold for a call with these validated arguments."""
+        changes = self.options_for(arguments) if self.options_for else None
+        return self.replace(**changes) if changes else self
 
     def needs_approval(self, arguments: Json) -> bool:
         """Whether the tool's own `approval` setting asks for a person on these arguments."""

@@ -29,3 +29,9 @@ async def test_a_file_can_be_put_back_as_it_was(tmp_path):
     model = ScriptedModel([write("A"), write("B"), write("A"), "Restored."])
     outcome = await Agent(model, tools=[FileToolkit(tmp_path, approval=False)]).run("Go")
     assert (outcome.status, (tmp_path / "a.txt").read_text()) == ("ok", "A")
+
+
+async def test_the_same_text_is_appended_once(tmp_path):
+    model = ScriptedModel([write("A", append=True), write("A", append=True), "Added."])
+    await Agent(model, tools=[FileToolkit(tmp_path, approval=False)]).run("Go")
+    assert (tmp_path / "a.txt").read_text() == "A"

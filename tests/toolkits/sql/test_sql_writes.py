@@ -132,3 +132,24 @@ async def test_a_select_can_be_repeated_after_a_write(new_shop):
     toolkit = SQLToolkit(new_shop("sqlite").url, read_only=False)
     outcome = await Agent(model, tools=[toolkit]).run("Add Cy")
     assert [result.rows for result in outcome.results("sql_query")] == [[[2]], [[1]], [[3]]]
+
+
+async def test_the_same_write_is_made_once(new_shop):
+    shop, insert = new_shop("sqlite"), sql("INSERT INTO customer (name) VALUES ('Cy')")
+    toolkit = SQLToolkit(shop.url, read_only=False)
+    await Agent(ScriptedModel([insert, insert, "Added."]), tools=[toolkit]).run("Add Cy")
+    assert shop.run("SELECT count(*) FROM customer") == [[3]]
+
+
+async def test_a_new_plan_selects_again_after_a_write(new_shop):
+    def step(id, query, *needs):
+        call = {"tool": "sql_query", "arguments": {"query": query}}
+        return {"id": id, "description": id, "needs": needs, **call}
+
+    count = "SELECT count(*) FROM customer"
+    first = [step("1", count), step("2", "INSERT INTO customer VALUES (3, 'Cy')", "1")]
+    first += [step("3", "SELECT * FROM nowhere", "2")]
+    model = ScriptedModel([{"steps": first}, {"steps": [step("4", count)]}, "Three."])
+    toolkit = SQLToolkit(new_shop("sqlite").url, read_only=False)
+    outcome = await Agent(model, tools=[toolkit], engine="plan").run("Add Cy")
+    assert outcome.plan[-1].result["rows"] == [[3]]

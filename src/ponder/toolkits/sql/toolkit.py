@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -30,7 +31,7 @@ from ponder.toolkits.sql.guard import Guard
 from ponder.toolkits.sql.repair import explain_failure, with_strict_quotes
 from ponder.toolkits.sql.source import Source, Statement, TableName
 from ponder.tools import Toolkit, tool
-from ponder.tools.tool import call_off_loop
+from ponder.tools.tool import ToolOptions, call_off_loop
 
 # Without example queries, a small model joins every table that it sees.
 DIALECTS = ("sqlite", "postgres", "mysql", "duckdb")  # those that have LIMIT
@@ -121,9 +122,9 @@ class SQLToolkit(Toolkit):
             query = query.replace(
                 description="Run one SQL statement. A change is committed at once.",
                 repeatable=False,
-                on_repeat="run",  # a SELECT must be able to run again after a write
                 approval=bool(approval) and self._needs_approval,
             )
+            query = replace(query, options_for=self._options_for)
         tools = [query, reader(self.sql_schema), reader(self.sql_list_tables)]
         super().__init__(tools, prefix=prefix)
 
@@ -209,6 +210,13 @@ class SQLToolkit(Toolkit):
             statement = await self._checked(f"SELECT * FROM {table.sql}", SAMPLE_ROWS)
             sample = None if statement.writes else await self._source.run(statement, SAMPLE_ROWS)
         return details(table, columns, sample)
+
+    def _options_for(self, arguments: dict[str, Any]) -> ToolOptions:
+        """A read is repeatable, even through a tool that can write."""
+        with suppress(ToolError):
+            if not self._guard.check(arguments["query"], self._max_rows).writes:
+                return {"repeatable": True, "on_repeat": "run"}
+        return {}
 
     def _needs_approval(self, query: str) -> bool:
         try:
