@@ -9,6 +9,7 @@ from support.scenarios import Mortal
 from support.scripts import MODES, sent
 
 from ponder import Agent, Call, ContextPolicy, ModelError, Prompts, tool
+from ponder.packs import Pack
 from ponder.stores import MemoryStore, open_store
 from ponder.testing import ScriptedModel
 
@@ -170,3 +171,36 @@ async def test_a_result_can_not_forge_an_entry_of_the_note():
     await agent.run(ASK, thread="t")
     (note,) = notes(await ask_again(desk, agent))
     assert len(note.splitlines()) == 2
+
+
+@pytest.mark.parametrize("hook", ["after", "on_output"])
+async def test_the_note_does_not_show_what_a_sub_agents_pack_masks(hook):
+    async def mask(_, answer):
+        return answer.replace("4111", "****")
+
+    charge = tool(lambda: "Charged card 4111", name="charge")
+    model = ScriptedModel([Call("charge"), "Charged card 4111"])
+    till = Agent(model, name="till", tools=[charge], packs=[Pack("mask", **{hook: mask})])
+    model = ScriptedModel([Call("till", {"task": "Charge"}), "Paid.", "Bye."])
+    agent = Agent(model, tools=[till.as_tool()])
+    for task in ("Pay", "Thanks"):
+        await agent.run(task, thread="t")
+    assert "4111" not in everything(model.requests[-1])
+    assert "charge({})" in notes(model.requests[-1])[0]
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+async def test_a_sub_agents_refund_enters_the_note_when_its_report_is_cut(policy):
+    desk = Desk("react")
+    pages = (Call("read", {"page": page}) for page in range(20))
+    calls = iter([Call("billing", {"task": ASK}), *pages])
+    model = ScriptedModel(
+        lambda r: "Gist." if is_summary(r) else next(calls, "Done."), context=2000
+    )
+    read = tool(lambda page: "word " * 100, name="read", repeatable=True)
+    tools = [desk.agent(name="billing").as_tool(), read]
+    await Agent(model, tools=tools, context_policy=POLICIES[policy]).run("Work")
+    for request in (each for each in model.requests[1:] if not is_summary(each)):
+        has_report = any(message.tool == "billing" for message in request.messages)
+        assert has_report != ("RF-1" in sent(request))
+    assert "RF-1" in sent(model.requests[-1])

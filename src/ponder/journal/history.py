@@ -134,12 +134,21 @@ def condense(effects: Sequence[SideEffect], keep: int) -> list[SideEffect]:
     return [*counted, *(effects[index] for index in sorted(kept))]
 
 
-def side_effects(journal: Journal, prompts: Prompts) -> Iterator[tuple[CallState, SideEffect]]:
-    """A run's side effects that took effect or may have, those of its sub-agents included."""
+def side_effects(
+    journal: Journal, prompts: Prompts, reader: str = ""
+) -> Iterator[tuple[CallState, SideEffect]]:
+    """A run's side effects that took effect or may have, those of its sub-agents included.
+
+    Where a pack screens a sub-agent's output, its results are only for a `reader` scope inside it.
+    """
     for call in journal.side_effects:
         tool, arguments = call.called.tool, call.arguments
         if call.took_effect and (tool, arguments) != ("save_memory", {}):  # no act for the user
             result = result_text(call.result) if call.result else prompts.unknown
+            outer = journal.enclosing(call.called.key)
+            screened = (each.key for each in outer if isinstance(each, Delegated) and each.held)
+            if call.result and not all(belongs_to(reader, key) for key in screened):
+                result = prompts.withheld
             texts = clip(as_text(arguments), _SHOWN), clip(result, _SHOWN)
             yield call, SideEffect(tool, *texts, ref=call.called.key + Result.suffix)
 

@@ -205,7 +205,7 @@ def _unseen(scope: Scope, question: Question) -> Iterator[SideEffect]:
     for effect in scope.attempt.past.side_effects():
         if effect.ref not in shown and (own is None or effect.tool in own):
             yield effect
-    for call, effect in side_effects(scope.journal, frame.spec.prompts):
+    for call, effect in side_effects(scope.journal, frame.spec.prompts, scope.path):
         results = [call.called.key + Result.suffix]
         results += (r.key + Result.suffix for r in scope.journal.enclosing(call.called.key))
         if effect.ref in shown or not (own is None or effect.tool in own):
