@@ -14,7 +14,7 @@ from ponder.models import OpenAIChat
 
 
 async def test_a_connection_is_used_again(connect, adapter, wire, stream, monkeypatch):
-    monkeypatch.setattr("ponder.models.remote.LINGER", 60)
+    monkeypatch.setattr("ponder.models.connections.LINGER", 60)
     wire.script(*[Reply("Hi.")] * 3)
     for _ in range(3):
         await ask(connect(adapter, stream=stream))

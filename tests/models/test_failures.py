@@ -139,7 +139,7 @@ async def test_a_web_page_for_a_reply_is_a_short_error(connect, wire):
 
 
 async def test_an_endless_reply_is_refused(connect, wire, monkeypatch):
-    monkeypatch.setattr("ponder.models.remote.MAX_REPLY_BYTES", 1000)
+    monkeypatch.setattr("ponder.models.connections.MAX_REPLY_BYTES", 1000)
     wire.script(Events([b"data: " + b"x" * 2000], "stalls"))
     with pytest.raises(ModelError, match="longer than"):
         await ask(connect())

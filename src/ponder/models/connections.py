@@ -1,18 +1,26 @@
-"""Connection pools, proxies and server-sent events. aiohttp is slow to import, so this is too."""
+"""Sending a request and reading its reply over HTTP. It is imported late, as aiohttp is slow to."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
-from typing import NamedTuple
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Container, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import aiohttp
 from yarl import URL
 
+from ponder.core.codec import loads
 from ponder.core.errors import UsageError, describe
-from ponder.models.failures import Broken
+from ponder.models.failures import Broken, Failure, refusal
 
-sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
+MAX_REPLY_BYTES = 256 * 2**20
+LINGER = 0.25  # seconds to wait after the last event for the body's end, which frees the connection
+BATCH = 128  # pieces of a body; joining a long history whole would allocate megabytes on each step
+
+_HEARTBEATS = ("ping", "keepalive")  # these show a live connection, not progress
+
+_sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
 """The connection pool of each event loop, which all models share."""
 
 _owners: dict[asyncio.AbstractEventLoop, object] = {}
@@ -24,6 +32,48 @@ class Endpoint(NamedTuple):
     url: URL
     headers: Mapping[str, str]
     proxy: str | None
+
+    async def send(
+        self,
+        body: Sequence[bytes],
+        timeout: float,
+        take: Callable[[Any], None],
+        stream: bool = False,
+        last: Container[object] = (),
+    ) -> None:
+        """POST the pieces of a body with commas between them, or GET if there are none.
+
+        `take` gets each event of the reply, up to one whose type is in `last`, or its whole body.
+        """
+        loop, headers = asyncio.get_running_loop(), self.headers
+        if len(body) > BATCH:
+            headers = {**headers, "content-length": str(sum(map(len, body)) + len(body) - 1)}
+        try:
+            session = _sessions.get(loop) or await _open_session()
+            async with asyncio.timeout(timeout):
+                response = await session.request(
+                    "POST" if body else "GET",
+                    self.url,
+                    data=_batches(body) if len(body) > BATCH else b",".join(body) or None,
+                    headers=headers,
+                    proxy=self.proxy,
+                    allow_redirects=False,  # a redirect would carry the key to another host
+                )
+            async with response:  # leaving before the end of the body closes the connection
+                kind = response.headers.get("content-type", "").lower()
+                events = kind.startswith("text/event-stream") or (stream and "json" not in kind)
+                if events and response.status < 300:
+                    return await _read_events(response, timeout, take, last)
+                chunks, deadline = [], loop.time() + timeout
+                while chunk := await _read(response, deadline):
+                    chunks.append(chunk)
+        except aiohttp.ClientError as error:
+            raise _broken(error) from None
+        except TimeoutError:
+            raise Broken(f"nothing arrived for {timeout:g} s") from None
+        if response.status >= 300:
+            raise refusal(response.status, response.headers, b"".join(chunks))
+        return take(_parse(b"".join(chunks)))
 
 
 def endpoint(address: str, headers: Mapping[str, str]) -> Endpoint:
@@ -37,12 +87,12 @@ def endpoint(address: str, headers: Mapping[str, str]) -> Endpoint:
     return Endpoint(url, sent, _proxy_for(url))
 
 
-async def open_session() -> aiohttp.ClientSession:
+async def _open_session() -> aiohttp.ClientSession:
     """Open the running loop's connection pool, which closes when the loop does."""
     loop = asyncio.get_running_loop()
     _owners[loop] = owner = _own_session(loop)
-    sessions[loop] = await anext(owner)
-    return sessions[loop]
+    _sessions[loop] = await anext(owner)
+    return _sessions[loop]
 
 
 async def _own_session(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[aiohttp.ClientSession]:
@@ -55,10 +105,10 @@ async def _own_session(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[aiohtt
         try:
             yield session
         finally:
-            del sessions[loop], _owners[loop]
+            del _sessions[loop], _owners[loop]
 
 
-def broken(error: aiohttp.ClientError) -> Broken:
+def _broken(error: aiohttp.ClientError) -> Broken:
     """Translate an aiohttp error into a failure that says whether to retry."""
     hopeless = isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
     # Most often the server had closed an idle connection, and a new one works at once.
@@ -77,6 +127,54 @@ def _proxy_for(url: URL) -> str | None:
     proxies = getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+async def _batches(pieces: Sequence[bytes]) -> AsyncIterator[bytes]:
+    for start in range(0, len(pieces), BATCH):
+        batch = pieces[start : start + BATCH]
+        yield b",".join([b"", *batch] if start else batch)
+
+
+# Reading a reply
+
+
+async def _read_events(
+    response: aiohttp.ClientResponse,
+    timeout: float,
+    take: Callable[[Any], None],
+    last: Container[object],
+) -> None:
+    parser, now = EventParser(), asyncio.get_running_loop().time
+    deadline = now() + timeout
+    while chunk := await _read(response, deadline):
+        for data in filter(None, parser.feed(chunk)):
+            event = None if data == b"[DONE]" else _parse(data)
+            kind = str(event.get("type")) if isinstance(event, dict) else ""
+            if event is not None and kind not in _HEARTBEATS:
+                take(event)
+                deadline = now() + timeout
+            if event is None or kind in last:
+                deadline = now() + LINGER
+                with suppress(TimeoutError):
+                    while await _read(response, deadline):
+                        pass
+                return
+
+
+async def _read(response: aiohttp.ClientResponse, deadline: float) -> bytes:
+    if response.content.total_bytes > MAX_REPLY_BYTES:
+        raise Failure(f"the reply is longer than {MAX_REPLY_BYTES:,} bytes", retry=False)
+    if response.content.is_eof():
+        return response.content.read_nowait()
+    async with asyncio.timeout_at(deadline):
+        return await response.content.readany()
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return loads(data)
+    except (ValueError, RecursionError):
+        raise Failure(f"the reply is not JSON: {data.decode(errors='replace')}") from None
 
 
 class EventParser:

@@ -7,36 +7,31 @@ import re
 import time
 from abc import ABC, abstractmethod
 from asyncio import sleep
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, TypeVar
 
-from ponder.core.codec import dumps, loads
+from ponder.core.codec import dumps
 from ponder.core.errors import ContextOverflow, ModelError, describe
 from ponder.core.messages import Json, Message, ToolSpec
 from ponder.core.model import LONG_HISTORY, Completion, OnDelta, Profile, Request, convert_history
 from ponder.core.usage import UNREPORTED, Usage
-from ponder.models.failures import Audience, Broken, Failure, refusal
+from ponder.models.failures import Audience, Broken, Failure
 from ponder.models.prices import Tariff, Tokens, listed_tariff
 from ponder.models.providers import Address, locate, probe
 from ponder.models.settings import Settings
 from ponder.models.throttle import Gate, Throttle
 
 if TYPE_CHECKING:
-    from aiohttp import ClientResponse
-
     from ponder.models.connections import Endpoint
 
 Part = TypeVar("Part", Message, ToolSpec)
 Delta: TypeAlias = tuple[Literal["text", "reasoning"], str]
 
 MAX_ERROR_LENGTH = 1000
-MAX_REPLY_BYTES = 256 * 2**20
-LINGER = 0.25  # seconds to wait after the last event for the body's end, which frees the connection
 
-_HEARTBEATS = ("ping", "keepalive")  # these show a live connection, not progress
 _MALFORMED = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError)
 
 
@@ -172,24 +167,25 @@ class RemoteModel(Settings, ABC):
         throttle.served = time.monotonic()
         if throttle.active:
             throttle.succeeded()
-        shared.refused |= options.refused  # only success shows that they were the cause
+        if options.refused:  # only success shows that they were the cause
+            shared.refused |= options.refused
         if shared.profile is None and reader.tokens and self._address.prices:
             await self.profile()  # it finds the price
         return Completion(message, self._usage(reader.tokens), finish)
 
-    def _body(self, request: Request, options: Options, stream: bool) -> bytes:
+    def _body(self, request: Request, options: Options, stream: bool) -> list[bytes]:
         fields = {"model": self.name, "stream": stream or None, "temperature": self.temperature}
         fields |= self._fields(request, options, stream)
         if request.temperature is not None and options.allow("temperature"):
-            return _join(fields, {**self.extra, "temperature": request.temperature})
-        return _join(fields, self.extra)
+            return _pieces(fields, {**self.extra, "temperature": request.temperature})
+        return _pieces(fields, self.extra)
 
     async def _attempt(
-        self, body: bytes, stream: bool, reader: Reader, audience: Audience | None
+        self, body: list[bytes], stream: bool, reader: Reader, audience: Audience | None
     ) -> tuple[Message, str]:
         try:
             take = partial(_feed, reader, audience)
-            await _send(self._endpoint, body, self.timeout, take, stream, reader.last)
+            await self._endpoint.send(body, self.timeout, take, stream, reader.last)
         except Broken:
             if reader.finish is None:  # otherwise only the usage is lost
                 raise
@@ -258,7 +254,7 @@ class RemoteModel(Settings, ABC):
     async def _fetch(self, path: str, body: bytes | None) -> Any:
         replies: list[Any] = []
         endpoint = self._connect(self._address.url(path, root=True))
-        await _send(endpoint, body, min(self.timeout, 15), replies.append)
+        await endpoint.send([body] if body else [], min(self.timeout, 15), replies.append)
         return replies[0] if replies else None
 
     def _usage(self, tokens: Tokens | None) -> Usage:
@@ -325,104 +321,26 @@ def array(items: Iterable[bytes]) -> bytes:
     return b"[%b]" % b",".join(filter(None, items))
 
 
-def _join(fields: Json, extra: Mapping[str, Any]) -> bytes:
-    """Encode a body without its None fields, in one join, since a history can be megabytes."""
+def _pieces(fields: Json, extra: Mapping[str, Any]) -> list[bytes]:
+    """Encode a body without its None fields, as pieces that have a comma between them."""
     for name, value in extra.items():
         both = isinstance(value, dict) and isinstance(fields.get(name), dict)
         fields[name] = fields[name] | value if both else value
-    plain = {k: v for k, v in fields.items() if v is not None and not isinstance(v, Items)}
-    parts = [dumps(plain)[:-1]]
+    plain, arrays = {}, []
     for name, value in fields.items():
-        if isinstance(value, Items):
+        if type(value) is Items:
             items = [*filter(None, value)] or [b""]
             items[0] = b'"%b":[%b' % (name.encode(), items[0])
             items[-1] += b"]"
-            parts += items
-    parts[-1] += b"}"
-    return b",".join(parts)
+            arrays += items
+        elif value is not None:
+            plain[name] = value
+    pieces = [dumps(plain)[:-1], *arrays]
+    pieces[-1] += b"}"
+    return pieces
 
 
-# Sending it, and reading the reply
-
-
-async def _send(
-    endpoint: Endpoint,
-    body: bytes | None,
-    timeout: float,
-    take: Callable[[Any], None],
-    stream: bool = False,
-    last: Container[object] = (),
-) -> None:
-    """POST a body, or GET without one. `take` gets each event of the reply, or its whole body."""
-    import aiohttp
-
-    from ponder.models import connections
-
-    loop = asyncio.get_running_loop()
-    try:
-        session = connections.sessions.get(loop) or await connections.open_session()
-        async with asyncio.timeout(timeout):
-            response = await session.request(
-                "GET" if body is None else "POST",
-                endpoint.url,
-                data=body,
-                headers=endpoint.headers,
-                proxy=endpoint.proxy,
-                allow_redirects=False,  # a redirect would carry the key to another host
-            )
-        async with response:  # leaving before the end of the body closes the connection
-            kind = response.headers.get("content-type", "").lower()
-            events = kind.startswith("text/event-stream") or (stream and "json" not in kind)
-            if events and response.status < 300:
-                return await _read_events(response, timeout, take, last)
-            chunks, deadline = [], loop.time() + timeout
-            while chunk := await _read(response, deadline):
-                chunks.append(chunk)
-    except aiohttp.ClientError as error:
-        raise connections.broken(error) from None
-    except TimeoutError:
-        raise Broken(f"nothing arrived for {timeout:g} s") from None
-    if response.status >= 300:
-        raise refusal(response.status, response.headers, b"".join(chunks))
-    return take(_parse(b"".join(chunks)))
-
-
-async def _read_events(
-    response: ClientResponse, timeout: float, take: Callable[[Any], None], last: Container[object]
-) -> None:
-    from ponder.models.connections import EventParser
-
-    parser, now = EventParser(), asyncio.get_running_loop().time
-    deadline = now() + timeout
-    while chunk := await _read(response, deadline):
-        for data in filter(None, parser.feed(chunk)):
-            event = None if data == b"[DONE]" else _parse(data)
-            kind = str(event.get("type")) if isinstance(event, dict) else ""
-            if event is not None and kind not in _HEARTBEATS:
-                take(event)
-                deadline = now() + timeout
-            if event is None or kind in last:
-                deadline = now() + LINGER
-                with suppress(TimeoutError):
-                    while await _read(response, deadline):
-                        pass
-                return
-
-
-async def _read(response: ClientResponse, deadline: float) -> bytes:
-    if response.content.total_bytes > MAX_REPLY_BYTES:
-        raise Failure(f"the reply is longer than {MAX_REPLY_BYTES:,} bytes", retry=False)
-    if response.content.is_eof():
-        return response.content.read_nowait()
-    async with asyncio.timeout_at(deadline):
-        return await response.content.readany()
-
-
-def _parse(data: bytes) -> Any:
-    try:
-        return loads(data)
-    except (ValueError, RecursionError):
-        raise Failure(f"the reply is not JSON: {data.decode(errors='replace')}") from None
+# Reading the reply
 
 
 def _feed(reader: Reader, audience: Audience | None, event: Json) -> None:
@@ -440,8 +358,7 @@ def _malformed(error: Exception) -> Failure:
     return Failure(f"the reply is not in this API's form ({describe(error)})")
 
 
-def count(usage: Json, *path: str) -> int:
-    """Return a nested token count, or 0 if the server left it out or sent null."""
-    for key in path[:-1]:
-        usage = usage.get(key) or {}
-    return int(usage.get(path[-1]) or 0)
+def count(usage: Json, name: str, part: str | None = None) -> int:
+    """Return a token count, or a `part` of one, or 0 if the server left it out or sent null."""
+    found = usage.get(name)
+    return int((found.get(part) if found and part else found) or 0)
