@@ -20,7 +20,7 @@ from ponder.core.usage import Usage
 EAGER = 1024  # characters; past this, a stream is reparsed only after 2% of growth, to stay linear
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Exchange:
     """The result of one model call."""
 

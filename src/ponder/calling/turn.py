@@ -14,7 +14,7 @@ PLACEHOLDER = "..."
 """Stands for a value in the examples that a prompt shows."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Turn:
     """One request to a model, before it is written in a particular calling mode."""
 
@@ -56,7 +56,7 @@ class Turn:
         return self.prompts.thought_before_call, self.prompts.thought_before_answer
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reading:
     """A parsed reply: tool calls, an answer (`done`), a thought alone, or a `problem`."""
 

@@ -138,7 +138,7 @@ class Journal:
         """
         stem = under + record.suffix
         record.key = self._next_key(stem) if record.numbered and not tag else f"{stem}{tag}"
-        record.at = round(time.time(), 3)
+        record.at = int(time.time() * 1000) / 1000
         self._append(record)
         if self.on_add:
             self.on_add(record)
@@ -184,7 +184,7 @@ class Journal:
         if self.saved < len(self.records):
             async with self._lock:
                 if batch := self.records[self.saved :]:  # or another branch has just stored it
-                    lines = [codec.write_record(record) for record in batch]
+                    lines = [*map(codec.write_record, batch)]
                     sync = sync or not _SYNCED.isdisjoint(map(type, batch))
                     await self.lease.append(self.info(), self.saved, lines, sync=sync)
                     self.saved += len(batch)
@@ -209,7 +209,7 @@ class Journal:
 
     def of_kind(self, kind: type[R], scope: str = "") -> Sequence[R]:
         """The records of one kind, in a scope and below it."""
-        found: list[R] = self._by_kind[kind]
+        found: Sequence[R] = self._by_kind.get(kind, ())
         return [record for record in found if within(record.key, scope)] if scope else found
 
     def effects(self, scope: str) -> Sequence[Effect]:
@@ -323,8 +323,8 @@ class Journal:
                 self._effects[scope].append(record)
         if isinstance(record, Called):
             self._calls[key] = CallState(record)
-        elif not isinstance(record, Asked):
-            self._index(record, self.call_of(record))
+        elif not isinstance(record, (Asked, Shared)):
+            self._index(record, self._calls.get(effect_of(key)))
 
     def _index(self, record: Record, call: CallState | None) -> None:
         match record:

@@ -6,9 +6,8 @@ A tool that is not repeatable never runs without a record of its start on disk.
 from __future__ import annotations
 
 import asyncio
-import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -36,8 +35,6 @@ from ponder.runtime.frame import Made
 from ponder.runtime.halts import Failed, Sealed, cancel, cancelling, gravest
 from ponder.runtime.scope import Pass, Scope
 from ponder.tools import Tool, ToolContext
-
-_canonical = json.JSONEncoder(sort_keys=True).encode
 
 
 async def act(
@@ -336,27 +333,34 @@ class _ToolCall:
 
 def _file(index: Made, call: CallState, valid: Json) -> list[CallState]:
     """Index a call by its arguments, and return the calls that were there with the same."""
-    written = encode(call.arguments) if call.decision else call.proposed
-    alike = index.setdefault(_canonical(["written", written]), [])
-    found = [other for other, _ in alike]
-    alike.append((call, None))
-    with suppress(Exception):  # some objects can't be encoded or compared
-        alike = index.setdefault(_canonical(_loosely(encode(valid))), [])
-        # Different objects can be encoded alike, as all secrets are.
-        found += [other for other, theirs in alike if theirs == valid]
+    written, found = _written(call), []
+    forms = [written]
+    with suppress(Exception):  # some objects can't be encoded
+        forms += [] if (read := encode(valid)) == written else [read]
+    for form in forms:
+        alike = index.setdefault(_fingerprint(form), [])
+        for other, theirs in alike:
+            # Different objects can be encoded alike, as all secrets are. Some can't be compared.
+            with suppress(Exception):
+                if other is not call and (_written(other) == written or theirs == valid):
+                    found.append(other)
         alike.append((call, valid))
     return found
 
 
-def _loosely(data: Any) -> Any:
-    """Encoded data, with one spelling for each number."""
+def _written(call: CallState) -> Any:
+    return encode(call.arguments) if call.decision else call.proposed
+
+
+def _fingerprint(data: Any) -> Hashable:
+    """A key that is the same for equal encoded data, however its numbers are spelled."""
     if isinstance(data, list):
-        return [_loosely(item) for item in data]
-    if isinstance(data, dict):
-        if data.get("$") == "decimal":
-            return _loosely(float(data["v"]))
-        return {name: _loosely(item) for name, item in data.items()}
-    return int(data) if isinstance(data, float) and data.is_integer() else data
+        return tuple(map(_fingerprint, data))
+    if not isinstance(data, dict):
+        return str(data) if isinstance(data, bool) else data  # to Python, True equals 1
+    if data.get("$") == "decimal":
+        return float(data["v"])
+    return hash(frozenset(zip(data, map(_fingerprint, data.values()), strict=True)))
 
 
 def _failure(error: BaseException) -> Result:

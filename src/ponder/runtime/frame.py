@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal, Protocol, TypeAlias
@@ -26,8 +26,8 @@ from ponder.tools import Tool
 DEFAULT_LIMITS = Limits()
 LONGEST_CYCLE = 4  # steps
 
-Made: TypeAlias = dict[str, list[tuple[CallState, Json | None]]]
-"""One tool's calls by a fingerprint of their arguments, as written or, if given, as validated."""
+Made: TypeAlias = dict[Hashable, list[tuple[CallState, Json]]]
+"""One tool's calls and their validated arguments, by a fingerprint of the arguments."""
 
 
 class Brake:

@@ -117,18 +117,17 @@ class Scope:
 
     @property
     def mode(self) -> Pass:
-        mode = Pass.WINDING_DOWN if self.attempt.brake.cause else Pass.LIVE
-        scope: Scope | None = self
+        mode, scope = self.own_pass, self.parent
         while scope:
-            mode, scope = scope.own_pass if scope.own_pass > mode else mode, scope.parent
-        return mode
+            mode, scope = max(mode, scope.own_pass), scope.parent
+        return max(mode, Pass.WINDING_DOWN) if self.attempt.brake.cause else mode
 
     def go_live(self, *, settling: bool = False) -> None:
         """Raise `Sealed` unless this scope may run an unrecorded effect.
 
         A scope that is winding down may still be `settling` a tool call that it started.
         """
-        if self.mode > (Pass.WINDING_DOWN if settling else Pass.LIVE):
+        if (mode := self.mode) and not (settling and mode is Pass.WINDING_DOWN):
             raise Sealed
 
     def __enter__(self) -> None:
