@@ -44,7 +44,7 @@ class SideEffect(NamedTuple):
         return not self.result and self.arguments == "..."
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class EarlierRun:
     """What one earlier run of a thread said, and the side effects that it had."""
 

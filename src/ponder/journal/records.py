@@ -72,6 +72,8 @@ class Opening(Record):
 
 @record
 class Start(Opening):
+    """A run's first record, with its task."""
+
     kind = suffix = "start"
 
     messages: list[Json]
@@ -85,6 +87,8 @@ class Start(Opening):
 
 @record
 class Resume(Opening):
+    """The first record of each later attempt."""
+
     kind = suffix = "resume"
     numbered = True
 
@@ -102,6 +106,8 @@ class Cancel(Record):
 
 @record
 class Ending(Record):
+    """How an agent's work ended."""
+
     status: Status
     stop_reason: str | None = None
     error: str | None = None
@@ -209,6 +215,8 @@ class Withdrawn(Record):
 
 @record
 class Result(Record):
+    """What came of a tool call: a value or an error."""
+
     kind, suffix = "result", ":result"
 
     value: Any = None
@@ -242,6 +250,8 @@ class Waiting(Effect):
 
 @record
 class Answered(Record):
+    """The answer to a pause."""
+
     kind, suffix = "answer", ":answer"
 
     answer: Literal["approve", "reject", "respond", "retry"]
@@ -253,6 +263,8 @@ class Answered(Record):
 
 @record
 class Once(Effect):
+    """The value of a `run.once`."""
+
     kind = "once"
 
     value: Any = None
@@ -352,6 +364,8 @@ class Summary(Record):
 
 @record
 class Source(Record):
+    """A passage that the answer may cite by its number."""
+
     kind, suffix = "source", "source:"
 
     number: int
@@ -360,6 +374,8 @@ class Source(Record):
 
 @record
 class Diagnosed(Record):
+    """One of the outcome's diagnostics."""
+
     kind, suffix = "diagnostic", "!"
 
     code: str

@@ -35,7 +35,7 @@ Finish: TypeAlias = Callable[[Journal, End, BaseException | None], object]
 """Adds an attempt's `End`, given what caused it, and any record that must be stored with it."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Job:
     """An agent with what one caller brings to its run."""
 

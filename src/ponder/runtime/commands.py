@@ -12,7 +12,7 @@ from ponder.core.pauses import Answer, Respond
 from ponder.runtime.tasks import Task
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Begin:
     """Start a run. Sent again with the same `run_id`, it stands for the run that it started."""
 
@@ -25,7 +25,7 @@ class Begin:
     on_pending: str = "refuse"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Continue:
     """Go on with a run. `answers` are by pause id."""
 
@@ -33,7 +33,7 @@ class Continue:
     answers: Mapping[str, Answer] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Fork:
     """Start a run that shares the steps of the run `source` before `at`."""
 

@@ -99,7 +99,7 @@ def tool_names(engine: Body, tools: ToolSource) -> set[str]:
     return names
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Level:
     """An agent, or an engine that works inside the agent `spec`."""
 

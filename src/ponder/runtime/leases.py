@@ -22,7 +22,7 @@ from ponder.runtime.spec import Spec
 LEASE_TERM = 45.0  # seconds; longer than a dead writer's lease lasts by default
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Unsaved:
     store: Store  # held so that its id is not used again
     run: RunInfo

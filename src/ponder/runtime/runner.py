@@ -50,8 +50,10 @@ T = TypeVar("T")
 PATIENCE = 5.0  # seconds to wait for the lease of a run that is going
 
 
-@dataclass
+@dataclass(eq=False)
 class _Staged:
+    """A run with a command added to its journal, which is not stored yet."""
+
     journal: Journal
     answers: Answers | None = None
     news: bool = True

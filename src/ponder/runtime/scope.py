@@ -42,7 +42,7 @@ class Pass(IntEnum):
     """As `REPLAY`, and any difference from the journal is an error, in finished work too."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Hook:
     """One hook of a pack, with the frame of the agent that uses the pack."""
 
