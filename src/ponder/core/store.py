@@ -5,9 +5,11 @@ A store treats a record as one line of text, and never looks inside it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Literal, Protocol, TypeAlias, TypeGuard, runtime_checkable
+
+from ponder.core.errors import UsageError
 
 RunStatus: TypeAlias = Literal["running", "ok", "paused", "stopped", "error"]
 
@@ -24,11 +26,15 @@ class RunInfo:
     status: RunStatus
     created: float
     updated: float
+    user: str | None = None
+    """Whom the run belongs to."""
 
 
-def lease_name(run_id: str, thread: str | None) -> str:
+def lease_name(run_id: str, thread: str | None, user: str | None = None) -> str:
     """The lease that a run's writer holds. The runs of a thread share one."""
-    return f"run:{run_id}" if thread is None else f"thread:{thread}"
+    if thread is None:
+        return f"run:{run_id}"
+    return f"thread:{thread}" if user is None else f"user:{len(user)}:{user}:{thread}"
 
 
 class Lease(Protocol):
@@ -89,3 +95,73 @@ class Store(Protocol):
 
         Leases that are still held stay held, since other agents may share the store.
         """
+
+
+@runtime_checkable
+class ConversationStore(Store, Protocol):
+    """A store that also has users, and items for queued messages and memories. Ponder's all are.
+
+    A thread is known by its user and its name together, so a `thread` without a `user` is one of
+    the threads that belong to nobody. An item is a text under a key, in a named space of one user.
+    """
+
+    async def runs(
+        self,
+        *,
+        thread: str | None = None,
+        agent: str | None = None,
+        status: RunStatus | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+        user: str | None = None,
+    ) -> list[RunInfo]:
+        """As for any store. With `user`, only that user's runs."""
+
+    async def threads(
+        self,
+        *,
+        user: str | None = None,
+        agent: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[RunInfo]:
+        """The latest run of each thread, newest first, if that run matches the filters."""
+
+    async def count(self, thread: str, user: str | None = None) -> int:
+        """How many runs a thread has."""
+
+    async def items(
+        self, user: str | None, space: str, keys: Iterable[str] | None = None
+    ) -> dict[str, str]:
+        """A space's items, or those with `keys`, in the order in which they were first stored."""
+
+    async def put(self, user: str | None, space: str, key: str, value: str) -> None:
+        """Store an item so that it survives a power cut. It replaces one with the same key."""
+
+    async def remove(self, user: str | None, space: str, keys: Iterable[str]) -> None:
+        """Remove items, if they exist."""
+
+    async def erase(self, user: str) -> None:
+        """Remove a user's runs and items, all or nothing, and clear the room that they took."""
+
+
+def holds_conversations(store: Store) -> TypeGuard[ConversationStore]:
+    """Whether a store has users and items."""
+    return hasattr(store, "items")
+
+
+def conversations(store: Store) -> ConversationStore:
+    """A store as one with users and items. Raises `UsageError` if it has none."""
+    if not holds_conversations(store):
+        raise UsageError(
+            f"Users, queued messages and memories need a ConversationStore, which "
+            f"{type(store).__name__} is not. Give it those methods, or use one of Ponder's stores."
+        )
+    return store
+
+
+async def list_runs(store: Store, user: str | None, **filters: Any) -> list[RunInfo]:
+    """`store.runs`, for any store as long as there is no user."""
+    if user is None:
+        return await store.runs(**filters)
+    return await conversations(store).runs(user=user, **filters)
