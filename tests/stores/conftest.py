@@ -4,7 +4,9 @@ from support.stores import store_at
 
 from ponder.stores import MemoryStore
 
-pytest.register_assert_rewrite("ponder.testing.store_contract")
+pytest.register_assert_rewrite(
+    "ponder.testing.store_contract", "ponder.testing.conversation_contract"
+)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,5 @@
-from ponder.testing.store_contract import StoreContract
+from ponder.testing.conversation_contract import ConversationStoreContract
 
 
-class TestBuiltInStores(StoreContract):
+class TestBuiltInStores(ConversationStoreContract):
     pass

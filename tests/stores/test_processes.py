@@ -253,11 +253,11 @@ async def test_newer_tables_are_refused_and_left_alone(where, connect):
 
 
 async def test_later_migrations_run_once_in_order_and_all_or_nothing(where, connect, monkeypatch):
-    from ponder.stores.tables import MIGRATIONS
+    from ponder.stores.migrations import MIGRATIONS
 
     def add(*statements):
         steps = [lambda db, statement=s: db.execute(statement) for s in statements]
-        monkeypatch.setattr("ponder.stores.tables.MIGRATIONS", [*MIGRATIONS, *steps])
+        monkeypatch.setattr("ponder.stores.migrations.MIGRATIONS", [*MIGRATIONS, *steps])
 
     await save(connect(where), info())
     add("CREATE TABLE extra (n INTEGER)", "nonsense")

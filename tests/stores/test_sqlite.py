@@ -42,7 +42,7 @@ def size_after(steps, path):
 @pytest.mark.slow
 def test_the_file_is_small_and_grows_in_step(tmp_path):
     small = size_after(200, tmp_path / "small/runs.db")
-    assert small < 480_000
+    assert small < 500_000
     assert size_after(2000, tmp_path / "large/runs.db") < 10 * small
 
 

@@ -15,10 +15,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ponder.core.errors import StoreError
-from ponder.core.store import RunInfo
+from ponder.core.store import RunInfo, lease_name
 from ponder.stores import refusals
 from ponder.stores.session import Session, Writer
-from ponder.stores.tables import Connection, append_records, escape, extend_records
+from ponder.stores.tables import (
+    Connection,
+    append_records,
+    escape,
+    extend_records,
+    read_info,
+    unescape,
+)
 
 POLL_SECONDS = 0.5
 MAX_DIRECT_CHARS = 100_000  # a longer append would hold up the event loop
@@ -110,7 +117,8 @@ class SQLLease:
 
     async def append(self, run: RunInfo, seq: int, records: Sequence[str], *, sync: bool) -> None:
         self.check()
-        keeper, listed = self._keeper, (run.run_id, run.thread, run.agent, run.task, run.status)
+        keeper = self._keeper
+        listed = (run.run_id, run.user, run.thread, run.agent, run.task, run.status)
         usual = listed == self._listed and 0 < len(records) <= MAX_EXTENSION
         work = partial(self._append, run, seq, (*records,), usual and keeper.is_local)
         self._listed = ()
@@ -196,6 +204,24 @@ class SQLLease:
 
 _FIND = "SELECT 1 FROM ponder_leases WHERE name = ? AND token = ?"
 _DELETE = "DELETE FROM ponder_leases WHERE name = ? AND token = ?"
+
+
+def revoke(db: Connection, user: str) -> list[str]:
+    """Delete the leases on a user's threads and runs, and return their tokens.
+
+    Lapsed leases go too, since one on a run that stored nothing has no known user.
+    """
+    threads, runs, tokens = lease_name("", "", user), lease_name("", None), []
+    rows = db.query("SELECT name, token, process, expires < {now} FROM ponder_leases")
+    for stored, token, process, expired in rows:
+        name = unescape(stored)
+        run = read_info(db, name.removeprefix(runs)) if name.startswith(runs) else None
+        if name.startswith(threads) or (run and run.user == user) or _is_abandoned(token, process):
+            db.execute(_DELETE, [stored, token])
+            tokens.append(token)
+        elif expired:
+            db.execute(_DELETE + " AND expires < {now}", [stored, token])
+    return tokens
 
 
 def _is_abandoned(token: str, process: str) -> bool:

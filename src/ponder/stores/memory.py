@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Reversible, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 from ponder.core.errors import UsageError
 from ponder.core.store import Lease, RunInfo, RunStatus, lease_name
 from ponder.stores import refusals
 
 KEEP = 1000
+STEERED = "steered"  # the space whose items each name a run, and go with it
 
 
 class MemoryStore:
@@ -33,6 +35,8 @@ class MemoryStore:
         self._records: dict[str, list[str]] = {}
         self._leases: dict[str, MemoryLease] = {}
         self._by_lease: dict[str, dict[str, None]] = {}  # ordered sets of run ids
+        self._by_user: dict[str, dict[str, None]] = {}
+        self._items: dict[str | None, dict[str, dict[str, str]]] = {}  # by user, space and key
         self._recent: OrderedDict[str, None] = OrderedDict()
         self._overdue: dict[str, list[str]] = {}  # by lease: no longer recent, but still needed
 
@@ -71,15 +75,66 @@ class MemoryStore:
         status: RunStatus | None = None,
         limit: int | None = None,
         offset: int = 0,
+        user: str | None = None,
     ) -> list[RunInfo]:
         """List the runs that match every filter given, newest first."""
-        if min(offset, limit or 0) < 0:
-            raise refusals.bad_page(limit, offset)
         with self._lock:
-            ids = self._runs if thread is None else self._by_lease.get(lease_name("", thread), {})
-            runs = (self._runs[run_id] for run_id in reversed(ids))
+            runs = self._newest(user, thread)
             found = (r for r in runs if agent in (None, r.agent) and status in (None, r.status))
-            return list(islice(found, offset, None if limit is None else offset + limit))
+            return _page(found, limit, offset)
+
+    async def threads(
+        self,
+        *,
+        user: str | None = None,
+        agent: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[RunInfo]:
+        """List each thread's latest run, newest first, if it matches every filter given."""
+        with self._lock:
+            runs = (r for r in self._newest(user) if r.thread is not None)
+            latest = (r for r in runs if r is next(self._newest(r.user, r.thread)))
+            return _page((r for r in latest if agent in (None, r.agent)), limit, offset)
+
+    async def count(self, thread: str, user: str | None = None) -> int:
+        """Return how many runs a thread has."""
+        return len(self._by_lease.get(lease_name("", thread, user), ()))
+
+    async def items(
+        self, user: str | None, space: str, keys: Iterable[str] | None = None
+    ) -> dict[str, str]:
+        """Return a space's items, or those with `keys`, in the order they were first stored."""
+        wanted = None if keys is None else set(keys)
+        with self._lock:
+            items = self._space(user, space)
+            if wanted is None:
+                return items.copy()
+            found = items.keys() & wanted
+            return {key: items[key] for key in (items if len(found) > 1 else found) if key in found}
+
+    async def put(self, user: str | None, space: str, key: str, value: str) -> None:
+        """Store an item. It replaces one with the same key."""
+        with self._lock:
+            self._items.setdefault(user, {}).setdefault(space, {})[key] = value
+
+    async def remove(self, user: str | None, space: str, keys: Iterable[str]) -> None:
+        """Remove items, if they exist."""
+        doomed = list(keys)
+        with self._lock:
+            self._remove(user, space, doomed)
+
+    async def erase(self, user: str) -> None:
+        """Remove a user's runs and items. A writer of one of their runs loses its lease."""
+        with self._lock:
+            self._items.pop(user, None)
+            runs, threads = [*self._newest(user)], lease_name("", "", user)
+            names = {name for name in self._leases if name.startswith(threads)}
+            for name in names.union(map(_lease_of, runs)):
+                self._leases.pop(name, None)
+                self._overdue.pop(name, None)
+            for run in runs:
+                self._drop(run)
 
     async def delete(self, run_id: str) -> None:
         """Remove one run. `ponder.stores.delete` also checks its lease and removes its forks."""
@@ -91,12 +146,31 @@ class MemoryStore:
     async def close(self) -> None:
         """Do nothing. The runs stay in memory."""
 
+    def _newest(self, user: str | None, thread: str | None = None) -> Iterator[RunInfo]:
+        ids: Reversible[str] = self._runs
+        if thread is not None:
+            ids = self._by_lease.get(lease_name("", thread, user), {})
+        elif user is not None:
+            ids = self._by_user.get(user, {})
+        return map(self._runs.__getitem__, reversed(ids))
+
+    def _space(self, user: str | None, space: str) -> dict[str, str]:
+        return self._items.get(user, {}).get(space, {})
+
+    def _remove(self, user: str | None, space: str, keys: list[str]) -> None:
+        for key in keys:
+            _discard(self._items.get(user, {}), space, key)
+        if not self._items.get(user):
+            self._items.pop(user, None)
+
     def _append(self, lease: MemoryLease, run: RunInfo, seq: int, records: Sequence[str]) -> None:
         with self._lock:
             lease.check()
             stored = self._records.get(run.run_id, [])
             if not 0 <= seq <= len(stored):
                 raise refusals.gap(run.run_id, seq)
+            if self._runs.get(run.run_id, run).user != run.user:
+                raise refusals.foreign(run.run_id)
             resent = stored[seq : seq + len(records)]
             if resent != list(records[: len(resent)]):
                 raise refusals.conflict(run.run_id)
@@ -113,7 +187,9 @@ class MemoryStore:
         if before and before.thread == run.thread:
             return
         if before:
-            self._unlist(before)
+            _discard(self._by_lease, _lease_of(before), run.run_id)
+        elif run.user is not None:
+            self._by_user.setdefault(run.user, {})[run.run_id] = None
         self._by_lease.setdefault(_lease_of(run), {})[run.run_id] = None
 
     def _release(self, lease: MemoryLease) -> None:
@@ -146,13 +222,11 @@ class MemoryStore:
     def _drop(self, run: RunInfo) -> None:
         del self._runs[run.run_id], self._records[run.run_id]
         self._recent.pop(run.run_id, None)
-        self._unlist(run)
-
-    def _unlist(self, run: RunInfo) -> None:
-        name = _lease_of(run)
-        del self._by_lease[name][run.run_id]
-        if not self._by_lease[name]:
-            del self._by_lease[name]
+        _discard(self._by_lease, _lease_of(run), run.run_id)
+        if run.user is not None:
+            _discard(self._by_user, run.user, run.run_id)
+        if steered := self._space(run.user, STEERED):
+            self._remove(run.user, STEERED, [key for key in steered if steered[key] == run.run_id])
 
 
 class MemoryLease:
@@ -176,4 +250,16 @@ class MemoryLease:
 
 
 def _lease_of(run: RunInfo) -> str:
-    return lease_name(run.run_id, run.thread)
+    return lease_name(run.run_id, run.thread, run.user)
+
+
+def _page(runs: Iterator[RunInfo], limit: int | None, offset: int) -> list[RunInfo]:
+    refusals.check_page(limit, offset)
+    return list(islice(runs, offset, None if limit is None else offset + limit))
+
+
+def _discard(groups: dict[str, dict[str, Any]], name: str, member: str) -> None:
+    """Take a member from its group, and the group with it if that was the last."""
+    groups.get(name, {}).pop(member, None)
+    if not groups.get(name):
+        groups.pop(name, None)

@@ -15,9 +15,14 @@ def conflict(run_id: str) -> LeaseLost:
     return LeaseLost(f"Another writer has added different records to run {run_id!r}.")
 
 
+def foreign(run_id: str) -> LeaseLost:
+    return LeaseLost(f"The run id {run_id!r} is in use for a different user.")
+
+
 def gap(run_id: str, seq: int) -> StoreError:
     return StoreError(f"Run {run_id!r} lacks the record before position {seq}. Was it deleted?")
 
 
-def bad_page(limit: int | None, offset: int) -> UsageError:
-    return UsageError(f"limit and offset can't be negative; they are {limit} and {offset}.")
+def check_page(limit: int | None, offset: int) -> None:
+    if min(offset, limit or 0) < 0:
+        raise UsageError(f"limit and offset can't be negative; they are {limit} and {offset}.")

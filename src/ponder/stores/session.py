@@ -16,7 +16,8 @@ from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
 from ponder.core.errors import PonderError, StoreError
-from ponder.stores.tables import Connection, Database, migrate
+from ponder.stores.migrations import migrate
+from ponder.stores.tables import Connection, Database
 
 T = TypeVar("T")
 

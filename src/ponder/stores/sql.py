@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 
 from ponder.core.errors import UsageError
 from ponder.core.store import Lease, RunInfo, RunStatus
-from ponder.stores import refusals, tables
-from ponder.stores.leases import Keeper
+from ponder.stores import items, refusals, tables
+from ponder.stores.leases import Keeper, revoke
 from ponder.stores.session import IOThread, Session
-from ponder.stores.tables import Database
+from ponder.stores.tables import Connection, Database
 
 LEASE_SECONDS = 30.0
 RETRY_SECONDS = 15.0
@@ -69,17 +69,76 @@ class SQLStore:
         status: RunStatus | None = None,
         limit: int | None = None,
         offset: int = 0,
+        user: str | None = None,
     ) -> list[RunInfo]:
         """List the runs that match every filter given, newest first."""
-        if min(offset, limit or 0) < 0:
-            raise refusals.bad_page(limit, offset)
+        refusals.check_page(limit, offset)
         return await self._reader.submit(
-            lambda db: tables.list_runs(db, thread, agent, status, limit, offset)
+            lambda db: tables.list_runs(db, user, thread, agent, status, limit, offset)
         )
+
+    async def threads(
+        self,
+        *,
+        user: str | None = None,
+        agent: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[RunInfo]:
+        """List each thread's latest run, newest first, if it matches every filter given."""
+        refusals.check_page(limit, offset)
+        return await self._reader.submit(
+            lambda db: tables.list_threads(db, user, agent, limit, offset)
+        )
+
+    async def count(self, thread: str, user: str | None = None) -> int:
+        """Return how many runs a thread has."""
+        return await self._reader.submit(lambda db: tables.count_runs(db, user, thread))
+
+    async def items(
+        self, user: str | None, space: str, keys: Iterable[str] | None = None
+    ) -> dict[str, str]:
+        """Return a space's items, or those with `keys`, in the order they were first stored."""
+        wanted = None if keys is None else list(keys)
+        return await self._reader.submit(lambda db: items.read(db, user, space, wanted))
+
+    async def put(self, user: str | None, space: str, key: str, value: str) -> None:
+        """Store an item and flush it to disk. It replaces one with the same key."""
+        await self._keeper.writer.submit(
+            lambda db: items.put(db, user, space, key, value), sync=True
+        )
+
+    async def remove(self, user: str | None, space: str, keys: Iterable[str]) -> None:
+        """Remove items, if they exist."""
+        if doomed := list(keys):
+            await self._keeper.writer.submit(
+                lambda db: items.remove(db, user, space, doomed), sync=True
+            )
 
     async def delete(self, run_id: str) -> None:
         """Remove one run. `ponder.stores.delete` also checks its lease and removes its forks."""
-        await self._keeper.writer.submit(lambda db: tables.delete_run(db, run_id))
+
+        def work(db: Connection) -> None:
+            items.remove_steered(db, run_id)
+            tables.delete_runs(db, "run_id", run_id)
+
+        await self._keeper.writer.submit(work)
+
+    async def erase(self, user: str) -> None:
+        """Remove a user's runs and items, and clear their text from the database's files.
+
+        A writer of one of their runs loses its lease. If this raises `StoreError`, call it again.
+        """
+
+        def work(db: Connection) -> list[str]:
+            tokens = revoke(db, user)
+            tables.delete_runs(db, "user_id", user)
+            items.remove_all(db, user)
+            return tokens
+
+        for token in await self._keeper.writer.submit(work, sync=True):
+            if lease := self._keeper.leases.get(token):
+                lease.end()
 
     async def close(self) -> None:
         """Close connections and threads. Leases that are still held go on being renewed."""

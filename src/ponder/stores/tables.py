@@ -1,4 +1,4 @@
-"""The tables of a SQL store, the statements on them, and what they need from a driver.
+"""The statements on the runs of a SQL store, and what they need from a driver.
 
 Statements use `?` for a parameter, and three words that each database spells its own way:
 `{now}` (its clock, in seconds), `{serial}` (a growing primary key) and `{for_update}`.
@@ -7,12 +7,12 @@ Statements use `?` for a parameter, and three words that each database spells it
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any, Protocol
 
-from ponder.core.errors import NewerFormat, StoreError
+from ponder.core.errors import StoreError
 from ponder.core.store import RunInfo
 from ponder.stores import refusals
 
@@ -85,79 +85,24 @@ def unescape(text: str) -> str:
     return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text) if "\\" in text else text
 
 
-def first_tables(db: Connection) -> None:
-    db.execute(
-        """CREATE TABLE ponder_runs (
-            number {serial},
-            run_id TEXT NOT NULL UNIQUE,
-            thread TEXT,
-            agent TEXT NOT NULL,
-            task TEXT NOT NULL,
-            status TEXT NOT NULL,
-            created DOUBLE PRECISION NOT NULL,
-            updated DOUBLE PRECISION NOT NULL
-        )"""
-    )
-    db.execute(
-        "CREATE INDEX ponder_runs_thread ON ponder_runs (thread, number) WHERE thread IS NOT NULL"
-    )
-    db.execute("CREATE INDEX ponder_runs_status ON ponder_runs (status, number)")
-    # Not WITHOUT ROWID: SQLite would then give each record over 1 KB a page of its own.
-    db.execute(
-        """CREATE TABLE ponder_records (
-            run BIGINT NOT NULL,
-            seq INTEGER NOT NULL,
-            record TEXT NOT NULL,
-            PRIMARY KEY (run, seq)
-        )"""
-    )
-    db.execute(
-        """CREATE TABLE ponder_leases (
-            name TEXT NOT NULL PRIMARY KEY,
-            token TEXT NOT NULL,
-            process TEXT NOT NULL,
-            expires DOUBLE PRECISION NOT NULL,
-            cancelled INTEGER NOT NULL DEFAULT 0
-        )"""
-    )
+def in_pages(values: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
+    """Values for `IN (…)`, as many at a time as a statement takes, each lot with its marks."""
+    for start in range(0, len(values), _MAX_VALUES):
+        page = values[start : start + _MAX_VALUES]
+        yield ", ".join("?" * len(page)), page
 
 
-MIGRATIONS = [first_tables]
-"""A database's version is the number of these that it has had."""
-
-
-def migrate(db: Connection, name: str) -> None:
-    """Bring the tables up to date. When they already are, nothing is written or locked."""
-    if db.has_table("ponder_migrations") and _version(db, name) == len(MIGRATIONS):
-        return
-    with db.transaction(sync=False):
-        db.lock_schema()
-        db.execute("CREATE TABLE IF NOT EXISTS ponder_migrations (version INTEGER PRIMARY KEY)")
-        done = _version(db, name)
-        for version, migration in enumerate(MIGRATIONS[done:], start=done + 1):
-            migration(db)
-            db.execute("INSERT INTO ponder_migrations VALUES (?)", [version])
-
-
-def _version(db: Connection, name: str) -> int:
-    version: int = db.query("SELECT coalesce(max(version), 0) FROM ponder_migrations")[0][0]
-    if version > len(MIGRATIONS):
-        raise NewerFormat(
-            f"The store at {name} has version {version} of the tables, and this release of "
-            f"Ponder knows versions up to {len(MIGRATIONS)}. Upgrade Ponder to use it."
-        )
-    return version
-
-
-_COLUMNS = "run_id, thread, agent, task, status, created, updated"
+_COLUMNS = "run_id, thread, agent, task, status, created, updated, user_id"
 _NUMBER = "(SELECT number FROM ponder_runs WHERE run_id = ?)"
 _HUGE = 2**63 - 1
-_MAX_VALUES = 999  # older SQLite takes no more parameters
+_MAX_VALUES = 990  # older SQLite takes 999 parameters at most
 
 _PUT_RUN = f"""
-    INSERT INTO ponder_runs ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)
+    INSERT INTO ponder_runs ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (run_id) DO UPDATE SET thread = excluded.thread, agent = excluded.agent,
-        task = excluded.task, status = excluded.status, updated = excluded.updated"""
+        task = excluded.task, status = excluded.status, updated = excluded.updated
+    WHERE ponder_runs.user_id = excluded.user_id
+        OR coalesce(ponder_runs.user_id, excluded.user_id) IS NULL"""
 
 # A record that is sent again meets its own row; a different one meets none.
 _PUT_RECORD = f"""
@@ -205,7 +150,8 @@ def append_records(db: Connection, run: RunInfo, seq: int, records: Sequence[str
         db.execute(_FIND_RECORD, (run_id, seq - 1), or_raise=partial(refusals.gap, run.run_id, seq))
     thread = run.thread and escape(run.thread)
     names = (run_id, thread, escape(run.agent), escape(run.task))
-    db.execute(_PUT_RUN, (*names, run.status, run.created, run.updated))
+    row = (*names, run.status, run.created, run.updated, run.user and escape(run.user))
+    db.execute(_PUT_RUN, row, or_raise=partial(refusals.foreign, run.run_id))
     conflict = partial(refusals.conflict, run.run_id)
     for position, record in enumerate(records, seq):
         db.execute(_PUT_RECORD, (run_id, position, record), or_raise=conflict)
@@ -224,49 +170,80 @@ def read_records(db: Connection, run_id: str, start: int) -> list[str]:
 def read_journals(db: Connection, run_ids: Sequence[str]) -> dict[str, list[str]]:
     journals: dict[str, list[str]] = {run_id: [] for run_id in run_ids}
     by_name = {escape(run_id): lines for run_id, lines in journals.items()}
-    names = list(by_name)
-    for start in range(0, len(names), _MAX_VALUES):
-        page = names[start : start + _MAX_VALUES]
+    for marks, page in in_pages(list(by_name)):
         sql = f"""SELECT run_id, record FROM ponder_runs JOIN ponder_records ON run = number
-            WHERE run_id IN ({", ".join("?" * len(page))}) ORDER BY run_id, seq"""
+            WHERE run_id IN ({marks}) ORDER BY run_id, seq"""
         for name, record in db.query(sql, page):
             by_name[name].append(record)
     return journals
 
 
 def list_alike(db: Connection, run: RunInfo) -> list[tuple[RunInfo, str]]:
+    where, values = _matching({"agent": run.agent, "task": run.task, "user_id": run.user})
     sql = f"""SELECT {_COLUMNS}, record FROM ponder_runs JOIN ponder_records ON run = number
-        WHERE agent = ? AND task = ? AND seq = 0 ORDER BY number DESC"""
-    rows = db.query(sql, [escape(run.agent), escape(run.task)])
-    return [(_run_info(*row[:-1]), row[-1]) for row in rows]
+        WHERE {where} AND seq = 0 ORDER BY number DESC"""
+    return [(_run_info(*row[:-1]), row[-1]) for row in db.query(sql, values)]
 
 
 def list_runs(
     db: Connection,
+    user: str | None,
     thread: str | None,
     agent: str | None,
     status: str | None,
     limit: int | None,
     offset: int,
 ) -> list[RunInfo]:
-    # A thread's index is always the better one; `|| ''` stops SQLite choosing the other.
-    status_column = "status" if thread is None else "status || ''"
-    filters = {"thread": thread, "agent": agent, status_column: status}
+    # A thread's or a user's index is always the better one; `|| ''` rules the status's out.
+    status_column = "status" if thread is None and user is None else "status || ''"
+    filters = {"user_id": user, "thread": thread, "agent": agent, status_column: status}
+    return _newest(db, *_matching(filters), limit, offset)
+
+
+def list_threads(
+    db: Connection, user: str | None, agent: str | None, limit: int | None, offset: int
+) -> list[RunInfo]:
+    where, values = _matching({"user_id": user, "agent": agent})
+    latest = "SELECT max(number) FROM ponder_runs AS other WHERE thread = ponder_runs.thread"
+    where += f""" AND thread IS NOT NULL AND number = CASE WHEN user_id IS NULL
+        THEN ({latest} AND user_id IS NULL) ELSE ({latest} AND user_id = ponder_runs.user_id) END"""
+    return _newest(db, where, values, limit, offset)
+
+
+def count_runs(db: Connection, user: str | None, thread: str) -> int:
+    where, values = _matching({"user_id": user, "thread": thread})
+    return int(db.query(f"SELECT count(*) FROM ponder_runs WHERE {where}", values)[0][0])
+
+
+def delete_runs(db: Connection, column: str, value: str) -> None:
+    """Delete the runs that have `value` in `column`, with their records."""
+    # Wait for an append that is under way, whose records would otherwise be left behind.
+    sql = f"SELECT number FROM ponder_runs WHERE {column} = ? {{for_update}}"
+    for marks, page in in_pages([number for (number,) in db.query(sql, [escape(value)])]):
+        db.execute(f"DELETE FROM ponder_records WHERE run IN ({marks})", page)
+        db.execute(f"DELETE FROM ponder_runs WHERE number IN ({marks})", page)
+
+
+def _matching(filters: dict[str, str | None]) -> tuple[str, list[str]]:
+    """A condition and its values. None matches anything, but a thread with no user is nobody's."""
     wanted = {column: escape(value) for column, value in filters.items() if value is not None}
-    where = " AND ".join(f"{column} = ?" for column in wanted) or "TRUE"
+    terms = [f"{column} = ?" for column in wanted]
+    if "thread" in wanted and "user_id" not in wanted:
+        terms.append("user_id IS NULL")
+    return " AND ".join(terms) or "TRUE", [*wanted.values()]
+
+
+def _newest(
+    db: Connection, where: str, values: list[str], limit: int | None, offset: int
+) -> list[RunInfo]:
     sql = f"SELECT {_COLUMNS} FROM ponder_runs WHERE {where} ORDER BY number DESC LIMIT ? OFFSET ?"
     page = (_HUGE if limit is None else min(limit, _HUGE), min(offset, _HUGE))
-    return [_run_info(*row) for row in db.query(sql, [*wanted.values(), *page])]
+    return [_run_info(*row) for row in db.query(sql, [*values, *page])]
 
 
-def delete_run(db: Connection, run_id: str) -> None:
-    values = [escape(run_id)]
-    # Wait for an append that is under way, whose records would otherwise be left behind.
-    db.execute("SELECT 1 FROM ponder_runs WHERE run_id = ? {for_update}", values)
-    db.execute(f"DELETE FROM ponder_records WHERE run = {_NUMBER}", values)
-    db.execute("DELETE FROM ponder_runs WHERE run_id = ?", values)
-
-
-def _run_info(run_id: str, thread: str | None, agent: str, task: str, *rest: Any) -> RunInfo:
-    thread = thread and unescape(thread)
-    return RunInfo(unescape(run_id), thread, unescape(agent), unescape(task), *rest)
+def _run_info(*row: Any) -> RunInfo:
+    run_id, thread, agent, task, status, created, updated, user = row
+    thread, user = thread and unescape(thread), user and unescape(user)
+    return RunInfo(
+        unescape(run_id), thread, unescape(agent), unescape(task), status, created, updated, user
+    )

@@ -13,27 +13,30 @@ from datetime import timedelta
 from ponder.core.codec import loads
 from ponder.core.errors import Busy, UnknownRun, UsageError
 from ponder.core.messages import Json
-from ponder.core.store import Lease, RunInfo, Store, lease_name
+from ponder.core.store import Lease, RunInfo, Store, conversations, lease_name, list_runs
 
 _AT_ONCE = 100  # enough for the deletions to share their commits
 
 
-async def prune(store: Store, older_than: timedelta, *, thread: str | None = None) -> list[str]:
+async def prune(
+    store: Store, older_than: timedelta, *, thread: str | None = None, user: str | None = None
+) -> list[str]:
     """Delete the runs last written more than `older_than` ago, and return their ids.
 
     These stay, however old: a paused run and the runs before it in its thread, whatever is being
     written, a thread's latest run, and a run whose fork stays. A thread goes on from what remains.
+    With `user`, only their runs are pruned. A `thread` without a `user` is one that has no user.
     """
     if older_than < timedelta(0):
         raise UsageError(f"older_than is an age, so it can't be negative: {older_than}")
     cutoff = time.time() - older_than.total_seconds()
     groups: dict[str, list[RunInfo]] = {}
-    everything = await store.runs(thread=thread)
+    everything = await list_runs(store, user, thread=thread)
     for run in everything:
         groups.setdefault(_lease_of(run), []).append(run)
     due = [runs[0] for runs in reversed(groups.values()) if _prunable(runs, cutoff)]
     old = {run_id for runs in groups.values() for run_id in _prunable(runs, cutoff)}
-    old -= await _forked(store, everything if thread is None else await store.runs(), old)
+    old -= await _forked(store, everything if thread is None else await list_runs(store, user), old)
     deleted = []
     for start in range(0, len(due), _AT_ONCE):
         batch = (_prune_with(store, run, cutoff, old) for run in due[start : start + _AT_ONCE])
@@ -44,14 +47,15 @@ async def prune(store: Store, older_than: timedelta, *, thread: str | None = Non
     return deleted
 
 
-async def delete(store: Store, run_id: str) -> list[str]:
+async def delete(store: Store, run_id: str, *, user: str | None = None) -> list[str]:
     """Delete a run, paused or not, with its forks, and return the ids of all that were deleted.
 
     A fork holds a copy of the run's text, so it can't stay. Nothing is deleted if this raises:
     `UsageError` if a fork's own thread has later runs, `Busy` while one of the runs or their
-    threads is being written, or `UnknownRun`.
+    threads is being written, or `UnknownRun`, which with `user` is also the answer for any run
+    that is not theirs.
     """
-    run, held = await _find(store, run_id), set[str]()
+    run, held = await _find(store, run_id, user), set[str]()
     async with AsyncExitStack() as leases:
         doomed = [run]
         # A fork can be made until its source is gone, so look again after each lease is taken.
@@ -62,7 +66,7 @@ async def delete(store: Store, run_id: str) -> list[str]:
             doomed = [*_forks_of(run_id, await _starts(store, run)), run]
         ids = [each.run_id for each in doomed]
         for fork in doomed[:-1]:
-            others = [] if fork.thread is None else await store.runs(thread=fork.thread)
+            others = await _thread_of(store, fork)
             if later := [other.run_id for other in others if other.run_id not in ids]:
                 raise UsageError(
                     f"Run {run_id!r} was forked as {fork.run_id!r}, and the thread {fork.thread!r} "
@@ -76,12 +80,17 @@ async def delete(store: Store, run_id: str) -> list[str]:
 async def export(store: Store, run_id: str) -> str:
     """Return a run as JSON Lines: its `RunInfo`, then its records exactly as they are stored."""
     run = await _find(store, run_id)
-    return "\n".join([json.dumps(asdict(run)), *await store.read(run_id), ""])
+    head = asdict(run)
+    if run.user is None:
+        del head["user"]
+    return "\n".join([json.dumps(head), *await store.read(run_id), ""])
 
 
 async def import_run(store: Store, text: str) -> RunInfo:
     """Store a run from `export` as the latest of its thread. Its id must not be in use."""
     run, records = _parse(text)
+    if run.user is not None:
+        conversations(store)  # any other store would file it under nobody
     async with _holding(store, run) as lease:
         if await store.info(run.run_id):
             raise UsageError(f"The store already has a run {run.run_id!r}. Delete that first.")
@@ -94,14 +103,18 @@ async def _prune_with(store: Store, run: RunInfo, cutoff: float, old: set[str]) 
     ids = []
     with suppress(Busy):
         async with _holding(store, run):
-            if run.thread is not None:
-                runs = await store.runs(thread=run.thread)
-            else:
-                runs = [fresh] if (fresh := await store.info(run.run_id)) else []
+            runs = await _thread_of(store, run)
             ids = [run_id for run_id in _prunable(runs, cutoff) if run_id in old]
             for run_id in ids:
                 await store.delete(run_id)
     return ids
+
+
+async def _thread_of(store: Store, run: RunInfo) -> list[RunInfo]:
+    """The runs that now share a run's lease, newest first: its thread, or the run alone."""
+    if run.thread is not None:
+        return await list_runs(store, run.user, thread=run.thread)
+    return [fresh] if (fresh := await store.info(run.run_id)) else []
 
 
 def _prunable(newest_first: list[RunInfo], cutoff: float) -> list[str]:
@@ -135,14 +148,17 @@ def _parse(text: str) -> tuple[RunInfo, list[str]]:
 
 
 async def _starts(store: Store, run: RunInfo) -> list[tuple[RunInfo, Json]]:
-    """The runs with this one's agent and task, as its forks have, each with its first record."""
+    """The runs with this one's user, agent and task, as its forks have, and their first records."""
     if query := getattr(store, "_alike", None):
         lines = await query(run)
     else:
-        alike = [each for each in await store.runs(agent=run.agent) if each.task == run.task]
+        runs = await list_runs(store, run.user, agent=run.agent)
+        alike = [each for each in runs if each.task == run.task]
         lines = [(each, line) for each in alike for line in (await store.read(each.run_id))[:1]]
     starts = []
     for each, line in lines:
+        if each.user != run.user:
+            continue
         with suppress(ValueError):  # a damaged run must not keep others from being deleted
             starts += [(each, start)] if isinstance(start := loads(line), dict) else []
     return starts
@@ -167,8 +183,8 @@ def _forks_of(run_id: str, starts: list[tuple[RunInfo, Json]]) -> list[RunInfo]:
 
 async def _forked(store: Store, runs: list[RunInfo], old: set[str]) -> set[str]:
     """Those of the old runs that have a fork which is to stay."""
-    staying = {(run.agent, run.task) for run in runs if run.run_id not in old}
-    suspects = {(run.agent, run.task): run for run in runs if run.run_id in old}
+    staying = {(run.user, run.agent, run.task) for run in runs if run.run_id not in old}
+    suspects = {(run.user, run.agent, run.task): run for run in runs if run.run_id in old}
     spared = set()
     for kind in staying & suspects.keys():
         starts = await _starts(store, suspects[kind])
@@ -180,11 +196,11 @@ async def _forked(store: Store, runs: list[RunInfo], old: set[str]) -> set[str]:
 
 
 def _lease_of(run: RunInfo) -> str:
-    return lease_name(run.run_id, run.thread)
+    return lease_name(run.run_id, run.thread, run.user)
 
 
-async def _find(store: Store, run_id: str) -> RunInfo:
-    if run := await store.info(run_id):
+async def _find(store: Store, run_id: str, user: str | None = None) -> RunInfo:
+    if (run := await store.info(run_id)) and user in (None, run.user):
         return run
     raise UnknownRun(f"The store has no run {run_id!r}.")
 

@@ -252,7 +252,7 @@ async def _holding(store: Store, name: str = "run:r1") -> AsyncIterator[Lease]:
 
 
 async def _save(store: Store, run: RunInfo, records: Sequence[str]) -> None:
-    async with _holding(store, lease_name(run.run_id, run.thread)) as lease:
+    async with _holding(store, lease_name(run.run_id, run.thread, run.user)) as lease:
         await lease.append(run, 0, records, sync=False)
 
 
