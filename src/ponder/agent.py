@@ -19,8 +19,9 @@ from ponder.core.messages import Json
 from ponder.core.outcome import Outcome
 from ponder.core.pauses import Answer, Pause, Respond
 from ponder.core.prompts import Prompts
-from ponder.core.store import Store
+from ponder.core.store import RunInfo, Store, conversations
 from ponder.engines import resolve_engine
+from ponder.journal.conversation import TranscriptEntry
 from ponder.journal.log import Journal
 from ponder.packs import Pack, Settings
 from ponder.packs.compose import compose, latest
@@ -30,6 +31,8 @@ from ponder.runtime import Engine, ModelSource, Run, engine_name, events, stored
 from ponder.runtime.attempt import Job, check
 from ponder.runtime.commands import Begin, Continue, Fork
 from ponder.runtime.flow import Flow, explain
+from ponder.runtime.handoffs import with_handoffs
+from ponder.runtime.leases import check_user, find
 from ponder.runtime.runner import Runner
 from ponder.runtime.spec import Listener, Spec, expect, models_of, shape_of
 from ponder.runtime.tasks import Task
@@ -50,6 +53,8 @@ _UNSET: dict[str, Any] = {"engine": _Default("react"), "policy": Policy(), "limi
 class ResumeOptions(TypedDict, total=False):
     """The keyword arguments of `Agent.resume` and `Agent.fork`."""
 
+    user: str | None
+    """Whom the run belongs to. Given this, a call sees nothing of anyone else's."""
     deps: Any
     """For tools, through their `ToolContext`. Never stored."""
     model: ModelSource | None
@@ -74,8 +79,11 @@ class RunOptions(ResumeOptions, total=False):
     """`context` and `documents` are shown to the model, and stored with the run."""
     strict: bool
     """A missing requirement, an invalid call or an invalid answer ends the run as `error`."""
-    on_pending: Literal["refuse", "reject"]
-    """With "reject", what a paused thread waits for is declined to make way for this run."""
+    on_pending: Literal["refuse", "keep", "reject"]
+    """If the thread waits for a person: refuse this run, go on meanwhile, or decline the pauses."""
+    on_busy: Literal["reject", "queue", "steer", "interrupt"]
+    """If a run of the thread is going: refuse this one, wait for it, give it this message before
+    its next model call, or stop it. With the last three the message is stored at once."""
 
 
 class _OwnStore(MemoryStore):
@@ -101,6 +109,9 @@ class Agent(Generic[T]):
     description: str = ""
     """For whoever hands this agent work, as are `skills`."""
     skills: Sequence[str] = ()
+    handoffs: Sequence[Agent[Any] | str] = ()
+    """The agents that this one can hand a conversation to, or the names of others in that
+    conversation. They answer the user themselves, keep the thread, and can hand it back."""
     goal: str | None = None
     instructions: str | None = None
     policy: Policy = _UNSET["policy"]
@@ -130,6 +141,9 @@ class Agent(Generic[T]):
             "store": open_store(store) if isinstance(store, str | os.PathLike) else store,
             "tools": tuple(ToolRegistry(self.tools).members),
             "skills": (self.skills,) if isinstance(self.skills, str) else tuple(self.skills),
+            "handoffs": (self.handoffs,)
+            if isinstance(self.handoffs, str | Agent)
+            else tuple(self.handoffs),
             "packs": tuple(self.packs),
             "settings": tuple(self.settings),
         }
@@ -175,16 +189,39 @@ class Agent(Generic[T]):
         """Like `resume`, but yield each new event as it happens, and then the outcome."""
         return events.stream(lambda reader: self._resume(run_id, answers, options, reader))
 
-    async def pending(self, thread: str | None = None) -> list[Pause]:
+    async def pending(self, thread: str | None = None, *, user: str | None = None) -> list[Pause]:
         """What this agent's paused runs wait for, the oldest first."""
-        return await stored.pending(self._store, self.name, thread)
+        return await stored.pending(self._store, self.name, thread, user)
 
-    async def cancel(self, run_id: str, *, by: str | None = None) -> Outcome[T]:
+    async def cancel(
+        self, run_id: str, *, by: str | None = None, user: str | None = None
+    ) -> Outcome[T]:
         """Stop a run, in whichever process it is, and decline what it waits for.
 
         A side effect that has begun is finished first.
         """
-        return await stored.cancel(self._store, run_id, by)
+        return await stored.cancel(self._store, run_id, by, user)
+
+    async def transcript(
+        self, thread: str, *, user: str | None = None, limit: int | None = None
+    ) -> list[TranscriptEntry]:
+        """What the person saw of a thread, oldest first. With `limit`, only its latest runs."""
+        return await stored.read_thread(self._store, thread, user, limit)
+
+    async def threads(
+        self, *, user: str | None = None, limit: int | None = 50, offset: int = 0
+    ) -> list[RunInfo]:
+        """A page of this agent's conversations, newest first, each as its latest run."""
+        check_user(user)
+        page: Json = {"limit": limit, "offset": offset}
+        return await conversations(self._store).threads(user=user, agent=self.name, **page)
+
+    async def forget(self, user: str) -> None:
+        """Erase a user from the store: their runs, forks, summaries, attachments and memories.
+
+        That covers every agent on the store. Runs that are going are stopped first.
+        """
+        await stored.forget(self._store, user)
 
     async def fork(
         self,
@@ -203,16 +240,17 @@ class Agent(Generic[T]):
             thread: A new thread for the fork. It sees the original's history either way.
         """
         edit = None if result is ... else Respond(result)
-        return await Runner(self._job(options)).execute(Fork(run_id, at, edit, thread))
+        command = Fork(run_id, at, edit, thread, options.get("user"))
+        return await Runner(self._job(options)).execute(command)
 
-    async def replay(self, run_id: str, *, deps: Any = None) -> Outcome[T]:
+    async def replay(self, run_id: str, *, deps: Any = None, user: str | None = None) -> Outcome[T]:
         """Check that this agent still does what a stored run did. No model or tool is called.
 
         Raises `ReplayMismatch` at the first difference.
         """
-        return await check(
-            Job(self.spec, self._store, deps), await Journal.load(self._store, run_id)
-        )
+        store = self._store
+        journal = await Journal.load(store, (await find(store, run_id, user)).run_id)
+        return await check(Job(self.spec, store, deps), journal)
 
     def replace(self, **changes: Any) -> Agent[Any]:
         """A copy with other settings. It shares this agent's store."""
@@ -268,7 +306,8 @@ class Agent(Generic[T]):
             on_event=self.on_event,
             **own,
         )
-        return compose(spec, self.packs, self.settings)
+        spec = compose(spec, self.packs, self.settings)
+        return with_handoffs(spec, self.handoffs) if self.handoffs else spec
 
     @property
     def _store(self) -> Store:
@@ -284,6 +323,8 @@ class Agent(Generic[T]):
             None if documents is None else with_files_read(documents),
             options.get("strict", False),
             options.get("on_pending", "refuse"),
+            options.get("user"),
+            options.get("on_busy", "reject"),
         )
         outcome = await Runner(job).execute(command)
         findable = command.run_id or command.thread
@@ -299,7 +340,7 @@ class Agent(Generic[T]):
         *readers: Listener,
     ) -> Outcome[T]:
         job = self._job(options, ResumeOptions, *readers)
-        return await Runner(job).execute(Continue(run_id, answers or {}))
+        return await Runner(job).execute(Continue(run_id, answers or {}, options.get("user")))
 
     def _job(
         self, options: Mapping[str, Any], known: Any = ResumeOptions, *readers: Listener

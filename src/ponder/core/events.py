@@ -138,3 +138,11 @@ class PauseAnswered(Event):
     """What the run was waiting for."""
     answer: Answer
     """The answer that it got."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MessageReceived(Event):
+    """The run took in a message that was sent with `on_busy="steer"`."""
+
+    text: str
+    """The message, as the model is sent it."""

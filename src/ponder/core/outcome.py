@@ -76,8 +76,10 @@ class Outcome(Generic[T]):
     """The id with which to resume, fork or replay the run."""
     thread: str | None = None
     """The name of the run's thread, if it has one."""
+    user: str | None = None
+    """Whom the run belongs to."""
     agent: str
-    """The name of the agent."""
+    """The name of the agent that answered, which after a handoff is the one that took over."""
     engine: str
     """The name of the agent's engine."""
     pauses: list[Pause] = field(default_factory=list)

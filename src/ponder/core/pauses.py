@@ -27,6 +27,10 @@ class Pause:
     """Suggested answers to a question."""
     deadline: datetime | None = None
     """After this, resuming without an answer goes on with the default."""
+    user: str | None = None
+    """Whom the run belongs to."""
+    thread: str | None = None
+    """The run's thread, if it has one."""
 
 
 @dataclass(frozen=True, slots=True)

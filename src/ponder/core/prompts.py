@@ -128,6 +128,23 @@ class Prompts:
     """Presents that summary on later calls."""
     done: str = "These calls were already made, so do not repeat their effects:\n$calls"
     """Introduces the side effects that the conversation does not show."""
+    waiting: str = (
+        "This call waits for a person's decision, and has no result yet. Do not repeat it."
+    )
+    """Stands for the result of a call in a run that was kept open while the thread went on."""
+    decided: str = "[The call that was waiting, $call, is now settled: $result]"
+    """Tells later turns what came of such a call."""
+    resumed: str = "[The earlier request $task was taken up again.]"
+    """Comes before the answer of a kept run that waited for something else."""
+    dropped: str = "[The earlier request $task has ended without an answer.]"
+    """Stands in the place of that answer."""
+    meanwhile: str = (
+        "[While this request waited, these later messages were dealt with:\n$lines\n"
+        "Now finish the request that waited.]"
+    )
+    """Tells a kept run, when it is resumed, of the turns that followed it."""
+    transfer: str = "Hand the conversation to $agent. $description"
+    """Describes the tool that makes a handoff."""
     found: str = "Found so far:\n$notes"
     """Gives a stopped run's last model call the results so far."""
     wrap_up: str = "You can use no more tools. Give your best answer now, from what you have."

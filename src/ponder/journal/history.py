@@ -3,45 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import partial
 
 from ponder.core.codec import as_text, decode
-from ponder.core.messages import Call, Message
+from ponder.core.messages import Message
 from ponder.core.prompts import Prompts, fill
-from ponder.core.store import Store
-from ponder.core.text import clip
-from ponder.journal.codec import (
-    belongs_to,
-    effect_of,
-    read_message,
-    read_records,
-    result_message,
-    result_text,
-    scope_of,
+from ponder.core.store import Store, list_runs
+from ponder.journal.codec import belongs_to, effect_of, read_records, scope_of, scope_path
+from ponder.journal.log import CallState, Journal, is_linked, link
+from ponder.journal.records import Asked, Delegated, Link, Return, Summary
+from ponder.journal.transcript import (
+    SideEffect,
+    exchanges,
+    sequel,
+    side_effects,
+    transcript,
+    waiting_calls,
 )
-from ponder.journal.log import CallState, Journal, link
-from ponder.journal.records import Asked, Called, Delegated, Link, Partial, Result, Return, Summary
-
-_SHOWN = 300  # characters of a side effect's arguments, and of its result
-
-
-class SideEffect(NamedTuple):
-    """A call to a tool that is not repeatable, in the few words that a model is told of it."""
-
-    tool: str
-    arguments: str
-    result: str
-    ref: str = ""
-    """The reference of the message that holds its result in full."""
-    calls: int = 1
-    """More than 1 where old calls to one tool have been reduced to their number."""
-
-    @property
-    def is_count(self) -> bool:
-        """Whether this only says how often the tool was called."""
-        return not self.result and self.arguments == "..."
 
 
 @dataclass(eq=False)
@@ -51,8 +30,10 @@ class EarlierRun:
     link: Link
     messages: list[Message]
     done: list[SideEffect]
-    blocked_by: frozenset[str]
+    blocked_by: frozenset[str] = frozenset()
     """The sub-agents whose packs refused this run's input."""
+    work: dict[str, list[Message]] = field(default_factory=dict)
+    """The tool calls and reports of the sub-agents that keep their own history, by their names."""
 
 
 @dataclass
@@ -66,19 +47,25 @@ class History:
     """The side effects of the runs that the summary stands for."""
     window: int | None = None
     """The size in tokens of a request that the model refused as too long, in the run before."""
+    waiting: list[tuple[CallState, SideEffect]] = field(default_factory=list)
+    """The calls of kept runs that a person has yet to decide on."""
 
-    def messages(self, prompts: Prompts, agent: str = "") -> list[Message]:
-        """The conversation so far, without the turns that the packs of `agent` blocked."""
-        runs = (run for run in self.runs if agent not in run.blocked_by)
-        messages = [message for run in runs for message in run.messages]
+    def messages(self, prompts: Prompts) -> list[Message]:
+        """The conversation so far."""
+        messages = [message for run in self.runs for message in run.messages]
         if self.summary:
             text = fill(prompts.summary, summary=self.summary)
             messages.insert(0, Message("system", text, ref="@summary"))
         return messages
 
     def side_effects(self) -> list[SideEffect]:
-        """Every side effect of the earlier runs, the oldest first."""
-        return [*self.summarised, *(effect for run in self.runs for effect in run.done)]
+        """Every side effect of the earlier runs, the oldest first, and then those that wait."""
+        done = (effect for run in self.runs for effect in run.done)
+        return [*self.summarised, *done, *(effect for _, effect in self.waiting)]
+
+    def work(self) -> list[Message]:
+        """The messages that only some sub-agent is shown."""
+        return [m for run in self.runs if run.work for own in run.work.values() for m in own]
 
 
 async def load_history(store: Store, journal: Journal, prompts: Prompts) -> History:
@@ -86,15 +73,19 @@ async def load_history(store: Store, journal: Journal, prompts: Prompts) -> Hist
     history, reader = History(), _Reader(store)
     summary, covered = _summary(journal), False
     refusals = _Refusals()
-    seen, previous = {journal.run_id}, journal.start.follows
-    while previous:
+    seen, links = {journal.run_id}, _links(journal)
+    while links:
+        previous = links.pop()
         covered = covered or (summary is not None and previous == summary.through)
         if summary and covered and summary.done is not None:
             break  # an older summary has no side effects, so the runs behind it are read for them
         earlier = await reader.read(previous)
-        if earlier.run_id in seen or not earlier.records or link(earlier.info()) != previous:
+        if "since" in previous:
+            history.runs += [_late_part(earlier, previous, prompts)] if earlier.records else []
+            continue
+        if earlier.run_id in seen or not earlier.records:
             through = summary.through if summary and not covered else None
-            previous = await _before_deleted(store, previous, through, seen)
+            links += await _before_deleted(store, previous, through, seen)
         else:
             # A run of format 1 was shown refused turns, and its stored requests count on that.
             later = refusals if journal.start.format > 1 else None
@@ -107,8 +98,11 @@ async def load_history(store: Store, journal: Journal, prompts: Prompts) -> Hist
             if len(seen) == 1:
                 windows = (ask.window for ask in earlier.of_kind(Asked) if ask.window)
                 history.window = min(windows, default=None)
-            summary, previous = summary or _summary(earlier), earlier.start.follows
+            summary, links = summary or _summary(earlier), _links(earlier)
         seen.add(earlier.run_id)
+    for kept in journal.start.kept or ():
+        for call, effect in waiting_calls(await reader.read(kept), prompts):
+            history.waiting.append((call, effect._replace(ref=_prefix(kept) + effect.ref)))
     history.runs.reverse()
     if summary:
         history.summary = summary.text
@@ -116,61 +110,15 @@ async def load_history(store: Store, journal: Journal, prompts: Prompts) -> Hist
     return history
 
 
-def condense(effects: Sequence[SideEffect], keep: int) -> list[SideEffect]:
-    """At most `keep` side effects as they are, after a count of the older calls to each tool.
-
-    Each tool keeps its latest calls, so a hundred log entries don't push out the one refund.
-    """
-    later, ranks, counts = Counter[str](), dict[int, int](), Counter[str]()
-    for index in reversed(range(len(effects))):
-        if not effects[index].is_count:
-            ranks[index] = later[effects[index].tool]
-            later[effects[index].tool] += 1
-    kept = set(sorted(ranks, key=ranks.__getitem__)[:keep])
-    for index, effect in enumerate(effects):
-        if index not in kept:
-            counts[effect.tool] += effect.calls
-    counted = (SideEffect(tool, "...", "", calls=n) for tool, n in counts.items())
-    return [*counted, *(effects[index] for index in sorted(kept))]
+def _links(journal: Journal) -> list[Link]:
+    """What comes straight before a run in its thread, the oldest first."""
+    start = journal.start
+    return [start.follows, *(start.late or ())] if start.follows else []
 
 
-def side_effects(
-    journal: Journal, prompts: Prompts, reader: str = ""
-) -> Iterator[tuple[CallState, SideEffect]]:
-    """A run's side effects that took effect or may have, those of its sub-agents included.
-
-    Where a pack screens a sub-agent's output, its results are only for a `reader` scope inside it.
-    """
-    for call in journal.side_effects:
-        tool, arguments = call.called.tool, call.arguments
-        if call.took_effect and (tool, arguments) != ("save_memory", {}):  # no act for the user
-            result = result_text(call.result) if call.result else prompts.unknown
-            outer = journal.enclosing(call.called.key)
-            screened = (each.key for each in outer if isinstance(each, Delegated) and each.held)
-            if call.result and not all(belongs_to(reader, key) for key in screened):
-                result = prompts.withheld
-            texts = clip(as_text(arguments), _SHOWN), clip(result, _SHOWN)
-            yield call, SideEffect(tool, *texts, ref=call.called.key + Result.suffix)
-
-
-def transcript(journal: Journal, prompts: Prompts) -> list[Message]:
-    """A run's task, its own agent's tool calls and its answer.
-
-    However the run ended, every call has a result. Each message has a `ref` of its own.
-    """
-    messages = journal.task()
-    for reply, made in _exchanges(journal):
-        messages.append(reply)
-        for index, call in enumerate(reply.calls):
-            state = made.get(call.id)
-            if state and state.result:
-                messages.append(result_message(state.called, state.result))
-            else:
-                text, ref = _why_none(journal, state, prompts), f"{reply.ref}:unanswered{index}"
-                messages.append(
-                    Message("tool", text, call_id=call.id, tool=call.name, is_error=True, ref=ref)
-                )
-    return [*messages, *_answer(journal)]
+def _prefix(run: Link) -> str:
+    """What the references to an earlier run's messages begin with."""
+    return f"@{run['run_id']}/"
 
 
 class _Refusals:
@@ -203,17 +151,48 @@ def _replies(journal: Journal) -> list[Asked]:
 def _earlier_run(
     journal: Journal, named: Link, prompts: Prompts, later: _Refusals | None
 ) -> EarlierRun:
-    said = transcript(journal, prompts)
+    said = transcript(journal, prompts, kept="upto" in named)
     done = [effect for _, effect in side_effects(journal, prompts)]
     blocking = [journal[effect_of(each.key)] for each in journal.of_kind(Return) if each.blocked]
     if later:
         said, done = _screened(journal, said, done, [each.key for each in blocking], later, prompts)
-    prefix = f"@{journal.run_id}/"
+    run = _of_the_thread(named, said, done)
+    run.blocked_by = frozenset(each.agent for each in blocking if isinstance(each, Delegated))
+    for each in journal.of_kind(Delegated) if said else ():
+        if each.remembers and (report := journal.get(Return, each.key)) and not report.blocked:
+            own = _own_work(journal, each, report, prompts)
+            run.work.setdefault(each.agent, []).extend(_of_the_thread(named, own, []).messages)
+    return run
+
+
+def _late_part(journal: Journal, named: Link, prompts: Prompts) -> EarlierRun:
+    """What a kept run did after later runs had followed it."""
+    before = journal.copy(named["since"])
+    known = {effect for _, effect in side_effects(before, prompts)}
+    done = [effect for _, effect in side_effects(journal, prompts) if effect not in known]
+    if journal.end and journal.end.blocked:
+        return _of_the_thread(named, [], [each._replace(result=prompts.withheld) for each in done])
+    return _of_the_thread(named, sequel(before, journal, prompts), done)
+
+
+def _own_work(journal: Journal, work: Delegated, report: Return, prompts: Prompts) -> list[Message]:
+    is_own = partial(_lies_in, scope_path(work.key, work.agent))
+    messages = [*exchanges(journal, prompts, is_own)]
+    if report.output is not None:
+        messages.append(Message("assistant", as_text(decode(report.output)), ref=report.key))
+    return messages
+
+
+def _lies_in(scope: str, key: str) -> bool:
+    return scope_of(key) == scope
+
+
+def _of_the_thread(named: Link, said: list[Message], done: list[SideEffect]) -> EarlierRun:
+    prefix = _prefix(named)
     return EarlierRun(
         named,
         [replace(message, ref=prefix + message.ref) for message in said],
         [effect._replace(ref=prefix + effect.ref) for effect in done],
-        frozenset(each.agent for each in blocking if isinstance(each, Delegated)),
     )
 
 
@@ -257,49 +236,6 @@ def _without_images(message: Message, prompts: Prompts) -> Message:
     return replace(message, images=(), content=f"{message.content}\n{prompts.no_image}".strip())
 
 
-def _exchanges(journal: Journal) -> list[tuple[Message, dict[str, CallState]]]:
-    """Each reply with calls, and those of its calls that were made, in whichever scope."""
-    exchanges: list[tuple[Message, dict[str, CallState]]] = []
-    wanted: dict[tuple[str, str], dict[str, CallState]] = {}
-    for record in journal.records:
-        key = record.key
-        if isinstance(record, Asked) and "calls" in record.message:
-            reply, made = read_message(record.message, key), dict[str, CallState]()
-            wanted |= {(call.id, call.name): made for call in reply.calls}
-            exchanges += [] if scope_of(key) else [(reply, made)]
-        elif isinstance(record, Called):
-            if (asked := wanted.pop((record.id, record.tool), None)) is not None:
-                asked[record.id] = journal.call(key)
-            elif not scope_of(key):  # the engine made this call itself
-                call = Call(record.tool, decode(record.arguments), record.id)
-                reply = Message("assistant", calls=(call,), ref=key)
-                exchanges.append((reply, {call.id: journal.call(key)}))
-    return exchanges
-
-
-def _why_none(journal: Journal, call: CallState | None, prompts: Prompts) -> str:
-    if call is None:
-        return prompts.not_run
-    if any(belongs_to(effect.called.key, call.called.key) for effect in journal.side_effects):
-        return prompts.unknown
-    if call.decision and call.decision.answer == "reject":
-        return fill(prompts.declined, reason=call.decision.reason or "")
-    return prompts.not_run
-
-
-def _answer(journal: Journal) -> Iterator[Message]:
-    said = (r for r in reversed(journal.records) if isinstance(r, Asked | Called | Partial))
-    last, end = next((r for r in said if not scope_of(r.key)), None), journal.end
-    if end and end.output is not None:
-        text = as_text(decode(end.output))
-        reply = read_message(last.message, last.key) if isinstance(last, Asked) else None
-        # The model's own message has the reasoning that its provider may want back.
-        same = reply and reply.content == text and not (reply.calls or reply.interim)
-        yield reply if reply and same else Message("assistant", text, ref=end.key)
-    elif isinstance(last, Partial):
-        yield Message("assistant", last.text, ref=last.key)
-
-
 def _summary(journal: Journal) -> Summary | None:
     summaries = journal.of_kind(Summary)
     return summaries[-1] if summaries else None
@@ -307,12 +243,12 @@ def _summary(journal: Journal) -> Summary | None:
 
 async def _before_deleted(
     store: Store, deleted: Link, summarised: Link | None, seen: set[str]
-) -> Link | None:
+) -> list[Link]:
     earliest = summarised["created"] if summarised else 0
-    for run in await store.runs(thread=deleted["thread"]):
+    for run in await list_runs(store, deleted.get("user"), thread=deleted["thread"]):
         if earliest <= run.created <= deleted["created"] and run.run_id not in seen:
-            return link(run)
-    return None
+            return [link(run)]
+    return []
 
 
 class _Reader:
@@ -325,19 +261,21 @@ class _Reader:
         self._singly = 2  # most threads are short, and a page costs two queries
 
     async def read(self, run: Link) -> Journal:
-        run_id, self._singly = run["run_id"], self._singly - 1
-        if self._singly < 0 and run["thread"] is not None and run_id not in self._lines:
-            await self._read_page(run_id, run["thread"])
+        """The records that a link stands for. There are none if that run has been deleted."""
+        run_id, self._singly = run["run_id"], self._singly - ("upto" not in run)
+        if self._singly < 0 and "upto" not in run and run_id not in self._lines:
+            await self._read_page(run)
         lines = self._lines.pop(run_id, None) or await self._store.read(run_id)
-        return Journal(run_id, read_records(run_id, lines))
+        journal = Journal(run_id, read_records(run_id, lines[: run.get("upto")]))
+        return journal if is_linked(journal, run) else Journal(run_id)
 
-    async def _read_page(self, run_id: str, thread: str) -> None:
-        while read_many := getattr(self._store, "read_many", None):
+    async def _read_page(self, run: Link) -> None:
+        run_id, thread = run["run_id"], run["thread"]
+        while thread is not None and (read_many := getattr(self._store, "read_many", None)):
             offset = self._listed[thread]
-            size = min(max(16, offset), 256)
-            ids = [
-                r.run_id for r in await self._store.runs(thread=thread, limit=size, offset=offset)
-            ]
+            page = {"limit": min(max(16, offset), 256), "offset": offset}
+            listed = await list_runs(self._store, run.get("user"), thread=thread, **page)
+            ids = [each.run_id for each in listed]
             self._listed[thread] += len(ids)
             if run_id in ids:
                 self._lines |= await read_many(ids[ids.index(run_id) :])

@@ -30,6 +30,7 @@ from ponder.journal.records import (
     End,
     Link,
     Opening,
+    Received,
     Record,
     Result,
     Return,
@@ -44,7 +45,7 @@ from ponder.journal.records import (
 R = TypeVar("R", bound=Record)
 
 # Losing one of these in a power cut could repeat a side effect, or undo what a caller was told.
-_SYNCED = frozenset({Started, Answered, End})
+_SYNCED = frozenset({Started, Answered, Received, End})
 
 
 @dataclass(slots=True, eq=False)
@@ -255,6 +256,10 @@ class Journal:
         """The record that began the work of the agent that a key belongs to."""
         return next((r for r in self.enclosing(key) if isinstance(r, Delegated)), self.start)
 
+    def speaks(self, key: str) -> bool:
+        """Whether a key is part of the conversation itself, and not of the work behind it."""
+        return all(isinstance(r, Delegated) and r.speaks for r in self.enclosing(key))
+
     # The run as a whole
 
     @property
@@ -271,6 +276,14 @@ class Journal:
         """How the last attempt ended. None while it runs, or if it crashed."""
         last = self.records[-1]
         return last if isinstance(last, End) else None
+
+    @property
+    def speaker(self) -> str:
+        """The agent that has the conversation."""
+        for each in reversed(self.of_kind(Delegated)):
+            if each.speaks and not scope_of(each.key):
+                return each.agent
+        return self.start.speaker or self.start.agent
 
     @property
     def failing_since(self) -> float | None:
@@ -303,7 +316,14 @@ class Journal:
         status: RunStatus = "running" if not end else "paused" if self._open_pauses else end.status
         created, updated = start.fork["at"] if start.fork else start.at, self.records[-1].at
         return RunInfo(
-            self.run_id, start.thread, start.agent, self._title, status, created, updated
+            self.run_id,
+            start.thread,
+            start.agent,
+            self._title,
+            status,
+            created,
+            updated,
+            start.user,
         )
 
     def _next_key(self, stem: str) -> str:
@@ -364,7 +384,13 @@ class Journal:
 
 
 def link(run: RunInfo) -> Link:
-    return {"run_id": run.run_id, "thread": run.thread, "created": run.created}
+    named = {"run_id": run.run_id, "thread": run.thread, "created": run.created}
+    return named if run.user is None else named | {"user": run.user}
+
+
+def is_linked(journal: Journal, named: Link) -> bool:
+    """Whether a journal is that of the run which a link names."""
+    return bool(journal.records) and link(journal.info()).items() <= named.items()
 
 
 def unknown_run(run_id: str) -> UnknownRun:

@@ -13,7 +13,10 @@ from ponder.core.outcome import Status
 from ponder.core.pauses import PauseKind
 
 Link: TypeAlias = Json
-"""Names a run by its id, thread and creation time, since a deleted run's id can be used again."""
+"""Names a run by its id, thread, user and creation time, as a deleted run's id can be used again.
+
+A link to a run that may still grow says which of its records it means, with `since` and `upto`.
+"""
 
 KINDS: dict[str, type[Record]] = {}
 C = TypeVar("C", bound=type[Any])
@@ -78,10 +81,19 @@ class Start(Opening):
 
     messages: list[Json]
     thread: str | None = None
+    user: str | None = None
     context: Any = None
     documents: Any = None
     strict: bool | None = None
     follows: Link | None = None
+    kept: list[Link] | None = None
+    """The thread's earlier runs that are still open, and may be resumed although this follows."""
+    late: list[Link] | None = None
+    """What such runs have done since the run that this one follows began."""
+    speaker: str | None = None
+    """The agent that the thread was handed off to."""
+    verdict: Json | None = None
+    """An `on_input` hook blocked the task, or wants a person to review it."""
     fork: Json | None = None
 
 
@@ -124,6 +136,20 @@ class End(Ending):
     numbered = True
 
 
+@record
+class Received(Record):
+    """A message that reached the run while it was going."""
+
+    kind = suffix = "received"
+    numbered = True
+
+    message: Json
+    id: str | None = None
+    """The id that it was sent with. Ponder's own note of later turns has none."""
+    through: Link | None = None
+    """The last of the turns that such a note tells of."""
+
+
 # Effects
 
 
@@ -154,6 +180,8 @@ class Asked(Effect):
     reason: str | None = None
     usage: Json
     estimate: int | None = None
+    heard: int | None = None
+    """How many `Received` messages the model had been given."""
     window: int | None = None
     """The size in tokens of a request that the model refused as too long."""
     seconds: float = 0.0
@@ -188,6 +216,8 @@ class Called(Effect):
     tool: str
     arguments: Any
     id: str
+    handoff: bool | None = None
+    """The tool hands the conversation to another agent."""
 
 
 @record
@@ -281,6 +311,10 @@ class Delegated(Effect):
     stage: str | None = None
     task: str
     held: bool | None = None
+    speaks: bool | None = None
+    """The agent has the conversation, by a handoff, and answers in the place of the one above."""
+    remembers: bool | None = None
+    """The agent is shown this work again on the thread's later turns."""
 
 
 @record
@@ -288,6 +322,9 @@ class Return(Ending):
     """How a sub-agent's work ended."""
 
     kind, suffix = "return", ":return"
+
+    handoff: str | None = None
+    """The agent that it handed the conversation to."""
 
 
 @record

@@ -19,7 +19,7 @@ from ponder.core.prompts import Prompts
 from ponder.core.text import preview
 from ponder.journal.codec import effect_of, read_message, result_message
 from ponder.journal.log import Journal
-from ponder.journal.records import Asked, Record, Result, Shared
+from ponder.journal.records import Asked, Received, Record, Result, Shared
 
 _SETTINGS = ("tool_choice", "thought", "parallel", "finish", "as_json", "repeating", "temperature")
 _all_but_messages = attrgetter("tools", "output", "prompts", *_SETTINGS)
@@ -57,14 +57,16 @@ class Trail:
         return [self._settings_key, earlier, kept, *(_fold(added, history) if history else added)]
 
 
-def read_request(journal: Journal, history: Sequence[Message], ask: Asked) -> Request:
-    """Rebuild the request of a model call. `history` is that of the run's thread."""
+def read_request(
+    journal: Journal, history: Sequence[Message], ask: Asked, work: Sequence[Message] = ()
+) -> Request:
+    """Rebuild the request of a model call. `history` and `work` are those of the run's thread."""
     settings = _shared(journal, ask.sent[0])
     tools, output, replaced = (
         settings[name] and _shared(journal, settings[name])
         for name in ("tools", "output", "prompts")
     )
-    prompts, earlier = Prompts(**replaced), {each.ref: each for each in history}
+    prompts, earlier = Prompts(**replaced), {each.ref: each for each in (*history, *work)}
     messages = [earlier.get(ref) or read_ref(journal, ref) for ref in _refs(journal, ask, history)]
     page, shared = settings["page"], Shared.suffix
     turn = Turn(
@@ -83,7 +85,7 @@ def read_ref(journal: Journal, ref: str) -> Message:
     if ref.startswith("start:"):
         return read_message(journal.start.messages[int(ref.removeprefix("start:"))], ref)
     match journal.get(Record, ref):
-        case Asked(message=data) | Shared(value=data):
+        case Asked(message=data) | Received(message=data) | Shared(value=data):
             return read_message(data, ref)
         case Result() as result:
             return result_message(journal.call(effect_of(ref)).called, result)

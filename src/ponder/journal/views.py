@@ -9,7 +9,15 @@ from functools import partial
 from typing import Any
 
 from ponder.core.codec import as_text, decode
-from ponder.core.events import AgentFinished, AgentStarted, Event, ModelCall, PauseAnswered, Step
+from ponder.core.events import (
+    AgentFinished,
+    AgentStarted,
+    Event,
+    MessageReceived,
+    ModelCall,
+    PauseAnswered,
+    Step,
+)
 from ponder.core.messages import Json, Message
 from ponder.core.outcome import Diagnostic, Outcome
 from ponder.core.passages import Passage
@@ -18,7 +26,6 @@ from ponder.core.prompts import Prompts
 from ponder.core.usage import Usage
 from ponder.journal import codec
 from ponder.journal.codec import effect_of
-from ponder.journal.history import transcript
 from ponder.journal.log import Journal
 from ponder.journal.records import (
     Answered,
@@ -33,6 +40,7 @@ from ponder.journal.records import (
     Ending,
     Opening,
     Partial,
+    Received,
     Record,
     Result,
     Return,
@@ -40,6 +48,7 @@ from ponder.journal.records import (
     Waiting,
 )
 from ponder.journal.requests import read_ref, read_request
+from ponder.journal.transcript import transcript
 
 _UNFINISHED = End(
     status="error",
@@ -53,8 +62,12 @@ def outcome(
     prompts: Prompts,
     history: Sequence[Message],
     values: Mapping[str, Any] | None = None,
+    work: Sequence[Message] = (),
 ) -> Outcome[Any]:
-    """A run as it stands. `values` has results in their own types, by their records' keys."""
+    """A run as it stands. `values` has results in their own types, by their records' keys.
+
+    `work` is the part of the history that only sub-agents were shown.
+    """
     start, end, values = journal.start, journal.end or _UNFINISHED, values or {}
     as_now = partial(journal.copy, len(journal.records))
     made = Outcome(
@@ -64,7 +77,8 @@ def outcome(
         error=end.error,
         run_id=journal.run_id,
         thread=start.thread,
-        agent=start.agent,
+        user=start.user,
+        agent=journal.speaker,
         engine=start.engine,
         pauses=open_pauses(journal),
         seconds=round(journal.seconds(), 3),
@@ -73,7 +87,7 @@ def outcome(
     )
     deferred = {
         "usage": lambda: _usage(as_now()),
-        "trace": lambda: _trace(as_now(), history, values),
+        "trace": lambda: _trace(Tracer(as_now(), history, values, work)),
         "messages": lambda: [*history, *transcript(as_now(), prompts)],
     }
     for name in deferred:  # `Outcome` computes each when it is first read
@@ -113,28 +127,36 @@ def read_pause(journal: Journal, record: Waiting) -> Pause:
         arguments,
         tuple(record.options or ()),
         None if record.deadline is None else datetime.fromtimestamp(record.deadline, UTC),
+        journal.start.user,
+        journal.start.thread,
     )
 
 
 class Tracer:
     """Turns a journal's records into events. Give it each record once, in order."""
 
-    def __init__(self, journal: Journal, history: Sequence[Message], values: Mapping[str, Any]):
-        self._journal, self._history, self._values = journal, history, values
+    def __init__(
+        self,
+        journal: Journal,
+        history: Sequence[Message],
+        values: Mapping[str, Any],
+        work: Sequence[Message] = (),
+    ) -> None:
+        self.journal, self._history, self._values, self._work = journal, history, values, work
         self._unclaimed: dict[str, Usage] = {}  # by agent: usage that no step has carried yet
         self._began = 0.0
         self._held = False
 
     def origin(self, key: str, stage: str | None = None) -> Json:
         """The fields of an event that say where in the run it comes from."""
-        owner = self._journal.owner(key)
-        parent = "" if owner is self._journal.start else owner.key
-        stage = stage or next(filter(None, map(_stage, self._journal.enclosing(key))), None)
+        owner = self.journal.owner(key)
+        parent = "" if owner is self.journal.start else owner.key
+        stage = stage or next(filter(None, map(_stage, self.journal.enclosing(key))), None)
         who = {"agent": owner.agent, "engine": owner.engine, "stage": stage}
-        return {"run_id": self._journal.run_id, "key": key, "parent": parent, **who}
+        return {"run_id": self.journal.run_id, "key": key, "parent": parent, **who}
 
     def events(self, record: Record) -> Iterator[Event]:
-        journal, seconds = self._journal, getattr(record, "seconds", None) or 0.0
+        journal, seconds = self.journal, getattr(record, "seconds", None) or 0.0
         base = self.origin(record.key, _stage(record))
         base |= {"time": record.at - seconds, "seconds": seconds}
         match record:
@@ -158,6 +180,8 @@ class Tracer:
                 assert isinstance(waiting, Waiting)
                 pause = read_pause(journal, waiting)
                 yield PauseAnswered(**base, pause=pause, answer=codec.read_answer(record))
+            case Received(id=str()):
+                yield MessageReceived(**base, text=record.message.get("content", ""))
             case Delegated():
                 task = read_ref(journal, record.task).content
                 yield AgentStarted(**base | _who(record), task=task)
@@ -172,7 +196,7 @@ class Tracer:
 
     def without_drafts(self, event: Event) -> Event:
         """An event without any text that a pack has yet to mask or a person to review."""
-        above = self._journal.enclosing(event.key)
+        above = self.journal.enclosing(event.key)
         if not (self._held or any(isinstance(r, Delegated) and r.held for r in above)):
             return event
         match event:
@@ -195,7 +219,7 @@ class Tracer:
             message=message,
             usage=usage,
             problem=record.problem,
-            _request=partial(read_request, self._journal, self._history, record),
+            _request=partial(read_request, self.journal, self._history, record, self._work),
         )
         parent = base["parent"]
         self._unclaimed[parent] = self._unclaimed.get(parent, Usage()) + usage
@@ -203,7 +227,7 @@ class Tracer:
             yield self._step(base, "thought", thought)
 
     def _tool_step(self, record: Called | Result, base: Json) -> Step:
-        call = self._journal.call(effect_of(record.key)).called
+        call = self.journal.call(effect_of(record.key)).called
         arguments = decode(call.arguments if record.arguments is None else record.arguments)
         base |= {"key": call.key, "tool": call.tool, "arguments": arguments}
         if isinstance(record, Called):
@@ -214,7 +238,7 @@ class Tracer:
 
     def _ending(self, record: Ending, base: Json, began: float) -> Iterator[Event]:
         # A stopped run that was resumed has a better answer further on.
-        final = record is self._journal.end
+        final = record is self.journal.end
         if record.output is not None and (final or base["key"]):
             output = _value(self._values, record.key, record.output)
             inside = base | {"parent": base["key"]}
@@ -249,9 +273,8 @@ def _diagnostics(journal: Journal) -> Iterator[Diagnostic]:
         yield Diagnostic("unknown_outcome", "warning", why, "Find out whether it took effect.")
 
 
-def _trace(journal: Journal, history: Sequence[Message], values: Mapping[str, Any]) -> list[Event]:
-    tracer = Tracer(journal, history, values)
-    return [event for record in journal.records for event in tracer.events(record)]
+def _trace(tracer: Tracer) -> list[Event]:
+    return [event for record in tracer.journal.records for event in tracer.events(record)]
 
 
 def _usage(journal: Journal) -> Usage:

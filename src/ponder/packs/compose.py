@@ -14,7 +14,7 @@ from ponder.runtime.flow import tool_names
 from ponder.runtime.spec import Spec
 from ponder.tools import ToolRegistry
 
-OF_THE_RUN = ("deps", "context", "documents", "thread")
+OF_THE_RUN = ("deps", "context", "documents", "thread", "user")
 
 
 def latest(packs: Sequence[Pack]) -> list[Pack]:

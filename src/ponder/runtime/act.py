@@ -32,7 +32,7 @@ from ponder.runtime.call_hooks import around_call, needs_approval
 from ponder.runtime.compaction import reader
 from ponder.runtime.context import ToolResult
 from ponder.runtime.frame import Made
-from ponder.runtime.halts import Failed, Sealed, cancel, cancelling, gravest
+from ponder.runtime.halts import Failed, HandedOff, Sealed, cancel, cancelling, gravest
 from ponder.runtime.scope import Pass, Scope
 from ponder.tools import Tool, ToolContext
 
@@ -65,6 +65,9 @@ async def act(
         frame.state.actions += calls
         frame.state.observations += [r.value for r in results if r.error is None]
         frame.state.errors += [r.error for r in results if r.error is not None]
+    for each, result in zip(made, results, strict=True):
+        if each.state.called.handoff and result.error is None:
+            raise HandedOff(result.value, next(f for f in scope.frame.lineage if f.spec.in_team))
     return results
 
 
@@ -145,7 +148,9 @@ class _ToolCall:
             scope.go_live(settling=self.recorded is not None and self.state.started is not None)
         if self.recorded is None:
             call_id = call.id or "call_" + codec.digest(self.journal.run_id, self.key, size=6)
-            self.journal.add(Called(tool=call.name, arguments=self.arguments, id=call_id), self.key)
+            called = Called(tool=call.name, arguments=self.arguments, id=call_id)
+            called.handoff = True if tool and tool.role == "handoff" else None
+            self.journal.add(called, self.key)
             self.state = self.journal.call(self.key)
         # What people said comes first: it stands even if the tool has changed or gone since.
         state = self.state
@@ -174,16 +179,22 @@ class _ToolCall:
         except ToolError as error:
             return self.refuse(error)
         tool = self.tool = tool.for_call(valid)
+        if is_new and scope.attempt.past.waiting and self._waits_already(tool, valid):
+            return Result(error=self.prompts.waiting)
         is_guarded = not (tool.may_repeat or tool.scoped or state.starts)
         if is_guarded and (repeat := self._check_repeat(tool, valid)):
             return repeat
         may_ask = is_new and (must_ask or tool.approval)
-        if may_ask and (must_ask or needs_approval(tool.needs_approval, valid, tool, scope.warn)):
+        if may_ask and (must_ask or self._needs_approval(tool, valid)):
             pauses.ask_approval(scope, state)  # it pauses, since there can be no answer yet
         began = time.monotonic()
         result = await (self._enter if tool.scoped else self._invoke)(tool, valid)
         result.seconds = round(time.monotonic() - began, 3)
         return result
+
+    def _needs_approval(self, tool: Tool, valid: Json) -> bool:
+        predicate = partial(tool.needs_approval, context=self._context())
+        return needs_approval(predicate, valid, tool, self.scope.warn)
 
     # Refusing
 
@@ -226,16 +237,16 @@ class _ToolCall:
         text = clip(codec.result_text(earlier.result)) if earlier.result else self.prompts.under_way
         return Result(error=fill(self.prompts.repeated, result=text), repeats=earlier.called.key)
 
+    def _waits_already(self, tool: Tool, valid: Json) -> bool:
+        """Whether the same call waits for a person in an earlier run of the thread."""
+        index = _index(tool, [call for call, _ in self.scope.attempt.past.waiting])
+        return bool(_file(index, self.state, tool.defaults | valid))
+
     def _same_call(self, tool: Tool, valid: Json) -> CallState | None:
         """An earlier call whose arguments are the same, as written or as the tool reads them."""
         attempt, journal = self.scope.attempt, self.journal
         if (index := attempt.made.get(tool.name)) is None:
-            index = attempt.made[tool.name] = {}
-            for other in (each for each in journal.side_effects if each.called.tool == tool.name):
-                try:
-                    _file(index, other, tool.defaults | tool.validate(other.arguments))
-                except ToolError:
-                    _file(index, other, other.arguments)
+            index = attempt.made[tool.name] = _index(tool, journal.side_effects)
         for other in _file(index, self.state, tool.defaults | valid):
             # Two agents can have different tools of one name.
             theirs = attempt.tools.get(other.called.key) or tool
@@ -288,8 +299,9 @@ class _ToolCall:
         identity = codec.stable_id(
             journal.run_id, self.key, called.tool, self.state.proposed, size=16
         )
-        agent, thread = self.scope.frame.spec.name, journal.start.thread
-        return ToolContext(self.scope.attempt.deps, identity, journal.run_id, agent, thread)
+        attempt, start = self.scope.attempt, journal.start
+        where = journal.run_id, self.scope.frame.spec.name, start.thread, start.user
+        return ToolContext(attempt.deps, identity, *where, attempt.store)
 
     async def _enter(self, tool: Tool, valid: Json) -> Result:
         inner = self.scope.child(self.key, tool.name)
@@ -329,6 +341,16 @@ class _ToolCall:
 
     def _warn(self, code: str, message: str, remedy: str) -> None:
         self.scope.warn(code, f"{self.call.name}: {message}", remedy)
+
+
+def _index(tool: Tool, calls: Sequence[CallState]) -> Made:
+    index: Made = {}
+    for call in (each for each in calls if each.called.tool == tool.name):
+        try:
+            _file(index, call, tool.defaults | tool.validate(call.arguments))
+        except ToolError:
+            _file(index, call, call.arguments)
+    return index
 
 
 def _file(index: Made, call: CallState, valid: Json) -> list[CallState]:

@@ -26,13 +26,14 @@ from ponder.core.text import READ_RESULT
 from ponder.core.usage import Usage
 from ponder.journal import codec
 from ponder.journal.codec import retry_key
-from ponder.journal.records import Asked, Partial
+from ponder.journal.records import Asked, Partial, Received
 from ponder.journal.requests import Trail
 from ponder.runtime import compaction
 from ponder.runtime.ask_hooks import Reply, around_ask
 from ponder.runtime.context import (
     CHARS_PER_TOKEN,
     SMALLEST_PAGE,
+    Chat,
     Question,
     page_size,
     tokens,
@@ -63,7 +64,14 @@ async def ask(scope: Scope, key: str, question: Question) -> Reply:
                 raise UnreadableReply(refused.reason or "", refused.problem or "", text)
             scope.go_live()
             _check_limits(scope, question)
+            if scope.attempt.inbox and _hears(scope) and not question.closing:
+                await scope.attempt.check_inbox()
+                scope.go_live()
+            if (received := len(journal.of_kind(Received))) and _hears(scope):
+                _hear(scope, chat, received)
             record = await _ModelCall(scope, key, tries, question).make()
+        elif record.heard:
+            _hear(scope, chat, record.heard)
         message = codec.read_message(record.message, record.key)
         doubted = record.reason == "made_up"  # shown that call, the model would make it again
         if (message.content or message.calls) and not doubted:
@@ -83,6 +91,17 @@ async def ask(scope: Scope, key: str, question: Question) -> Reply:
         frame.state.thoughts += [thought] if thought else []
     answer = _answer(scope, record, question) if done else None
     return Reply(thought, message.calls, done, answer, message.reasoning)
+
+
+def _hears(scope: Scope) -> bool:
+    return scope.frame.hears and not scope.aside
+
+
+def _hear(scope: Scope, chat: Chat, count: int) -> None:
+    """Add to a chat those of the run's first `count` received messages that it lacks."""
+    for record in scope.journal.of_kind(Received)[chat.heard : count]:
+        chat.add(codec.read_message(record.message, record.key))
+    chat.heard = max(chat.heard, count)
 
 
 def check_stop_when(frame: Frame) -> None:
@@ -282,6 +301,7 @@ class _ModelCall:
             reason=reading.reason if reading.problem else None,
             usage=codec.write_usage(usage),
             estimate=estimate,
+            heard=question.chat.heard or None,
             window=self.window.overflow,
             seconds=round(time.monotonic() - self.began, 3),
         )

@@ -19,17 +19,19 @@ from ponder.journal.codec import FORMAT
 from ponder.journal.history import History, load_history
 from ponder.journal.log import Journal
 from ponder.journal.records import Called, End, Opening, Resume
-from ponder.runtime import hooks, leases, pauses
+from ponder.runtime import hooks, leases, pauses, threads
 from ponder.runtime.compaction import summarise_thread
 from ponder.runtime.delegate import Report, ending, perform, restore_output
 from ponder.runtime.events import Listeners
 from ponder.runtime.frame import DEFAULT_LIMITS, Attempt, Brake, Budget, Frame
 from ponder.runtime.halts import Failed, Halt, Paused, Sealed, Stopped
+from ponder.runtime.inbox import Inbox
 from ponder.runtime.pauses import Answers
 from ponder.runtime.run import make_run
 from ponder.runtime.scope import Pass, Scope
 from ponder.runtime.spec import Listener, Spec
 from ponder.tools import Tool, ToolRegistry
+from ponder.tools.signature import USER
 
 Finish: TypeAlias = Callable[[Journal, End, BaseException | None], object]
 """Adds an attempt's `End`, given what caused it, and any record that must be stored with it."""
@@ -134,12 +136,17 @@ async def attempt(
     answers: Answers | None = None,
     finish: Finish = add_end,
 ) -> Outcome[Any]:
-    """Drive the engine until it ends or pauses. The journal's last opening is not stored yet."""
+    """Drive the engine until it ends or pauses. The journal's last opening begins this attempt."""
     stored, opened = journal.saved, journal.openings[-1]
     past = await _history(job, journal)
     if opened:
         await rehearse(job, journal, answers, past)
-    scope = _root_scope(job, journal, past, brake)
+    scope, start = _root_scope(job, journal, past, brake), journal.start
+    # Only the thread's latest run is steered. A kept one learns what it has missed instead.
+    if start.thread and (
+        not stored or await threads.catch_up(job.store, journal, job.spec.prompts)
+    ):
+        scope.attempt.inbox = Inbox.of(job.store, start.thread, start.user)
     scope.attempt.subscribe = lambda listener, key: _subscribe(listeners(), scope, listener, key)
     if job.listeners:
         listeners().follow(scope.attempt, since=opened)
@@ -147,14 +154,14 @@ async def attempt(
         end, cause = await _drive(scope)
     except UsageError as error:
         journal.add(End(status="error", stop_reason="usage_error", error=str(error)))
-        if journal.saved > stored:  # else only the listeners hear: the stored run stays as it was
+        if journal.saved > opened:  # else only the listeners hear: the stored run stays as it was
             await _store(job, journal)
         raise
     finish(journal, end, cause)
     unsaved = await _store(job, journal)
     if isinstance(cause, asyncio.CancelledError):
         raise cause
-    outcome = views.outcome(journal, job.spec.prompts, scope.attempt.history, scope.attempt.values)
+    outcome = _outcome(job, journal, scope.attempt)
     if unsaved:
         # Its pauses are those in the store, since only they can be answered.
         failure: Json = {"status": "error", "stop_reason": "store_error", "output": None}
@@ -163,10 +170,17 @@ async def attempt(
     return outcome if cause is None else replace(outcome, exception=cause)
 
 
+def _outcome(job: Job, journal: Journal, seen: Attempt) -> Outcome[Any]:
+    work = seen.past.work() if seen.past.runs else ()
+    return views.outcome(journal, job.spec.prompts, seen.history, seen.values, work)
+
+
 async def _drive(scope: Scope) -> tuple[End, BaseException | None]:
     """How the attempt ends, and the exception behind that."""
     attempt, journal, brake = scope.attempt, scope.journal, scope.attempt.brake
     brake.phase = "driving"
+    if journal.start.user is not None:
+        USER.set(journal.start.user)  # the run has a task of its own, and so this context
     try:
         scope.go_live()
         if attempt.past.runs:
@@ -259,7 +273,7 @@ async def stored_outcome(job: Job, journal: Journal) -> Outcome[Any]:
     seen = scope.attempt
     if journal.end:
         seen.values[journal.end.key] = restore_output(job.spec, journal.end.output)
-    return views.outcome(journal, job.spec.prompts, seen.history, seen.values)
+    return _outcome(job, journal, seen)
 
 
 async def check(job: Job, journal: Journal) -> Outcome[Any]:
@@ -283,13 +297,13 @@ async def check(job: Job, journal: Journal) -> Outcome[Any]:
 
 
 async def _history(job: Job, journal: Journal) -> History:
-    follows = journal.start.follows
-    return await load_history(job.store, journal, job.spec.prompts) if follows else History()
+    linked = journal.start.follows or journal.start.kept
+    return await load_history(job.store, journal, job.spec.prompts) if linked else History()
 
 
 def _root_scope(job: Job, journal: Journal, past: History, brake: Brake) -> Scope:
     history = past.messages(job.spec.prompts) if past.runs or past.summary else []
-    state = Attempt(journal, make_run, past, history, job.deps, brake)
+    state = Attempt(journal, job.store, make_run, past, history, job.deps, brake)
     frame = Frame(job.spec, journal.task(), history, Budget(job.spec.limits, journal, ""))
     return Scope(state, frame, "", None)
 

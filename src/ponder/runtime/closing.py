@@ -25,7 +25,7 @@ NOTE_LENGTH = 1000
 class Notice:
     """Text in the place of an answer: there is none, and the model must not make one up."""
 
-    text: str
+    text: str | None
 
 
 async def best_effort(scope: Scope, reason: str, blocked: bool) -> Any:
@@ -88,4 +88,4 @@ def _question(scope: Scope) -> Question:
     question.chat.add(spec.prompts.wrap_up)
     schema = spec.output.schema if spec.output else None
     turn = replace(question.turn, tool_choice="none", output=schema)
-    return replace(question, turn=turn, shape=spec.output, closing=True, final=not scope.path)
+    return replace(question, turn=turn, shape=spec.output, closing=True, final=frame.speaks)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from ponder.core.events import Step
 from ponder.core.outcome import Diagnostic
 from ponder.core.pauses import Answer, Respond
+from ponder.runtime.inbox import Mail
 from ponder.runtime.tasks import Task
 
 
@@ -23,6 +24,15 @@ class Begin:
     documents: list[Any] | None = None
     strict: bool = False
     on_pending: str = "refuse"
+    user: str | None = None
+    on_busy: str = "reject"
+
+
+@dataclass(eq=False)
+class Adopt:
+    """Start the run of a message from an inbox, whose sender has gone."""
+
+    mail: Mail
 
 
 @dataclass(eq=False)
@@ -31,6 +41,10 @@ class Continue:
 
     run_id: str
     answers: Mapping[str, Answer] = field(default_factory=dict)
+    user: str | None = None
+    """The run must be this user's."""
+    crashed_only: bool = False
+    """Leave the run as it is if it has ended or paused."""
 
 
 @dataclass(eq=False)
@@ -41,9 +55,11 @@ class Fork:
     at: Step | int
     result: Respond | None = None
     thread: str | None = None
+    user: str | None = None
+    """The source must be this user's. A fork always has the user of its source."""
 
 
-Command: TypeAlias = Begin | Continue | Fork
+Command: TypeAlias = Begin | Adopt | Continue | Fork
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,9 +21,9 @@ from ponder.core.model import Model
 from ponder.core.prompts import Prompts, fill
 from ponder.core.text import READ_RESULT, clip, page, preview, result_id
 from ponder.journal.codec import effect_of, result_message, scope_path
-from ponder.journal.history import SideEffect, condense, side_effects
 from ponder.journal.log import CallState
 from ponder.journal.records import Compacted, Done, Result, Return, Summary
+from ponder.journal.transcript import SideEffect, condense, side_effects
 from ponder.models import Fallback
 from ponder.runtime.context import (
     CHARS_PER_TOKEN,

@@ -60,6 +60,8 @@ class Chat:
     def __init__(self, opening: Sequence[Message], prompts: Prompts, *, side: bool = False):
         self._messages = pair(opening, prompts)
         self.window = Window(self._messages, prompts, side)
+        self.heard = 0
+        """How many of the messages that reached the run while it was going have been added."""
 
     @property
     def messages(self) -> tuple[Message, ...]:

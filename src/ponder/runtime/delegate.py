@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from ponder.core.codec import as_text, decode, preserve
 from ponder.core.controls import Limits
@@ -29,7 +29,7 @@ from ponder.runtime.closing import Notice, best_effort
 from ponder.runtime.context import ToolResult
 from ponder.runtime.flow import tool_names
 from ponder.runtime.frame import Budget, Frame
-from ponder.runtime.halts import Failed, Stopped
+from ponder.runtime.halts import Failed, HandedOff, Stopped
 from ponder.runtime.pauses import abandon
 from ponder.runtime.scope import Pass, Scope
 from ponder.runtime.spec import (
@@ -45,6 +45,9 @@ from ponder.runtime.spec import (
 from ponder.tools import Tool, Toolkit, ToolRegistry
 
 MAX_DEPTH = 32  # of agents within agents; a team can hold the agent that leads it
+
+Recall: TypeAlias = bool | Literal["own"]
+"""Whether a sub-agent sees the thread's earlier runs; with "own", also its own work in them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +69,8 @@ class Report:
     blocked: bool = field(default=False, repr=False)
     """A pack or the provider refused its input."""
     _scope: Scope | None = field(default=None, repr=False, compare=False)
+    handoff: str | None = field(default=None, repr=False)
+    """The agent that it handed the conversation to, in place of an answer."""
 
     @property
     def exchanges(self) -> list[Message]:
@@ -89,6 +94,14 @@ class Report:
         if self.stop_reason:
             return f"{self.agent} stopped before finishing ({self.stop_reason}). {answer}".strip()
         return answer
+
+
+class Ended(Exception):
+    """An agent's work ends in the error of the agent that it handed the conversation to."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report.error)
+        self.report = report
 
 
 def ending(report: Report) -> Json:
@@ -117,6 +130,7 @@ def spec_for(
     else:
         own: Json = {"limits": Limits(), "stop_when": None, "output": None, "on_event": None}
         own |= {"tools": list(frame.tools.values()), "packs": (), "check": None, "inner": True}
+        own |= {"lead": None, "team": (), "in_team": False}
         spec = replace(frame.spec, engine=worker, engine_name=engine_name(worker), **own)
         notes = frame.notes
     return replace(
@@ -128,7 +142,7 @@ def spec_for(
 
 
 async def delegate(
-    scope: Scope, spec: Spec, task: Sequence[Message], history: bool, stage: str | None
+    scope: Scope, spec: Spec, task: Sequence[Message], history: Recall, stage: str | None
 ) -> Report:
     """The `delegate` effect: run a sub-agent in a scope and a frame of its own."""
     attempt, journal, above = scope.attempt, scope.journal, scope.frame
@@ -137,20 +151,25 @@ async def delegate(
         attempt.subscribe(spec.on_event, key)
     if not recorded:
         _check_bounds(above, spec)
-        asked = journal.ref(replace(task[-1], images=()) if not task[-1].ref else task[-1])
+        last = next((m for m in reversed(task) if m.role == "user"), task[-1])
+        asked = journal.ref(last if last.ref else replace(last, images=()))
         who: Json = {"agent": spec.name, "engine": spec.engine_name, "stage": stage}
+        who |= {"speaks": spec.in_team or None, "remembers": history == "own" or None}
         journal.add(Delegated(**who, task=asked, held=hooks.holds_drafts(spec.packs) or None), key)
     budget = Budget(spec.limits, journal, scope_path(key, spec.name), fresh=not recorded)
-    frame = Frame(spec, task, _history_for(scope, spec) if history else (), budget, above, history)
+    shown = _history_for(scope, spec, history == "own") if history else ()
+    frame = Frame(spec, task, shown, budget, above, bool(history), above.speaks and spec.in_team)
     inner = scope.child(key, spec.name, frame)
     if record := journal.get(Return, key):
         await inner.revisit(perform(inner))
         attempt.values[record.key] = restore_output(spec, record.output)
     else:
         report = await perform(inner)
+        if spec.in_team and report.status != "ok":  # the agent above ends, and may be resumed
+            return report
         scope.go_live()
         abandon(inner, f"{spec.name} stopped without it.")
-        record = Return(**ending(report))
+        record = Return(**ending(report), handoff=report.handoff)
         attempt.values[key + Return.suffix] = restore_output(spec, record.output)  # for listeners
         journal.add(record, key)
     output = attempt.values[record.key]
@@ -159,9 +178,8 @@ async def delegate(
     for each in () if scope.aside else above.lineage:
         each.state.observations += [] if output is None else [output]
         each.state.errors += [record.error] if record.error else []
-    return Report(
-        spec.name, output, record.stop_reason, record.error, None, bool(record.blocked), inner
-    )
+    how = record.stop_reason, record.error, None, bool(record.blocked)
+    return Report(spec.name, output, *how, inner, record.handoff)
 
 
 def _check_bounds(above: Frame, spec: Spec) -> None:
@@ -177,11 +195,18 @@ def _check_bounds(above: Frame, spec: Spec) -> None:
             raise Failed("delegations", PonderError(why))
 
 
-def _history_for(scope: Scope, spec: Spec) -> Sequence[Message]:
+def _history_for(scope: Scope, spec: Spec, with_own_work: bool) -> Sequence[Message]:
     """The history of the agent above, less the turns that this agent's own packs refused."""
-    runs = scope.attempt.past.runs
+    runs, shown = scope.attempt.past.runs, []
     refused = {m.ref for run in runs if spec.name in run.blocked_by for m in run.messages}
-    return [message for message in scope.frame.history if message.ref not in refused]
+    worked = (run for run in runs if with_own_work and spec.name in run.work)
+    # Its work on a turn comes straight after that turn's task.
+    own = {m.ref: run.work[spec.name] for run in worked for m in run.messages[:1]}
+    if not (refused or own):
+        return scope.frame.history
+    for message in scope.frame.history:
+        shown += [] if message.ref in refused else [message, *own.get(message.ref, ())]
+    return shown
 
 
 def results(scope: Scope) -> Iterator[ToolResult]:
@@ -211,7 +236,11 @@ async def perform(scope: Scope) -> Report:
     except Stopped as stop:
         if stop.frame is not frame:
             raise
+        if isinstance(stop, HandedOff):
+            return Report(name, handoff=stop.agent)
         reason, blocked = stop.reason, stop.blocked
+    except Ended as ended:
+        return ended.report
     except UsageError:
         raise
     except UnreadableReply as error:
@@ -257,7 +286,7 @@ async def _answer(scope: Scope, run: Any) -> Any:
         if pack.before:
             with _step_of(pack, scope, guarding=True):
                 await pack.before(run)
-    value = await _guard(scope, packs, await frame.spec.engine(run), run)
+    value = await _guard(scope, packs, await (frame.spec.lead or frame.spec.engine)(run), run)
     preserve(value)  # what can't be stored is the engine's error
     frame.state.answer, frame.unguarded = value, ()
     check_stop_when(frame)

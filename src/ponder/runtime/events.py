@@ -52,7 +52,7 @@ class Listeners:
     def follow(self, attempt: Attempt, since: int) -> None:
         """Report the journal's records from position `since` on, and the model's deltas."""
         journal = attempt.journal
-        self._tracer = Tracer(journal, attempt.history, attempt.values)
+        self._tracer = Tracer(journal, attempt.history, attempt.values, attempt.past.work())
         for record in journal.records[since:]:
             self._on_add(record)
         journal.on_add, attempt.audience = self._on_add, self
@@ -186,7 +186,7 @@ async def follow(
         raise UsageError(f"A position is a whole number from 0 up, not {position!r}.")
     prompts = Prompts()
     past = await load_history(store, journal, prompts)
-    tracer, traced = Tracer(journal, past.messages(prompts), {}), 0
+    tracer, traced = Tracer(journal, past.messages(prompts), {}, past.work()), 0
     while True:
         for record in journal.records[traced:]:
             events = list(tracer.events(record))  # of earlier records too: usage carries over

@@ -13,6 +13,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 from ponder.core.controls import Limits, State
 from ponder.core.errors import StoreError
 from ponder.core.messages import Json, Message
+from ponder.core.store import Store
 from ponder.core.usage import Usage
 from ponder.journal.codec import opener_of, read_usage, within
 from ponder.journal.history import History
@@ -20,11 +21,14 @@ from ponder.journal.log import CallState, Journal
 from ponder.journal.records import Asked, Delegated
 from ponder.runtime.context import Question
 from ponder.runtime.halts import Failed
+from ponder.runtime.inbox import Inbox
 from ponder.runtime.spec import Hooks, Listener, Spec
 from ponder.tools import Tool
 
 DEFAULT_LIMITS = Limits()
 LONGEST_CYCLE = 4  # steps
+
+_OWN = ("engine", "handoff")  # the roles of the tools that `allow` need not name
 
 Made: TypeAlias = dict[Hashable, list[tuple[CallState, Json]]]
 """One tool's calls and their validated arguments, by a fingerprint of the arguments."""
@@ -75,12 +79,15 @@ class Attempt:
     """One pass of the engine over a run's journal, from a start or a resume to an end."""
 
     journal: Journal
+    store: Store
     make_run: Callable[[Any], Any]
     """Makes the `Run` of a scope."""
     past: History
     history: list[Message]
     deps: Any = None
     brake: Brake = field(default_factory=Brake)
+    inbox: Inbox | None = None
+    """Where to look for messages that steer this run."""
     audience: Audience | None = None
     subscribe: Callable[[Listener, str], None] | None = None
     """Lets a sub-agent's own listener hear the work that has the given key."""
@@ -96,6 +103,14 @@ class Attempt:
     async def flush(self) -> None:
         try:
             await self.journal.flush()
+        except StoreError as error:
+            raise Failed("store_error", error) from error
+
+    async def check_inbox(self) -> None:
+        """Take in the messages that steer this run."""
+        try:
+            if self.inbox:
+                await self.inbox.deliver(self.journal)
         except StoreError as error:
             raise Failed("store_error", error) from error
 
@@ -170,12 +185,16 @@ class Frame:
     parent: Frame | None = None
     in_thread: bool = True
     """It is shown the thread's earlier turns."""
+    speaks: bool = True
+    """It has the conversation: it is the agent that was called, or was handed it by that one."""
     state: State = field(default_factory=State)
     tools: dict[str, Tool] = field(default_factory=dict)
     """Every tool, permitted or not."""
     permitted: list[Tool] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """For the system prompt, from toolkits and packs."""
+    briefs: list[str] = field(default_factory=list)
+    """Those of the notes that came from `Run.brief`."""
     validated: list[Any] = field(default_factory=list)
     """Answers of the agent's own type, which its validators must not see twice."""
     question: Question | None = None
@@ -188,10 +207,15 @@ class Frame:
         policies = (frame.spec.policy for frame in self.lineage)
         self.policies = [each for each in policies if each.deny or each.allow is not None]
 
+    @property
+    def hears(self) -> bool:
+        """Whether it is given the messages that the user sends during the run."""
+        return all(frame.in_thread or frame.spec.inner for frame in self.lineage)
+
     def permits(self, tool: Tool) -> bool:
         """Whether the policies of this agent and of all above it let it call a tool."""
         for policy in self.policies:
-            allowed = policy.allow is None or tool.name in policy.allow or tool.role == "engine"
+            allowed = policy.allow is None or tool.name in policy.allow or tool.role in _OWN
             if tool.name in policy.deny or not allowed:
                 return False
         return True

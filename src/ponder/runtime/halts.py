@@ -28,6 +28,14 @@ class Stopped(Halt):
         self.reason, self.frame, self.blocked = reason, frame, blocked
 
 
+class HandedOff(Stopped):
+    """The agent whose frame is `frame` has handed the conversation to the one called `agent`."""
+
+    def __init__(self, agent: str, frame: object) -> None:
+        super().__init__("handoff", frame)
+        self.agent = agent
+
+
 class Paused(Halt):
     """The scope waits on a pause, which is already in the journal."""
 
@@ -44,7 +52,7 @@ class Failed(Halt):
         self.reason, self.error, self.blocked = reason, error, blocked
 
 
-_RANKS: dict[type, int] = {Stopped: 0, Sealed: 1, Paused: 2, Failed: 3}
+_RANKS: dict[type, int] = {HandedOff: 0, Stopped: 1, Sealed: 2, Paused: 3, Failed: 4}
 
 
 def gravest(errors: Iterable[BaseException]) -> BaseException:

@@ -104,6 +104,8 @@ async def screen(scope: Scope, output: Any, restore: Callable[[Any], Any]) -> An
     with another. `restore` gives stored data its type.
     """
     hooks, journal = links(scope, "on_output"), scope.journal
+    if scope.frame.spec.in_team:  # its answer is the leader's, whose hooks get it there
+        hooks = [link for link in hooks if link[2] and link[2].owner is scope.frame]
     if not hooks or output is None or scope.frame.spec.inner:
         return output
     given = preserve(output)

@@ -1,4 +1,4 @@
-"""The order of a thread's runs, and what a writer does for the run whose lease it takes."""
+"""Finding a stored run, and what a writer does for the run whose lease it takes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ponder.core.errors import Busy, NewerFormat, StoreError, UnknownRun, UsageE
 from ponder.core.outcome import Diagnostic, Outcome
 from ponder.core.pauses import Respond
 from ponder.core.store import Lease, RunInfo, Store, lease_name
-from ponder.journal.codec import effect_of
+from ponder.journal.codec import effect_of, stable_id
 from ponder.journal.log import Journal, link, unknown_run
 from ponder.journal.records import Cancel, End, Result
 from ponder.runtime.halts import uninterrupted
@@ -35,7 +35,7 @@ _unsaved: dict[tuple[int, str], _Unsaved] = {}
 
 
 class ThreadPaused(Busy):
-    """The thread's latest run waits for an answer."""
+    """A run of the thread waits for an answer."""
 
 
 _REFUSALS: dict[type, tuple[str, str]] = {
@@ -47,20 +47,21 @@ _REFUSALS: dict[type, tuple[str, str]] = {
 
 
 async def refusal(
-    spec: Spec, store: Store, run_id: str, thread: str | None, error: StoreError
+    spec: Spec, store: Store, run_id: str, thread: str | None, user: str | None, error: StoreError
 ) -> Outcome[Any]:
     """The outcome of a call that met a busy thread or a failing store before anything ran."""
     reason, remedy = _REFUSALS.get(type(error), _REFUSALS[StoreError])
     if isinstance(error, Busy) and thread is None:
         with suppress(StoreError):
             info = await store.info(run_id)
-            thread = info.thread if info else None
+            thread = info.thread if info and user in (None, info.user) else None
     return Outcome(
         status="error",
         stop_reason=reason,
         error=str(error),
         run_id=run_id,
         thread=thread,
+        user=user,
         agent=spec.name,
         engine=spec.engine_name,
         diagnostics=[Diagnostic(reason, "error", "This call ran no model and no tool.", remedy)],
@@ -68,61 +69,45 @@ async def refusal(
     )
 
 
-async def find(store: Store, run_id: str) -> RunInfo:
-    """How a run is listed. Raises `UnknownRun` if it is not."""
-    if info := await store.info(run_id):
+async def find(store: Store, run_id: str, user: str | None = None) -> RunInfo:
+    """How a run is listed. Raises `UnknownRun` if it is not, or if it is not `user`'s."""
+    info = await store.info(await stored_id(store, run_id, user))
+    if info and user in (None, info.user):
         return info
     raise unknown_run(run_id)
 
 
-async def latest(store: Store, thread: str | None) -> RunInfo | None:
-    runs = await store.runs(thread=thread, limit=1) if thread is not None else []
-    return runs[0] if runs else None
+async def stored_id(store: Store, run_id: str, user: str | None) -> str:
+    """The store's id for a run that a user names, so that two users can choose the same one."""
+    if user is None:
+        return run_id
+    check_user(user)
+    suffix = "~" + stable_id(user, size=8)
+    if run_id.endswith(suffix) or ((info := await store.info(run_id)) and info.user == user):
+        return run_id
+    return run_id + suffix
 
 
-async def moved_on(store: Store, run: RunInfo) -> bool:
-    """Whether a later run has followed this one in its thread."""
-    last = await latest(store, run.thread)
-    return last is not None and last.run_id != run.run_id
-
-
-async def check_is_latest(store: Store, run: RunInfo) -> None:
-    if await moved_on(store, run):
-        why = f"Run {run.run_id} can't be resumed, because its thread has moved on. Fork it."
-        raise UsageError(why)
-
-
-async def in_the_way(store: Store, last: RunInfo, lease: Lease, on_pending: str) -> Journal | None:
-    """A thread's latest run, if it must be closed for a new one. Raises `Busy` if it may not be."""
-    if last.status not in ("paused", "running"):
-        return None
-    journal = await load_for_writing(store, last.run_id, lease)
-    if not journal.end and journal.opening.queued:
-        raise Busy(f"Thread {last.thread!r} is busy: run {last.run_id} waits for a worker.")
-    if journal.open_pauses() and on_pending != "reject":
-        raise ThreadPaused(
-            f"Thread {last.thread!r} is waiting on run {last.run_id}. Resume or cancel that "
-            'run, or pass on_pending="reject" to decline what it waits for.'
-        )
-    return journal
+def check_user(user: object) -> None:
+    if not (user is None or (isinstance(user, str) and user)):
+        raise UsageError(f"A user's name is text that is not empty, not {user!r}.")
 
 
 @asynccontextmanager
 async def briefly(store: Store, run: RunInfo) -> AsyncIterator[Journal]:
     """A run's journal under its lease, for a write that is over before a cancel could matter."""
-    lease = await store.lease(lease_name(run.run_id, run.thread), lambda: None)
+    lease = await store.lease(lease_name(run.run_id, run.thread, run.user), lambda: None)
     try:
         yield await load_for_writing(store, run.run_id, lease)
     finally:
         await uninterrupted(lease.release())
 
 
-async def close(journal: Journal, reason: str, by: str | None = None) -> None:
-    """End a run that nobody is advancing, and decline whatever it waits for."""
+def close(journal: Journal, reason: str, by: str | None = None) -> None:
+    """End a run that nobody is advancing, and decline whatever it waits for. Flush it next."""
     journal.add(Cancel(reason=reason, by=by))
     decline_all(journal, "", reason, by)
     journal.add(End(status="stopped", stop_reason="cancelled"))
-    await journal.flush()
 
 
 # Results that outlast an outage of the store

@@ -12,12 +12,10 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from ponder.core.errors import Busy, UsageError, describe
-from ponder.core.store import Store
+from ponder.core.errors import UsageError, describe
 from ponder.journal.codec import FORMAT
 from ponder.journal.log import Journal
 from ponder.journal.records import End, Opening, Resume
-from ponder.runtime.leases import latest
 
 Retry: TypeAlias = Callable[[BaseException, float], bool]
 """Takes a model's failure and the seconds that it has lasted, and says whether to try again."""
@@ -72,13 +70,3 @@ async def give_up(journal: Journal, error: UsageError) -> Journal:
         journal.add(End(status="error", stop_reason="usage_error", error=describe(error)))
         await journal.flush()
     return journal
-
-
-async def check_at_rest(store: Store, thread: str | None, run_id: str) -> None:
-    """Raise `Busy` if a thread's latest run is going. One that waits for a worker holds no lease,
-    and must not be taken for a crashed one."""
-    last = await latest(store, thread)
-    if last and last.status == "running" and last.run_id != run_id:
-        raise Busy(
-            f"Thread {thread!r} is busy with run {last.run_id}. Wait for that run, or cancel it."
-        )

@@ -14,6 +14,7 @@ from ponder.core.model import ToolChoice
 from ponder.core.outcome import Diagnostic
 from ponder.core.passages import Passage
 from ponder.core.pauses import Answer, Approve
+from ponder.core.store import Store
 from ponder.core.usage import Usage
 from ponder.journal.codec import effect_of
 from ponder.journal.records import Asked
@@ -89,6 +90,16 @@ class Run:
         return self._scope.journal.start.thread
 
     @property
+    def user(self) -> str | None:
+        """The `user=` that the run belongs to."""
+        return self._scope.journal.start.user
+
+    @property
+    def store(self) -> Store:
+        """Where the run is kept. It changes, so read it through `once`, and write it in a tool."""
+        return self._scope.attempt.store
+
+    @property
     def context(self) -> Any:
         """The `context=` that the caller passed, as plain data."""
         return decode(self._scope.journal.start.context)
@@ -126,6 +137,7 @@ class Run:
     def brief(self, text: str) -> None:
         """Add to the system prompt of every chat that this agent starts from now on."""
         self._frame.notes.append(text)
+        self._frame.briefs.append(text)
 
     def steps(self, limit: int) -> Iterator[int]:
         """Count an engine's steps from 0. One more than `limit` stops the run with "max_steps"."""
@@ -195,7 +207,7 @@ class Run:
             turn = Turn((), spec.prompts, specs, tool_choice, *form, temperature=temperature)
             models = spec.models if model is None else models_of(model)
             name = scope.named((stage or "") if name is None else name)
-            final = output is None and not (scope.path or chat.window.side)
+            final = output is None and scope.speaks and not chat.window.side
             question = Question(chat, turn, shape, models, name, stage, final)
             if not scope.aside:
                 self._frame.question = question if specs else None
@@ -219,7 +231,7 @@ class Run:
         task: Task | None = None,
         *,
         output: Any = None,
-        history: bool = False,
+        history: delegate.Recall = False,
         instructions: str | None = None,
         model: ModelSource | None = None,
         stage: str | None = None,
@@ -232,7 +244,8 @@ class Run:
 
         Args:
             output: The answer's type. By default an agent's own, and text for an engine.
-            history: Whether it sees the thread's earlier runs.
+            history: Whether it sees the thread's earlier runs. With "own" it also sees its own
+                tool calls and reports in them.
             instructions: Text to add to its system prompt.
             model: The model that it uses, in place of its own or this agent's.
         """

@@ -116,6 +116,11 @@ class Scope:
         return Scope(self.attempt, frame or self.frame, scope_path(key, name), self)
 
     @property
+    def speaks(self) -> bool:
+        """Whether this is the main scope of the agent that has the conversation."""
+        return self.frame.speaks and (self.parent is None or self.parent.frame is not self.frame)
+
+    @property
     def mode(self) -> Pass:
         mode, scope = self.own_pass, self.parent
         while scope:

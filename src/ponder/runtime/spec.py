@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol, TypeAlias, runtime_checkable
@@ -56,6 +56,8 @@ class Hooks(Protocol):
     @property
     def on_success(self) -> Callable[..., Awaitable[Any]] | None: ...
     @property
+    def tools(self) -> Any: ...
+    @property
     def streams(self) -> bool: ...
 
 
@@ -86,6 +88,12 @@ class Spec:
     """Takes the `Run` before any work, and reports what the packs require but lack."""
     inner: bool = False
     """This is an engine at work inside an agent, so its answer is not yet the agent's output."""
+    lead: Body | None = None
+    """Runs in the engine's place, and gives the conversation to one agent after another."""
+    team: Container[str] = ()
+    """The names of the other agents that it can give it to."""
+    in_team: bool = False
+    """This is one of those agents, or the leader itself, at work for a `lead`."""
     tool_timeout: float | None = None
     """In place of each tool's own."""
     own_memory: bool = False

@@ -35,7 +35,7 @@ class Timeline:
         if not with_requests:
             return cls(journal)
         past = await load_history(store, journal, prompts)
-        return cls(journal, Tracer(journal, past.messages(prompts), {}))
+        return cls(journal, Tracer(journal, past.messages(prompts), {}, past.work()))
 
     async def unread(self) -> AsyncIterator[tuple[int, Event]]:
         """The events that this has not given yet, with their ids."""

@@ -15,7 +15,7 @@ from typing import Any
 
 from ponder.core.codec import is_model
 from ponder.core.errors import UsageError
-from ponder.tools.signature import context_parameter
+from ponder.tools.signature import USER, context_parameter
 from ponder.tools.tool import Tool, call_off_loop
 from ponder.tools.tool import tool as as_tool
 
@@ -31,8 +31,8 @@ def cached(
 
     Identical calls that overlap share one execution, which goes on while any of them waits.
 
-    A tool that takes a `ToolContext` may answer each user differently, so its results stay within
-    one run. To share them more widely, give `key` the context parameter by name, and return what
+    Each `user=` has results of their own. A tool that takes a `ToolContext` may answer each caller
+    differently, so its results stay within one run. To share them more widely, give `key` the context parameter by name, and return what
     tells users apart.
 
     Args:
@@ -120,10 +120,10 @@ def _identifier(
     def identify(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
         names = inspect.signature(tool.function).parameters if args else ()
         arguments = dict(zip(names, args, strict=False)) | kwargs
-        scope = None
+        scope: Hashable = None if key_sees_context else USER.get()
         if context and not key_sees_context:
             given = arguments.pop(context)
-            scope = (given.run_id, given.thread, id(given.deps))
+            scope = (given.user, given.run_id, given.thread, id(given.deps))
         return scope, _frozen(key(**arguments) if key else arguments)
 
     return identify

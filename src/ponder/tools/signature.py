@@ -9,7 +9,8 @@ import typing
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from types import UnionType
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -17,6 +18,7 @@ from ponder.core.errors import UsageError
 from ponder.core.messages import Json
 from ponder.core.schema import KINDS
 from ponder.core.shape import Parameters, Scalars, Shape
+from ponder.core.store import Store
 
 D = TypeVar("D")
 
@@ -43,6 +45,14 @@ class ToolContext(Generic[D]):
     """The name of the agent that made the call."""
     thread: str | None = None
     """The conversation that the run belongs to, if any."""
+    user: str | None = None
+    """Whom the run belongs to: what it was given as `user=`. No model can change it."""
+    store: Store | None = field(default=None, repr=False, compare=False)
+    """Where the run is kept."""
+
+
+USER: ContextVar[str | None] = ContextVar("user", default=None)
+"""The user of the run that is calling, for a wrapper of a tool that takes no `ToolContext`."""
 
 
 class Signature:

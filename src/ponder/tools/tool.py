@@ -9,6 +9,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache, cached_property, partial
 from types import MethodType
@@ -76,7 +77,7 @@ class Tool(Generic[P, R]):
     options_for: Callable[[Json], ToolOptions] | None = field(default=None, repr=False)
     """Set by Ponder on a tool whose calls differ in kind, such as one that both reads and writes.
     It takes a call's validated arguments, and returns the options that differ for that call."""
-    role: Literal["engine", "question"] | None = field(default=None, repr=False)
+    role: Literal["engine", "handoff", "question"] | None = field(default=None, repr=False)
     """Set by Ponder on its own tools, which have no effect outside the run: `allow` need not
     name an engine's, and `HumanGate()` asks about neither those nor a question to a person."""
 
@@ -150,9 +151,12 @@ class Tool(Generic[P, R]):
         changes = self.options_for(arguments) if self.options_for else None
         return self.replace(**changes) if changes else self
 
-    def needs_approval(self, arguments: Json) -> bool:
+    def needs_approval(self, arguments: Json, context: ToolContext[Any] | None = None) -> bool:
         """Whether the tool's own `approval` setting asks for a person on these arguments."""
-        return bool(self.approval(**arguments) if callable(self.approval) else self.approval)
+        if not callable(self.approval):
+            return bool(self.approval)
+        name = self._approval_context
+        return bool(self.approval(**(arguments | {name: context} if name else arguments)))
 
     @property
     def takes_context(self) -> bool:
@@ -177,6 +181,16 @@ class Tool(Generic[P, R]):
             return Shape(dict(self.parameters))
         except UsageError as error:
             raise UsageError(f"Tool {self.name}: {error}") from error
+
+    @cached_property
+    def _approval_context(self) -> str | None:
+        """The predicate's parameter for the `ToolContext`. A lambda can only say so by its name."""
+        assert callable(self.approval)
+        names = {self._context, "ctx"} - self.spec.parameters["properties"].keys()
+        with suppress(ValueError):  # some built-in functions have no signature
+            named = (name for name in inspect.signature(self.approval).parameters if name in names)
+            return context_parameter(self.approval) or next(named, None)
+        return None
 
     @cached_property
     def _context(self) -> str | None:

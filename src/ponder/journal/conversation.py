@@ -1,0 +1,90 @@
+"""A thread as the person in it saw it: their messages, and the answers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from ponder.core.codec import as_text, decode
+from ponder.core.messages import Json
+from ponder.core.pauses import Pause
+from ponder.journal.log import Journal
+from ponder.journal.records import End, Received, Start
+from ponder.journal.views import open_pauses
+
+
+class TranscriptEntry(NamedTuple):
+    """One message of a conversation, as `Agent.transcript` gives it."""
+
+    role: Literal["user", "assistant"]
+    """Who wrote it."""
+    text: str
+    """The message. A typed answer is written as JSON."""
+    time: datetime
+    """When it entered the conversation."""
+    run_id: str
+    """The run that it belongs to, or that it will be once it has waited for its turn."""
+    status: str
+    """How that run stands: "waiting", "running", "paused", "ok", "stopped" or "error"."""
+    agent: str | None = None
+    """The agent that gave an answer."""
+    pauses: tuple[Pause, ...] = ()
+    """On the message that began a run: what the run waits for now."""
+
+
+def conversation(
+    journals: Sequence[Journal], waiting: Sequence[tuple[str, Start]]
+) -> list[TranscriptEntry]:
+    """The entries of a thread's runs, oldest first, and then those of the messages that wait."""
+    # A kept run's answer comes before the first run that was told of it, or else last.
+    placed = {
+        (named["run_id"], position): index
+        for index, journal in enumerate(journals)
+        for named in journal.start.late or ()
+        for position in range(named["since"], named["upto"])
+    }
+    ranked, seen = [], set()
+    for index, journal in enumerate(journals):
+        later = journals[index + 1].start.follows if journals[index + 1 : index + 2] else None
+        upto = (later or {}).get("upto", len(journal.records))
+        seen |= {journal.run_id, *(each.id for each in journal.of_kind(Received))}
+        for position, entry in _entries(journal):
+            late = placed.get((journal.run_id, position), len(journals))
+            ranked.append(
+                ((index, 1, 0.0) if position < upto else (late, 0, entry.time.timestamp()), entry)
+            )
+    entries = [entry for _, entry in sorted(ranked, key=lambda pair: pair[0])]
+    for run_id, start in (each for each in waiting if each[0] not in seen):
+        entries += _said(start.messages, start.at, run_id, "waiting")
+    return entries
+
+
+def _entries(journal: Journal) -> Iterator[tuple[int, TranscriptEntry]]:
+    start, run_id, status = journal.start, journal.run_id, journal.info().status
+    # A draft that waits for review is not for the person's eyes.
+    pauses = (replace(p, prompt="") if p.kind == "review" else p for p in open_pauses(journal))
+    *earlier, last = _said(start.messages, start.at, run_id, status)
+    for entry in (*earlier, last._replace(pauses=tuple(pauses))):
+        yield 0, entry
+    for position, record in enumerate(journal.records):
+        if isinstance(record, Received) and record.id:
+            yield position, _said([record.message], record.at, run_id, status)[0]
+        elif isinstance(record, End) and record.output is not None:
+            text, when = as_text(decode(record.output)), datetime.fromtimestamp(record.at, UTC)
+            yield (
+                position,
+                TranscriptEntry("assistant", text, when, run_id, status, journal.speaker),
+            )
+
+
+def _said(messages: list[Json], at: float, run_id: str, status: str) -> list[TranscriptEntry]:
+    """The messages of a task that a person can have seen."""
+    when = datetime.fromtimestamp(at, UTC)
+    shown = (
+        m
+        for m in messages
+        if m["role"] == "user" or (m["role"] == "assistant" and "calls" not in m)
+    )
+    return [TranscriptEntry(m["role"], m.get("content", ""), when, run_id, status) for m in shown]

@@ -1,0 +1,140 @@
+"""The order of a thread's runs: which one is the latest, and how a new one follows it."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+
+from ponder.core.errors import Busy, UnknownRun, UsageError
+from ponder.core.messages import Message
+from ponder.core.prompts import Prompts, fill
+from ponder.core.store import Lease, RunInfo, Store, list_runs
+from ponder.core.text import clip
+from ponder.journal.codec import write_message
+from ponder.journal.log import Journal, is_linked, link
+from ponder.journal.records import Answered, End, Link, Received, Start
+from ponder.journal.transcript import side_effects
+from ponder.runtime import leases
+from ponder.runtime.leases import ThreadPaused
+
+LATER_RUNS = 100  # that a kept run is told of when it is resumed
+LATER_MESSAGES = 10
+
+
+async def latest(store: Store, thread: str | None, user: str | None) -> RunInfo | None:
+    runs = await list_runs(store, user, thread=thread, limit=1) if thread is not None else []
+    return runs[0] if runs else None
+
+
+async def moved_on(store: Store, run: RunInfo) -> bool:
+    """Whether a later run has followed this one in its thread, without keeping it open."""
+    last = await latest(store, run.thread, run.user)
+    if last is None or last.run_id == run.run_id:
+        return False
+    kept = (await Journal.load(store, last.run_id)).start.kept or ()
+    return not any(link(run).items() <= each.items() for each in kept)
+
+
+async def check_may_go_on(store: Store, run: RunInfo) -> None:
+    if await moved_on(store, run):
+        why = f"Run {run.run_id} can't be resumed, because its thread has moved on. Fork it."
+        raise UsageError(why)
+
+
+async def check_at_rest(store: Store, start: Start, run_id: str) -> None:
+    """Raise `Busy` if a thread's latest run is going. One that waits for a worker holds no lease,
+    and must not be taken for a crashed one."""
+    last = await latest(store, start.thread, start.user)
+    if last and last.status == "running" and last.run_id != run_id:
+        raise Busy(
+            f"Thread {last.thread!r} is busy with run {last.run_id}. Wait for it, or cancel it."
+        )
+
+
+async def previous(store: Store, start: Start, lease: Lease) -> Journal | None:
+    """The run that a new one will follow, under their thread's lease."""
+    last = await latest(store, start.thread, start.user)
+    return await leases.load_for_writing(store, last.run_id, lease) if last else None
+
+
+async def follow(store: Store, start: Start, previous: Journal, on_pending: str) -> list[Journal]:
+    """Link a new run to those before it, and keep or close each of them that is still open.
+
+    Returns those that it closed, which are not stored yet. Raises `Busy` if one is in the way.
+    """
+    if not previous.end and previous.opening.queued:
+        raise Busy(f"Thread {start.thread!r} is busy: run {previous.run_id} waits for a worker.")
+    closed, kept, late = [], [], []
+    for named, journal in [*await _kept(store, previous), (link(previous.info()), previous)]:
+        if _is_open(journal) and not _stays_open(journal, on_pending):
+            leases.close(journal, "The conversation moved on.")
+            closed.append(journal)
+        now = named | {"upto": len(journal.records)}
+        if journal is previous:
+            start.follows = now if _is_open(journal) else named
+        elif any(isinstance(r, Answered | End) for r in journal.records[named["upto"] :]):
+            late.append(now | {"since": named["upto"]})
+        else:
+            now = named
+        kept += [now] if _is_open(journal) else []
+    start.kept, start.late = kept or None, late or None
+    return closed
+
+
+async def catch_up(store: Store, journal: Journal, prompts: Prompts) -> bool:
+    """Tell a run of the turns that have followed it. Returns whether it is the thread's latest."""
+    start, told = journal.start, [r.through for r in journal.of_kind(Received) if r.through]
+    if (last := await latest(store, start.thread, start.user)) is None or is_linked(
+        journal, link(last)
+    ):
+        return True
+    later: list[Journal] = []
+    for run in await list_runs(store, start.user, thread=start.thread, limit=LATER_RUNS):
+        if run.run_id == journal.run_id or link(run) in told:
+            break
+        later.insert(0, await Journal.load(store, run.run_id))
+    lines = []
+    for each in later:
+        if not (each.end and each.end.blocked):
+            lines += [f"user: {_quoted(each.task()[-1].content)}"] * (
+                each in later[-LATER_MESSAGES:]
+            )
+            done = (effect for _, effect in side_effects(each, prompts))
+            lines += [f"{e.tool}({e.arguments}): {_quoted(e.result)}" for e in done]
+    if lines:
+        note = Message("user", fill(prompts.meanwhile, lines="\n".join(lines)))
+        journal.add(Received(message=write_message(note), through=link(last)))
+    return False
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(clip(text, 300), ensure_ascii=False)
+
+
+async def _kept(store: Store, previous: Journal) -> list[tuple[Link, Journal]]:
+    """The runs that were open when `previous` began. Those of a fork's source are not its own."""
+    found = []
+    for named in previous.start.kept or ():
+        with suppress(UnknownRun):
+            if previous.lease and named["thread"] == previous.start.thread:
+                journal = await leases.load_for_writing(store, named["run_id"], previous.lease)
+                found += [(named, journal)] if is_linked(journal, named) else []
+    return found
+
+
+def _is_open(journal: Journal) -> bool:
+    return journal.info().status in ("paused", "running")
+
+
+def _stays_open(journal: Journal, on_pending: str) -> bool:
+    """Whether a new run leaves an unfinished one as it is. Raises if it may do neither."""
+    if not journal.end and journal.opening.queued:
+        return True
+    if not journal.open_pauses():  # its process died, perhaps just after a person had approved
+        return on_pending == "keep" and bool(journal.of_kind(Answered))
+    if on_pending == "refuse":
+        raise ThreadPaused(
+            f"Thread {journal.start.thread!r} is waiting on run {journal.run_id}. Resume or cancel "
+            'that run, or pass on_pending="keep" to go on meanwhile, or "reject" to decline it.'
+        )
+    return on_pending == "keep"
