@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ponder.core.codec import decode
+from ponder.core.codec import decode, encode
 from ponder.core.errors import UnknownRun
 from ponder.core.messages import Json, Message
 from ponder.core.outcome import Diagnostic
@@ -66,13 +66,17 @@ class CallState:
     @property
     def proposed(self) -> Any:
         """The encoded arguments after hooks, which are the ones that a person approves."""
-        return (self.rewritten or self.called).arguments
+        return encode(decode(self.rewritten.arguments)) if self.rewritten else self.called.arguments
 
     @property
     def arguments(self) -> Json:
         """The arguments that run: the proposed ones with a person's edits."""
+        return self.revised(decode(self.called.arguments))
+
+    def revised(self, arguments: Json) -> Json:
+        """The caller's own arguments after hooks and a person's edits, objects intact."""
         edits = self.decision and decode(self.decision.arguments)
-        arguments: Json = decode(self.proposed)
+        arguments = decode(self.rewritten.arguments) if self.rewritten else arguments
         return arguments | edits if edits else arguments
 
     @property

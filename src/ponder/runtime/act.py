@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ponder.core.codec import as_text, decode, dumps, encode
+from ponder.core.codec import as_text, decode, dumps, encode, preserve
 from ponder.core.errors import (
     ToolError,
     UnknownOutcome,
@@ -167,10 +167,9 @@ class _ToolCall:
         is_new = not (self.entered or state.approval or state.starts)
         hooked = state.rewritten or arguments is not self.call.arguments
         if is_new and hooked and encode(arguments) != state.proposed:
-            self.journal.add(Rewritten(arguments=encode(arguments)), self.key)
-        changed = state.rewritten or state.decision
+            self.journal.add(Rewritten(arguments=preserve(arguments)), self.key)
         try:
-            valid = tool.validate(state.arguments if changed else self.call.arguments)
+            valid = tool.validate(state.revised(self.call.arguments))
         except ToolError as error:
             return self.refuse(error)
         tool = self.tool = tool.for_call(valid)
@@ -318,7 +317,7 @@ class _ToolCall:
         try:
             if tool is None or not self.scope.frame.permits(tool):
                 raise self.denied()
-            valid = tool.validate(self.state.arguments)
+            valid = tool.validate(self.state.revised(self.call.arguments))
         except ToolError as error:
             if checking:
                 raise self._no_longer(error) from error
