@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import json
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -15,6 +17,7 @@ READ_RESULT = "read_result"
 """The name of the tool with which a model reads on in a long result."""
 
 _HOLDING_TEXT = ("object", "frame", "tuple", "map", "set", "text")
+_QUOTED = re.compile(r'"((?:[^"\\\n]|\\.)*+)("?)')  # a page of a result can end inside one
 
 
 def map_text(value: Any, change: Callable[[str], str]) -> Any:
@@ -41,10 +44,32 @@ def _map_stored(data: Any, change: Callable[[str], str]) -> Any:
     return data | {part: _map_stored(data[part], change) for part in parts if part in data}
 
 
+def map_content(text: str, change: Callable[[str], str]) -> str:
+    """Apply `change` to a message's text, and first to each JSON string in it that has escapes.
+
+    In JSON a line break ends in the letter n, which would hide the start of a word from a pattern.
+    """
+
+    def unescaped(found: re.Match[str]) -> str:
+        try:
+            said = json.loads(f'"{found[1]}"') if "\\" in found[1] else None
+        except ValueError:
+            said = None
+        if said is None or (changed := change(said)) == said:
+            return found[0]
+        return json.dumps(changed, ensure_ascii=False)[:-1] + found[2]
+
+    return change(_QUOTED.sub(unescaped, text) if "\\" in text else text)
+
+
 def map_message(message: Message, change: Callable[[str], str]) -> Message:
     """Apply `change` to a message's text, reasoning and call arguments."""
-    content, reasoning = (text and change(text) for text in (message.content, message.reasoning))
-    calls = tuple(replace(c, arguments=map_text(c.arguments, change)) for c in message.calls)
+    texts = message.content, message.reasoning
+    content, reasoning = (text and map_content(text, change) for text in texts)
+    calls = tuple(
+        replace(c, arguments=map_text(c.arguments, change), error=c.error and change(c.error))
+        for c in message.calls
+    )
     if (content, reasoning, calls) == (message.content, message.reasoning, message.calls):
         return message  # with its cached encodings
     # The provider's own form and the stored record both hold the text as it was.

@@ -13,7 +13,7 @@ from ponder.core.messages import Call, Message, ToolSpec
 from ponder.core.model import Model
 from ponder.core.prompts import Prompts, fill
 from ponder.core.shape import Shape
-from ponder.core.text import map_text, preview
+from ponder.core.text import map_content, map_text, preview
 from ponder.journal.records import Compacted, Start
 from ponder.journal.requests import Trail
 from ponder.runtime.spec import Spec
@@ -46,7 +46,7 @@ class ToolResult:
     def map_text(self, change: Callable[[str], str]) -> ToolResult:
         """A copy with `change` applied to the error, the text and every string in the value."""
         error, detail = (text and change(text) for text in (self.error, self.detail))
-        message = replace(self.message, content=change(self.text))
+        message = replace(self.message, content=map_content(self.text, change))
         return ToolResult(self.call, map_text(self.value, change), error, message, detail)
 
 
