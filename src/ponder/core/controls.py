@@ -72,6 +72,7 @@ class ToolNames(tuple[str, ...]):
     """The names of some tools. A toolkit among them also stands for the tools that it gains."""
 
     toolkits: Sequence[Any] = ()
+    callables: Sequence[Any] = ()
 
     @classmethod
     def of(cls, tools: Any) -> ToolNames:
@@ -79,27 +80,37 @@ class ToolNames(tuple[str, ...]):
         if isinstance(tools, ToolNames):
             return tools
         toolkits: list[Any] = []
-        names = cls(_names(tools, toolkits))
-        names.toolkits = toolkits
+        callables: list[Any] = []
+        names = cls(_names(tools, toolkits, callables))
+        names.toolkits, names.callables = toolkits, callables
         return names
+
+    def covers(self, tool: Any) -> bool:
+        """Whether a tool is one of these, even if it has since got a prefix or another name."""
+        return tool.name in self or any(
+            tool.function == each
+            or (tool.signature and tool.signature is getattr(each, "signature", None))
+            for each in self.callables
+        )
 
     def __contains__(self, name: object) -> bool:
         gained = (tool.name for toolkit in self.toolkits for tool in toolkit.tools)
         return super().__contains__(name) or name in gained
 
 
-def _names(tools: Any, toolkits: list[Any]) -> Iterator[str]:
+def _names(tools: Any, toolkits: list[Any], callables: list[Any]) -> Iterator[str]:
     """What names no tool is refused, since denying it would silently deny nothing."""
     name = getattr(tools, "name", None) or getattr(tools, "__name__", None)
     members = getattr(tools, "tools", None) or tools
     if isinstance(tools, str):
         yield tools
     elif name and (callable(tools) or hasattr(tools, "as_tool")):
+        callables.append(tools)
         yield name
     elif isinstance(members, Iterable):
         toolkits += [tools] if hasattr(tools, "prepare") else []
         for member in members:
-            yield from _names(member, toolkits)
+            yield from _names(member, toolkits, callables)
     elif hasattr(tools, "prepare"):
         raise UsageError(
             f"A policy takes the names of tools, and {tools!r} has none yet. "

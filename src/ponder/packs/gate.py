@@ -56,7 +56,7 @@ class HumanGate(Pack):
         everything = not (names or kinds or when or review)
 
         def gate(tool: Tool, arguments: Json) -> bool:
-            if tool.name in names or tool.category in kinds:
+            if names.covers(tool) or tool.category in kinds:
                 return True
             if tool.role:
                 return False

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal, Protocol, TypeAlias
 
-from ponder.core.controls import Limits, State
+from ponder.core.controls import Limits, State, ToolNames
 from ponder.core.errors import StoreError
 from ponder.core.messages import Json, Message
 from ponder.core.usage import Usage
@@ -192,7 +192,7 @@ class Frame:
         """Whether the policies of this agent and of all above it let it call a tool."""
         for policy in self.policies:
             allowed = policy.allow is None or tool.name in policy.allow or tool.role == "engine"
-            if tool.name in policy.deny or not allowed:
+            if ToolNames.of(policy.deny).covers(tool) or not allowed:
                 return False
         return True
 
