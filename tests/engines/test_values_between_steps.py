@@ -57,3 +57,11 @@ async def test_a_script_reads_names_positions_and_computed_fields():
     model = ScriptedModel([Call("run_python", {"code": code}), "Read."])
     await Agent(model, tools=[shelf, bill], engine="code").run("Go")
     assert model.requests[-1].messages[-1].content == "3 9 100"
+
+
+async def test_a_script_hands_on_a_result_without_its_validators_running_again():
+    model = ScriptedModel([Call("run_python", {"code": "note(bill(), [], [])"}), "Noted."])
+    agent = Agent(model, tools=[bill, note], engine="code", store="memory")
+    outcome = await agent.run("Go")
+    assert outcome.results("note") == [[500]]
+    assert (await agent.replay(outcome.run_id)).status == "ok"

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 from uuid import UUID
 
-from ponder.core.codec import as_text, decode, encode, plain, preserve
+from ponder.core.codec import Fields, as_text, decode, encode, plain, preserve
 from ponder.core.errors import ToolError
 from ponder.core.extras import needs
 from ponder.core.messages import Call, Image
@@ -102,7 +102,7 @@ async def run_script(run: Run, code: str, options: CodeAct = DEFAULTS) -> str:
         import pydantic_monty as monty
 
     now, seed = await run.once(_surroundings)
-    calls_left = options.max_calls
+    calls_left, objects = options.max_calls, dict[str, Fields]()
     limits: Any = {"max_feed_duration_secs": options.timeout, "max_memory": options.max_memory}
     limits["max_suspensions"] = 10 * calls_left  # name lookups count as well
     policy: Any = {"datetime": now, "random_start": {"seed": seed}, "sleep": "zero"}
@@ -122,7 +122,7 @@ async def run_script(run: Run, code: str, options: CodeAct = DEFAULTS) -> str:
                 elif (calls_left := calls_left - 1) < 0:
                     raise ToolError(f"{printed.output}The script made too many tool calls.")
                 else:
-                    state = await state.resume(await _serve(run, tools, state, code))
+                    state = await state.resume(await _serve(run, tools, state, code, objects))
             value = "" if state.output is None else as_text(state.output)
     except monty.MontyError as error:
         shown = error.display() if hasattr(error, "display") else str(error)
@@ -138,7 +138,9 @@ def _signatures(tools: Sequence[Tool]) -> str:
     return "\n".join(lines) or "(only Python's own functions)"
 
 
-async def _serve(run: Run, tools: dict[str, Tool], request: Any, code: str) -> dict[str, Any]:
+async def _serve(
+    run: Run, tools: dict[str, Tool], request: Any, code: str, objects: dict[str, Fields]
+) -> dict[str, Any]:
     """Make a script's call through the same dispatch as any other."""
     target = tools.get(request.function_name)
     names = list(target.spec.parameters.get("properties", ())) if target else []
@@ -148,9 +150,11 @@ async def _serve(run: Run, tools: dict[str, Tool], request: Any, code: str) -> d
     if twice := arguments.keys() & request.kwargs.keys():
         return {"exception": TypeError(f"{request.function_name} got {min(twice)!r} twice")}
     arguments |= request.kwargs
-    call = Call(
-        target.name if target else request.function_name, _sendable(decode(encode(arguments)))
-    )
+    written = _sendable(decode(encode(arguments)))
+    handed = {name: _handed_on(item, objects) for name, item in written.items()}
+    if objects and preserve(handed) != preserve(written) and run.patched("script_objects"):
+        written = handed
+    call = Call(target.name if target else request.function_name, written)
     (result,) = await run.act([call])
     if result.error:
         return {"exception": RuntimeError(result.error)}
@@ -158,7 +162,24 @@ async def _serve(run: Run, tools: dict[str, Tool], request: Any, code: str) -> d
     # A script that reads the flag knows that it may have only the first rows.
     if is_partial(value) and not _READS_FLAG.search(code) and run.patched("partial_rows"):
         return {"exception": RuntimeError(f"{PARTIAL} The limit is {len(value['rows'])} rows.")}
+    _remember(value, objects)
     return {"return_value": _portable(value)}
+
+
+def _remember(value: Any, objects: dict[str, Fields]) -> None:
+    """File each model or dataclass in a result under the data that a script gets for it."""
+    if isinstance(value, Fields):
+        objects[repr(_sendable(_portable(value)))] = value
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            _remember(item, objects)
+
+
+def _handed_on(value: Any, objects: dict[str, Fields]) -> Any:
+    """A result that a script passes on unchanged is that object, and is not validated again."""
+    if objects and isinstance(value, dict):
+        return objects.get(repr(value)) or {k: _handed_on(v, objects) for k, v in value.items()}
+    return [_handed_on(item, objects) for item in value] if isinstance(value, list) else value
 
 
 def _sendable(value: Any) -> Any:
