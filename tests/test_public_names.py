@@ -82,8 +82,8 @@ AGENT = """
 """
 RUN = """
     act as_completed ask ask_human brief chat cite conform context delegate deps diagnose
-    documents emit gather images messages once output output_schema patched permits propose recall
-    results side_effects sleep steps stop task thread tools
+    documents emit gather guard images messages once output output_schema patched permits
+    propose recall results side_effects sleep steps stop task thread tools
 """
 
 

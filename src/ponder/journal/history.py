@@ -145,12 +145,17 @@ def side_effects(
         tool, arguments = call.called.tool, call.arguments
         if call.took_effect and (tool, arguments) != ("save_memory", {}):  # no act for the user
             result = result_text(call.result) if call.result else prompts.unknown
-            outer = journal.enclosing(call.called.key)
-            screened = (each.key for each in outer if isinstance(each, Delegated) and each.held)
+            outer = (r for r in journal.enclosing(call.called.key) if isinstance(r, Delegated))
+            screened = (each.key for each in outer if each.held or _was_blocked(journal, each))
             if call.result and not all(belongs_to(reader, key) for key in screened):
                 result = prompts.withheld
             texts = clip(as_text(arguments), _SHOWN), clip(result, _SHOWN)
             yield call, SideEffect(tool, *texts, ref=call.called.key + Result.suffix)
+
+
+def _was_blocked(journal: Journal, work: Delegated) -> bool:
+    ended = journal.get(Return, work.key)
+    return bool(ended and ended.blocked)
 
 
 def transcript(journal: Journal, prompts: Prompts) -> list[Message]:

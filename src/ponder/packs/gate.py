@@ -77,7 +77,7 @@ async def _review(stage: str, prompt: str, max_rewrites: int, run: Run, answer: 
                 return value
             case Reject(reason) if reason and rewrites < max_rewrites:
                 chat.add(fill(prompt, reason=reason))
-                answer = (await run.ask(chat, stage=stage)).answer
+                answer = await run.guard((await run.ask(chat, stage=stage)).answer)
             case _:
                 break
     run.stop("rejected", notice=WITHHELD)

@@ -55,6 +55,7 @@ async def best_effort(scope: Scope, reason: str, blocked: bool) -> Any:
     except Stopped as stop:
         if stop.frame is not frame:
             raise
+        frame.blocked = stop.blocked
         return frame.state.answer if isinstance(frame.state.answer, Notice) else None
     except (UnreadableReply, TimeoutError):
         pass

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from ponder.core.codec import as_text, decode, preserve
@@ -224,7 +225,7 @@ async def perform(scope: Scope) -> Report:
             return Report(name, None, "engine_error", _engine_error(scope, error), error)
         reason, blocked = "seconds", False
     output = await _release(scope, await best_effort(scope, reason, blocked))
-    return Report(name, output, reason, blocked=blocked)
+    return Report(name, output, reason, blocked=blocked or frame.blocked)
 
 
 def _engine_error(scope: Scope, error: Exception) -> str:
@@ -268,6 +269,16 @@ async def _answer(scope: Scope, run: Any) -> Any:
             with _step_of(pack, scope):
                 await pack.on_success(run, value)
     return value
+
+
+async def guard_again(scope: Scope, run: Any, value: Any) -> Any:
+    """A new answer that an `after` step wrote, as it is after the steps before that one."""
+    packs, name = scope.frame.spec.packs, scope.pack
+    earlier = list(takewhile(lambda pack: pack.name != name, packs)) if name else []
+    try:
+        return await _guard(scope, earlier, value, run)
+    finally:
+        scope.pack = name
 
 
 async def _guard(scope: Scope, packs: Sequence[Hooks], value: Any, run: Any) -> Any:

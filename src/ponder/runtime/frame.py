@@ -180,6 +180,8 @@ class Frame:
     """Answers of the agent's own type, which its validators must not see twice."""
     question: Question | None = None
     """The engine's last, if tools were on offer. A stopped run's closing call continues it."""
+    blocked: bool = False
+    """A hook refused the closing call, so later turns must not be sent what it held."""
     unguarded: Sequence[Hooks] | None = None
     """The packs whose `after` step the best answer so far has yet to pass. None for all."""
 

@@ -140,6 +140,10 @@ class Run:
         """Validate an answer as the agent's `output=`. If it does not fit, the model recasts it."""
         return await delegate.conform(self._frame, self, answer)
 
+    async def guard(self, answer: object) -> Any:
+        """In a pack's `after` step: pass a rewritten answer through the steps before that one."""
+        return await delegate.guard_again(self._scope, self, answer)
+
     def stop(self, reason: str, answer: object = None, *, notice: str | None = None) -> NoReturn:
         """End this agent's work as `stopped`, with `answer` or else the best one so far.
 
