@@ -283,3 +283,37 @@ def test_under_any_deploys_each_effect_gets_its_own_result_and_runs_once(release
         assert len(desk.done) == len(set(desk.done))
 
     asyncio.run(main())
+
+
+async def test_the_answer_to_a_removed_round_of_a_loop_does_not_go_to_a_later_round():
+    desk = Desk()
+    paused = await desk.pause("question:sure log:1 question:sure pay:2")
+    outcome = await desk.answer(desk.agent("log:1 question:sure pay:2 question:sure log:3"), paused)
+    assert (outcome.status, "log:3" in desk.done) == ("paused", False)
+
+
+async def test_the_reply_to_a_removed_unnamed_ask_does_not_go_to_one_after_a_call():
+    def release(*tasks):
+        async def engine(run):
+            for task in tasks:
+                await run.ask(run.chat(task=task))
+            await desk.perform("pay:1", run)
+            return (await run.ask(run.chat(task="the letter"))).answer
+
+        return desk.agent("").replace(engine=engine)
+
+    desk = Desk()
+    paused = await release("the triage").run("Go", run_id="r")
+    assert (await desk.answer(release(), paused)).output == "the letter"
+
+
+async def test_of_questions_with_one_name_each_keeps_the_answer_to_its_own_words():
+    def release(*prompts):
+        async def engine(run):
+            return [(await run.ask_human(prompt, name="sure")).value for prompt in prompts]
+
+        return desk.agent("").replace(engine=engine)
+
+    desk, old = Desk(), ("Small?", "Large?")
+    paused = await desk.answer(release(*old), await release(*old).run("Go", run_id="r"))
+    assert (await desk.answer(release("Large?"), paused)).output == ["Large?"]

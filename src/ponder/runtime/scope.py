@@ -212,11 +212,13 @@ class Scope:
                     raise self.mismatch(record.key, _told(record), now)
                 next_call = next_call or entry
             elif type(record) is kind and _fits(record, name, detail):
+                if self._is_anothers(record, name, detail):
+                    continue
                 # Without a name, a record is known only by its place between two calls.
                 if number > self._floor and not (next_call and _name(record) is None):
                     return entry
-                if _name(record) is not None:  # the effect has moved to after a call
-                    passed = passed or entry
+                if number <= self._floor and self._has_moved(record, detail):
+                    passed = entry
         later = (entry for entry in self._unclaimed if entry[0] > self._position)
         if not passed and (ahead := next(later, next_call)):
             # If it fits a record that was taken, then which of the two effects is the new one?
@@ -227,6 +229,29 @@ class Scope:
                 now = f"another {kind.kind!r}" + " that it can't tell from the last" * taken
                 raise self.mismatch(ahead[1].key, _told(ahead[1]), now)
         return passed
+
+    def _is_anothers(self, record: Effect, name: str, prompt: str | None) -> bool:
+        """Whether a question shares its name with one that has the very words being asked."""
+        return (
+            isinstance(record, Waiting)
+            and prompt not in (None, record.prompt)
+            and any(
+                isinstance(other, Waiting) and (other.name, other.prompt) == (name, prompt)
+                for _, other in self._unclaimed
+            )
+        )
+
+    def _has_moved(self, record: Effect, detail: str | None) -> bool:
+        """Whether a record from before the last call is this effect's, and not a removed one's.
+
+        That takes a name that no other record has, and for a question the same words too.
+        """
+        if not _name(record) or (
+            isinstance(record, Waiting) and detail not in (None, record.prompt)
+        ):
+            return False
+        alike = (each for each in self.journal.effects(self.path) if type(each) is type(record))
+        return sum(_name(each) == _name(record) for each in alike) == 1
 
     def _gap_is_next(self) -> bool:
         """Whether the next tool call is one that a fork took out from among parallel ones."""
