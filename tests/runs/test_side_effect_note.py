@@ -204,3 +204,13 @@ async def test_a_sub_agents_refund_enters_the_note_when_its_report_is_cut(policy
         has_report = any(message.tool == "billing" for message in request.messages)
         assert has_report != ("RF-1" in sent(request))
     assert "RF-1" in sent(model.requests[-1])
+
+
+async def test_a_sub_agents_planner_is_told_what_was_done_earlier_in_the_run():
+    refund = tool(lambda order: "Receipt RF-1", name="refund")
+    step = {"id": "1", "description": "Refund", "tool": "refund", "arguments": {"order": 7}}
+    planner = ScriptedModel([{"steps": [step]}, "Handled.", {"steps": []}, "It is."])
+    billing = Agent(planner, name="billing", engine="plan", tools=[refund])
+    script = [Call("billing", {"task": ASK}), Call("billing", {"task": "Is it done?"}), "Yes."]
+    await Agent(ScriptedModel(script), tools=[billing.as_tool()]).run(ASK)
+    assert [len(notes(request)) for request in planner.requests] == [0, 0, 1, 1]

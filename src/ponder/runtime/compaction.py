@@ -20,7 +20,7 @@ from ponder.core.messages import Message, ToolSpec
 from ponder.core.model import Model
 from ponder.core.prompts import Prompts, fill
 from ponder.core.text import READ_RESULT, clip, page, preview, result_id
-from ponder.journal.codec import effect_of, result_message, scope_path
+from ponder.journal.codec import belongs_to, effect_of, result_message, scope_path
 from ponder.journal.history import SideEffect, condense, side_effects
 from ponder.journal.log import CallState
 from ponder.journal.records import Compacted, Done, Result, Return, Summary
@@ -205,14 +205,18 @@ def _unseen(scope: Scope, question: Question) -> Iterator[SideEffect]:
     for effect in scope.attempt.past.side_effects():
         if effect.ref not in shown and (own is None or effect.tool in own):
             yield effect
+    agent = scope.journal.owner(scope.path + "#")
     for call, effect in side_effects(scope.journal, frame.spec.prompts, scope.path):
         results = [call.called.key + Result.suffix]
         results += (r.key + Result.suffix for r in scope.journal.enclosing(call.called.key))
         if effect.ref in shown or not (own is None or effect.tool in own):
             continue
+        # An engine reports on its own work, but a planner with no tools must hear of others'.
+        foreign = frame.parent is not None and not belongs_to(call.called.key, agent.key)
+        concerns = question.turn.tools or foreign or not in_chat.isdisjoint(results)
         if _went_wrong(scope, call):
             yield effect
-        elif shown.isdisjoint(results) and (question.turn.tools or not in_chat.isdisjoint(results)):
+        elif concerns and shown.isdisjoint(results):
             yield effect if call.result else effect._replace(result=frame.spec.prompts.under_way)
 
 
