@@ -214,3 +214,14 @@ async def test_a_sub_agents_planner_is_told_what_was_done_earlier_in_the_run():
     script = [Call("billing", {"task": ASK}), Call("billing", {"task": "Is it done?"}), "Yes."]
     await Agent(ScriptedModel(script), tools=[billing.as_tool()]).run(ASK)
     assert [len(notes(request)) for request in planner.requests] == [0, 0, 1, 1]
+
+
+async def test_a_long_argument_does_not_push_the_order_out_of_the_note():
+    refund = tool(lambda reason, order: "Done.", name="refund")
+    call = Call("refund", {"reason": "It was broken. " * 50, "order": "A-4711"})
+    billing = Agent(ScriptedModel([call, "Handled."]), name="billing", tools=[refund])
+    model = ScriptedModel([Call("billing", {"task": "Refund it"}), "Done.", "Hello."])
+    agent = Agent(model, tools=[billing.as_tool()])
+    await agent.run("Refund my order.", thread="t")
+    await agent.run("Hello?", thread="t")
+    assert "A-4711" in notes(model.requests[-1])[0]

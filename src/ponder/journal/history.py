@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ponder.core.codec import as_text, decode
-from ponder.core.messages import Call, Message
+from ponder.core.messages import Call, Json, Message
 from ponder.core.prompts import Prompts, fill
 from ponder.core.store import Store
 from ponder.core.text import clip
@@ -25,6 +25,7 @@ from ponder.journal.log import CallState, Journal, link
 from ponder.journal.records import Asked, Called, Delegated, Link, Partial, Result, Return, Summary
 
 _SHOWN = 300  # characters of a side effect's arguments, and of its result
+BRIEFEST = 80  # the same, in a note that is short of room
 
 
 class SideEffect(NamedTuple):
@@ -149,13 +150,21 @@ def side_effects(
             screened = (each.key for each in outer if each.held or _was_blocked(journal, each))
             if call.result and not all(belongs_to(reader, key) for key in screened):
                 result = prompts.withheld
-            texts = clip(as_text(arguments), _SHOWN), clip(result, _SHOWN)
+            texts = clip(_in_brief(arguments), _SHOWN), clip(result, _SHOWN)
             yield call, SideEffect(tool, *texts, ref=call.called.key + Result.suffix)
 
 
+<<<<<<< ours
 def _was_blocked(journal: Journal, work: Delegated) -> bool:
     ended = journal.get(Return, work.key)
     return bool(ended and ended.blocked)
+=======
+def _in_brief(arguments: Json) -> str:
+    """Long arguments with the shortest first, so that a cut takes prose and leaves the ids."""
+    if len(text := as_text(arguments)) <= BRIEFEST:
+        return text
+    return as_text(dict(sorted(arguments.items(), key=lambda item: len(as_text(item[1])))))
+>>>>>>> theirs
 
 
 def transcript(journal: Journal, prompts: Prompts) -> list[Message]:

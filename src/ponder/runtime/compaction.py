@@ -21,7 +21,7 @@ from ponder.core.model import Model
 from ponder.core.prompts import Prompts, fill
 from ponder.core.text import READ_RESULT, clip, page, preview, result_id
 from ponder.journal.codec import belongs_to, effect_of, result_message, scope_path
-from ponder.journal.history import SideEffect, condense, side_effects
+from ponder.journal.history import BRIEFEST, SideEffect, condense, side_effects
 from ponder.journal.log import CallState
 from ponder.journal.records import Compacted, Done, Result, Return, Summary
 from ponder.models import Fallback
@@ -239,7 +239,7 @@ def _listed(effects: Sequence[SideEffect], size: int) -> str:
     text = "\n".join(_entry(effect, 400) for effect in effects)
     keep = len(effects)
     while weight(text) > size and keep >= 1:
-        text = "\n".join(_entry(effect, 80) for effect in condense(effects, keep))
+        text = "\n".join(_entry(effect, BRIEFEST) for effect in condense(effects, keep))
         keep = keep * 3 // 4
     return text
 
