@@ -225,3 +225,20 @@ async def test_a_long_argument_does_not_push_the_order_out_of_the_note():
     await agent.run("Refund my order.", thread="t")
     await agent.run("Hello?", thread="t")
     assert "A-4711" in notes(model.requests[-1])[0]
+
+
+async def test_a_side_conversation_keeps_its_own_side_effects_when_it_is_cut():
+    async def engine(run):
+        await run.act([Call("refund", {"order": 6})])
+        chat = run.chat(task=ASK)
+        while (reply := await run.ask(chat, tools=run.tools)).calls:
+            chat.add(await run.act(reply.calls))
+        return reply.answer
+
+    refund = tool(lambda order: "Receipt RF-1", name="refund")
+    read = tool(lambda page: "clause " * 140, name="read", repeatable=True)
+    reads = [Call("read", {"page": page}) for page in range(8)]
+    model = ScriptedModel([Call("refund", {"order": 7}), *reads, "Done."], context=2000)
+    policy = POLICIES["trimmed"]
+    await Agent(model, engine=engine, tools=[refund, read], context_policy=policy).run("Go")
+    assert notes(model.requests[-1]) == [f'{HEADING}\nrefund({{"order": 7}}): "Receipt RF-1"']

@@ -187,7 +187,7 @@ def _line(message: Message) -> str:
 def write_note(scope: Scope, question: Question, room: int | None) -> None:
     """Tell a chat of the thread's side effects that its window does not show."""
     window, prompts = question.chat.window, scope.frame.spec.prompts
-    effects = [] if window.side else list(_unseen(scope, question))
+    effects = list(_unseen(scope, question))
     wordings = (getattr(f.spec.engine, "done_prompt", None) for f in scope.frame.lineage)
     calls = _listed(effects, min(room or ASSUMED_CONTEXT, 20_000) * CHARS_PER_TOKEN // 5)
     text = calls and fill(next(filter(None, wordings), prompts.done), calls=calls)
@@ -200,9 +200,11 @@ def _unseen(scope: Scope, question: Question) -> Iterator[SideEffect]:
     frame, window = scope.frame, question.chat.window
     shown = {message.ref for message in window.shown if message.ref}
     in_chat = {message.ref for message in question.chat.messages}
+    if window.side and not question.turn.tools:
+        return
     # An agent that is kept from the thread learns only what was done with its own tools.
     own = None if all(each.in_thread for each in frame.lineage) else frame.tools
-    for effect in scope.attempt.past.side_effects():
+    for effect in () if window.side else scope.attempt.past.side_effects():
         if effect.ref not in shown and (own is None or effect.tool in own):
             yield effect
     agent = scope.journal.owner(scope.path + "#")
@@ -210,6 +212,8 @@ def _unseen(scope: Scope, question: Question) -> Iterator[SideEffect]:
         results = [call.called.key + Result.suffix]
         results += (r.key + Result.suffix for r in scope.journal.enclosing(call.called.key))
         if effect.ref in shown or not (own is None or effect.tool in own):
+            continue
+        if window.side and in_chat.isdisjoint(results):  # it is told only of its own calls
             continue
         # An engine reports on its own work, but a planner with no tools must hear of others'.
         foreign = frame.parent is not None and not belongs_to(call.called.key, agent.key)
