@@ -205,6 +205,19 @@ async def test_two_agents_may_each_call_their_own_tool_of_one_name(paid):
     assert paid == ["a", "b"]
 
 
+async def test_two_agents_whose_tools_come_from_one_factory_pay_once(paid):
+    def worker(name):
+        pay = tool(lambda amount: paid.append(amount), name="pay")
+        return Agent(engine=once, name=name, tools=[pay])
+
+    async def engine(run):
+        for name in "ab":
+            await run.delegate(worker(name))
+
+    await Agent(engine=engine).run("Go")
+    assert paid == [5]
+
+
 @pytest.mark.parametrize("approved_for", ["own", "given"])
 async def test_an_approved_call_runs_only_on_the_tool_it_was_approved_for(approved_for, paid):
     def bank(name):
