@@ -317,3 +317,10 @@ async def test_of_questions_with_one_name_each_keeps_the_answer_to_its_own_words
     desk, old = Desk(), ("Small?", "Large?")
     paused = await desk.answer(release(*old), await release(*old).run("Go", run_id="r"))
     assert (await desk.answer(release("Large?"), paused)).output == ["Large?"]
+
+
+async def test_a_pack_that_ran_under_a_pause_can_be_rolled_back():
+    desk, program = Desk(), "ask:a pay:1 ask:a"
+    paused = await desk.pause("ask:a pay:1")
+    await desk.agent(program, Pack("extra", before=partial(desk.perform, "once:clock"))).resume("r")
+    assert (await desk.answer(desk.agent(program), paused)).output == program

@@ -105,7 +105,7 @@ class Scope:
         self._patches: Counter[str] | None = None
         recorded = sorted((_number(record), record) for record in self.journal.effects(path))
         self._unclaimed = deque(recorded)
-        self._claimed: dict[tuple[type, str], int] = {}  # the first number taken under a name
+        self._claimed: dict[int, tuple[type, str]] = {}  # the records taken that lie past `_floor`
         self._unnamed: list[Effect] = []  # the format 1 records taken since `_floor`
         self._last = recorded[-1][0] if recorded else 0  # the highest number in use
         self._gaps = sorted({*range(1, self._last)} - {number for number, _ in recorded})
@@ -159,7 +159,7 @@ class Scope:
         elif self._unclaimed and (found := self._find(kind, name, detail)):
             self._unclaimed.remove(found)
             self._position = number = found[0]
-            self._claimed.setdefault((kind, name), number)
+            self._claimed[number] = kind, name
             self._unnamed += [found[1]] if _name(found[1]) is None else []
         else:
             self._last += 1
@@ -167,6 +167,8 @@ class Scope:
         if ordered:
             self._position = self._floor = number
             self._unnamed.clear()
+            if self._claimed:
+                self._claimed = {n: each for n, each in self._claimed.items() if n > number}
         return effect_key(self.path, number), found and found[1]  # type: ignore[return-value]
 
     def named(self, name: str) -> str:
@@ -222,7 +224,8 @@ class Scope:
         later = (entry for entry in self._unclaimed if entry[0] > self._position)
         if not passed and (ahead := next(later, next_call)):
             # If it fits a record that was taken, then which of the two effects is the new one?
-            taken = self._claimed.get((kind, name), ahead[0]) < ahead[0] or any(
+            earlier = (each for number, each in self._claimed.items() if number < ahead[0])
+            taken = (kind, name) in earlier or any(
                 type(record) is kind and _fits(record, name, detail) for record in self._unnamed
             )
             if (taken and kind not in _ORDERED) or self.mode is Pass.CHECK:
