@@ -232,3 +232,17 @@ async def test_an_approved_call_runs_only_on_the_tool_it_was_approved_for(approv
     assert (paid, await agent.pending()) == ([], [pause])
     await agent.resume(pause.run_id, {pause.id: Approve()}, **right)
     assert paid == [approved_for]
+
+
+async def test_a_call_approved_inside_a_sub_agent_runs_only_on_that_sub_agent(paid):
+    def bank(name):
+        pay = tool(lambda amount: paid.append(name), name="pay", approval=True)
+        return Agent(engine=once, name="bank", tools=[pay])
+
+    own = bank("own")
+    agent = Agent(ScriptedModel([Call("bank", {"task": "Pay"}), "Paid."]), tools=[own.as_tool()])
+    (pause,) = (await agent.run("Pay")).pauses
+    with pytest.raises(UsageError):
+        await agent.resume(pause.run_id, {pause.id: Approve()}, tools=[bank("other").as_tool()])
+    await agent.resume(pause.run_id, {pause.id: Approve()}, tools=[own.as_tool()])
+    assert paid == ["own"]

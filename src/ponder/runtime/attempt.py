@@ -112,14 +112,21 @@ def _lacking(job: Job, last: Opening, inherited: set[str]) -> list[str]:
 def _check_not_swapped(job: Job, journal: Journal) -> None:
     """An approval was asked for the agent's own tool, so it must not release another."""
     own, given = ToolRegistry(job.own.tools if job.own else ()), ToolRegistry(job.spec.tools)
-    for called in journal.of_kind(Called):
-        call, before, now = journal.call(called.key), own.get(called.tool), given.get(called.tool)
-        waiting = (call.approval or call.started) and not call.result
-        if waiting and before and now and before.function != now.function:
+    calls = (journal.call(called.key) for called in journal.of_kind(Called))
+    waiting = [call.called for call in calls if (call.approval or call.started) and not call.result]
+    # An agent that is used as a tool brings the tools that are called inside it.
+    outer = [r for each in waiting for r in journal.enclosing(each.key) if isinstance(r, Called)]
+    for called in [*waiting, *outer]:
+        before, now = own.get(called.tool), given.get(called.tool)
+        if before and now and _doer(before) != _doer(now):
             raise UsageError(
                 f"Run {journal.run_id} waits on a call of the agent's own {called.tool}, so "
                 "another tool can't take its place. Answer that pause first."
             )
+
+
+def _doer(tool: Tool) -> object:
+    return getattr(tool.function, "worker", tool.function)  # each as_tool() is a new function
 
 
 def add_end(journal: Journal, end: End, cause: BaseException | None) -> None:
