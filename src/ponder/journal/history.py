@@ -154,17 +154,16 @@ def side_effects(
             yield call, SideEffect(tool, *texts, ref=call.called.key + Result.suffix)
 
 
-<<<<<<< ours
 def _was_blocked(journal: Journal, work: Delegated) -> bool:
     ended = journal.get(Return, work.key)
     return bool(ended and ended.blocked)
-=======
+
+
 def _in_brief(arguments: Json) -> str:
     """Long arguments with the shortest first, so that a cut takes prose and leaves the ids."""
     if len(text := as_text(arguments)) <= BRIEFEST:
         return text
     return as_text(dict(sorted(arguments.items(), key=lambda item: len(as_text(item[1])))))
->>>>>>> theirs
 
 
 def transcript(journal: Journal, prompts: Prompts) -> list[Message]:
