@@ -136,14 +136,12 @@ class Agent(Generic[T]):
 
     def __post_init__(self) -> None:
         # Settled once, so that copies share the store and no caller's list can change the agent.
-        store = self.store or _OwnStore()
+        store, handoffs = self.store or _OwnStore(), self.handoffs
         settled = {
             "store": open_store(store) if isinstance(store, str | os.PathLike) else store,
             "tools": tuple(ToolRegistry(self.tools).members),
             "skills": (self.skills,) if isinstance(self.skills, str) else tuple(self.skills),
-            "handoffs": (self.handoffs,)
-            if isinstance(self.handoffs, str | Agent)
-            else tuple(self.handoffs),
+            "handoffs": tuple([handoffs] if isinstance(handoffs, str | Agent) else handoffs),
             "packs": tuple(self.packs),
             "settings": tuple(self.settings),
         }

@@ -204,3 +204,41 @@ async def test_a_sub_agents_refund_enters_the_note_when_its_report_is_cut(policy
         has_report = any(message.tool == "billing" for message in request.messages)
         assert has_report != ("RF-1" in sent(request))
     assert "RF-1" in sent(model.requests[-1])
+
+
+async def test_a_sub_agents_planner_is_told_what_was_done_earlier_in_the_run():
+    refund = tool(lambda order: "Receipt RF-1", name="refund")
+    step = {"id": "1", "description": "Refund", "tool": "refund", "arguments": {"order": 7}}
+    planner = ScriptedModel([{"steps": [step]}, "Handled.", {"steps": []}, "It is."])
+    billing = Agent(planner, name="billing", engine="plan", tools=[refund])
+    script = [Call("billing", {"task": ASK}), Call("billing", {"task": "Is it done?"}), "Yes."]
+    await Agent(ScriptedModel(script), tools=[billing.as_tool()]).run(ASK)
+    assert [len(notes(request)) for request in planner.requests] == [0, 0, 1, 1]
+
+
+async def test_a_long_argument_does_not_push_the_order_out_of_the_note():
+    refund = tool(lambda reason, order: "Done.", name="refund")
+    call = Call("refund", {"reason": "It was broken. " * 50, "order": "A-4711"})
+    billing = Agent(ScriptedModel([call, "Handled."]), name="billing", tools=[refund])
+    model = ScriptedModel([Call("billing", {"task": "Refund it"}), "Done.", "Hello."])
+    agent = Agent(model, tools=[billing.as_tool()])
+    await agent.run("Refund my order.", thread="t")
+    await agent.run("Hello?", thread="t")
+    assert "A-4711" in notes(model.requests[-1])[0]
+
+
+async def test_a_side_conversation_keeps_its_own_side_effects_when_it_is_cut():
+    async def engine(run):
+        await run.act([Call("refund", {"order": 6})])
+        chat = run.chat(task=ASK)
+        while (reply := await run.ask(chat, tools=run.tools)).calls:
+            chat.add(await run.act(reply.calls))
+        return reply.answer
+
+    refund = tool(lambda order: "Receipt RF-1", name="refund")
+    read = tool(lambda page: "clause " * 140, name="read", repeatable=True)
+    reads = [Call("read", {"page": page}) for page in range(8)]
+    model = ScriptedModel([Call("refund", {"order": 7}), *reads, "Done."], context=2000)
+    policy = POLICIES["trimmed"]
+    await Agent(model, engine=engine, tools=[refund, read], context_policy=policy).run("Go")
+    assert notes(model.requests[-1]) == [f'{HEADING}\nrefund({{"order": 7}}): "Receipt RF-1"']

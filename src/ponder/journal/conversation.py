@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from ponder.core.codec import as_text, decode
@@ -38,24 +41,21 @@ def conversation(
     journals: Sequence[Journal], waiting: Sequence[tuple[str, Start]]
 ) -> list[TranscriptEntry]:
     """The entries of a thread's runs, oldest first, and then those of the messages that wait."""
-    # A kept run's answer comes before the first run that was told of it, or else last.
-    placed = {
-        (named["run_id"], position): index
-        for index, journal in enumerate(journals)
-        for named in journal.start.late or ()
-        for position in range(named["since"], named["upto"])
-    }
-    ranked, seen = [], set()
-    for index, journal in enumerate(journals):
-        later = journals[index + 1].start.follows if journals[index + 1 : index + 2] else None
-        upto = (later or {}).get("upto", len(journal.records))
-        seen |= {journal.run_id, *(each.id for each in journal.of_kind(Received))}
-        for position, entry in _entries(journal):
-            late = placed.get((journal.run_id, position), len(journals))
-            ranked.append(
-                ((index, 1, 0.0) if position < upto else (late, 0, entry.time.timestamp()), entry)
-            )
-    entries = [entry for _, entry in sorted(ranked, key=lambda pair: pair[0])]
+    entries, left = [], {journal.run_id: deque(_entries(journal)) for journal in journals}
+
+    def place(run_id: str, upto: float = math.inf) -> None:
+        while (own := left.get(run_id)) and own[0][0] < upto:
+            entries.append(own.popleft()[1])
+
+    # What a kept run went on to say comes before the first run that was told of it, or else last.
+    for before, journal in pairwise(journals):
+        kept = {named["run_id"]: named["upto"] for named in journal.start.kept or ()}
+        place(before.run_id, kept.get(before.run_id, math.inf))
+        for named in journal.start.late or ():
+            place(named["run_id"], named["upto"])
+    for journal in [*journals[-1:], *journals]:
+        place(journal.run_id)
+    seen = {*left, *(each.id for journal in journals for each in journal.of_kind(Received))}
     for run_id, start in (each for each in waiting if each[0] not in seen):
         entries += _said(start.messages, start.at, run_id, "waiting")
     return entries

@@ -9,14 +9,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ponder.core.codec import as_text, decode
-from ponder.core.messages import Call, Message
+from ponder.core.messages import Call, Json, Message
 from ponder.core.prompts import Prompts, fill
 from ponder.core.text import clip
 from ponder.journal.codec import belongs_to, read_message, result_message, result_text
 from ponder.journal.log import CallState, Journal
-from ponder.journal.records import Asked, Called, Delegated, Partial, Received, Result
+from ponder.journal.records import Asked, Called, Delegated, Partial, Received, Result, Return
 
 _SHOWN = 300  # characters of a side effect's arguments, and of its result
+BRIEFEST = 80  # the same, in a note that is short of room
 _WAITING = ":waiting"  # after a call's key, the reference of the message that says so
 
 
@@ -66,14 +67,14 @@ def side_effects(
         tool, arguments = call.called.tool, call.arguments
         if call.took_effect and (tool, arguments) != ("save_memory", {}):  # no act for the user
             result = _told(journal, call, prompts, reader) if call.result else prompts.unknown
-            texts = clip(as_text(arguments), _SHOWN), clip(result, _SHOWN)
+            texts = clip(_in_brief(arguments), _SHOWN), clip(result, _SHOWN)
             yield call, SideEffect(tool, *texts, ref=call.called.key + Result.suffix)
 
 
 def waiting_calls(journal: Journal, prompts: Prompts) -> Iterator[tuple[CallState, SideEffect]]:
     """A run's tool calls that a person has yet to decide on, those of its sub-agents included."""
     for call in filter(None, map(journal.call_of, journal.open_pauses())):
-        arguments, ref = clip(as_text(call.arguments), _SHOWN), call.called.key + _WAITING
+        arguments, ref = clip(_in_brief(call.arguments), _SHOWN), call.called.key + _WAITING
         yield call, SideEffect(call.called.tool, arguments, prompts.waiting, ref)
 
 
@@ -160,9 +161,22 @@ def _replies(
 def _told(journal: Journal, call: CallState, prompts: Prompts, reader: str = "") -> str:
     assert call.result
     outer = (each for each in journal.enclosing(call.called.key) if isinstance(each, Delegated))
-    screened = (each.key for each in outer if each.held and not each.speaks)
+    screened = (each.key for each in outer if _screens(journal, each))
     is_open = all(belongs_to(reader, key) for key in screened)
     return result_text(call.result) if is_open else prompts.withheld
+
+
+def _screens(journal: Journal, work: Delegated) -> bool:
+    """Whether a sub-agent's packs keep what it has read from those above it."""
+    ended = journal.get(Return, work.key)
+    return bool((work.held and not work.speaks) or (ended and ended.blocked))
+
+
+def _in_brief(arguments: Json) -> str:
+    """Long arguments with the shortest first, so that a cut takes prose and leaves the ids."""
+    if len(text := as_text(arguments)) <= BRIEFEST:
+        return text
+    return as_text(dict(sorted(arguments.items(), key=lambda item: len(as_text(item[1])))))
 
 
 def _why_none(journal: Journal, call: CallState | None, prompts: Prompts) -> str:

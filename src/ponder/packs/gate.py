@@ -56,7 +56,7 @@ class HumanGate(Pack):
         everything = not (names or kinds or when or review)
 
         def gate(tool: Tool, arguments: Json) -> bool:
-            if tool.name in names or tool.category in kinds:
+            if names.covers(tool) or tool.category in kinds:
                 return True
             if tool.role:
                 return False
@@ -77,7 +77,7 @@ async def _review(stage: str, prompt: str, max_rewrites: int, run: Run, answer: 
                 return value
             case Reject(reason) if reason and rewrites < max_rewrites:
                 chat.add(fill(prompt, reason=reason))
-                answer = (await run.ask(chat, stage=stage)).answer
+                answer = await run.guard((await run.ask(chat, stage=stage)).answer)
             case _:
                 break
     run.stop("rejected", notice=WITHHELD)

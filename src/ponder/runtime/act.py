@@ -6,13 +6,15 @@ A tool that is not repeatable never runs without a record of its start on disk.
 from __future__ import annotations
 
 import asyncio
+import inspect
 import time
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from types import MethodType
 from typing import Any
 
-from ponder.core.codec import as_text, decode, dumps, encode
+from ponder.core.codec import as_text, decode, dumps, encode, preserve
 from ponder.core.errors import (
     ToolError,
     UnknownOutcome,
@@ -172,10 +174,9 @@ class _ToolCall:
         is_new = not (self.entered or state.approval or state.starts)
         hooked = state.rewritten or arguments is not self.call.arguments
         if is_new and hooked and encode(arguments) != state.proposed:
-            self.journal.add(Rewritten(arguments=encode(arguments)), self.key)
-        changed = state.rewritten or state.decision
+            self.journal.add(Rewritten(arguments=preserve(arguments)), self.key)
         try:
-            valid = tool.validate(state.arguments if changed else self.call.arguments)
+            valid = tool.validate(state.revised(self.call.arguments))
         except ToolError as error:
             return self.refuse(error)
         tool = self.tool = tool.for_call(valid)
@@ -251,7 +252,7 @@ class _ToolCall:
             # Two agents can have different tools of one name.
             theirs = attempt.tools.get(other.called.key) or tool
             same_agent = journal.owner(other.called.key).agent == self.scope.frame.spec.name
-            if other.took_effect and (same_agent or theirs.function == tool.function):
+            if other.took_effect and (same_agent or _alike(theirs.function, tool.function)):
                 return other
         return None
 
@@ -330,7 +331,7 @@ class _ToolCall:
         try:
             if tool is None or not self.scope.frame.permits(tool):
                 raise self.denied()
-            valid = tool.validate(self.state.arguments)
+            valid = tool.validate(self.state.revised(self.call.arguments))
         except ToolError as error:
             if checking:
                 raise self._no_longer(error) from error
@@ -388,3 +389,23 @@ def _fingerprint(data: Any) -> Hashable:
 def _failure(error: BaseException) -> Result:
     told, detail = describe_for_model(error), describe(error)
     return Result(error=told, detail=None if detail == told else detail)
+
+
+def _alike(one: Any, other: Any, depth: int = 4) -> bool:
+    """Whether two functions are the same code on the same objects, as two from one factory are."""
+    if one is other or (type(one) in (str, int, MethodType) and one == other):
+        return True
+    ours, theirs = _parts(one), _parts(other)
+    comparable = depth and ours and len(ours) == len(theirs)
+    return bool(comparable) and all(map(partial(_alike, depth=depth - 1), ours, theirs))
+
+
+def _parts(function: Any) -> list[Any]:
+    if isinstance(function, partial):
+        return [function.func, *function.args, *function.keywords, *function.keywords.values()]
+    if inspect.isfunction(function):
+        with suppress(ValueError):  # a variable that is not yet set
+            held = [cell.cell_contents for cell in function.__closure__ or ()]
+            defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+            return [function.__code__, *defaults, *held]
+    return []

@@ -20,10 +20,10 @@ from ponder.core.messages import Message, ToolSpec
 from ponder.core.model import Model
 from ponder.core.prompts import Prompts, fill
 from ponder.core.text import READ_RESULT, clip, page, preview, result_id
-from ponder.journal.codec import effect_of, result_message, scope_path
+from ponder.journal.codec import belongs_to, effect_of, result_message, scope_path
 from ponder.journal.log import CallState
 from ponder.journal.records import Compacted, Done, Result, Return, Summary
-from ponder.journal.transcript import SideEffect, condense, side_effects
+from ponder.journal.transcript import BRIEFEST, SideEffect, condense, side_effects
 from ponder.models import Fallback
 from ponder.runtime.context import (
     CHARS_PER_TOKEN,
@@ -187,7 +187,7 @@ def _line(message: Message) -> str:
 def write_note(scope: Scope, question: Question, room: int | None) -> None:
     """Tell a chat of the thread's side effects that its window does not show."""
     window, prompts = question.chat.window, scope.frame.spec.prompts
-    effects = [] if window.side else list(_unseen(scope, question))
+    effects = list(_unseen(scope, question))
     wordings = (getattr(f.spec.engine, "done_prompt", None) for f in scope.frame.lineage)
     calls = _listed(effects, min(room or ASSUMED_CONTEXT, 20_000) * CHARS_PER_TOKEN // 5)
     text = calls and fill(next(filter(None, wordings), prompts.done), calls=calls)
@@ -200,19 +200,27 @@ def _unseen(scope: Scope, question: Question) -> Iterator[SideEffect]:
     frame, window = scope.frame, question.chat.window
     shown = {message.ref for message in window.shown if message.ref}
     in_chat = {message.ref for message in question.chat.messages}
+    if window.side and not question.turn.tools:
+        return
     # An agent that is kept from the thread learns only what was done with its own tools.
     own = None if all(each.in_thread for each in frame.lineage) else frame.tools
-    for effect in scope.attempt.past.side_effects():
+    for effect in () if window.side else scope.attempt.past.side_effects():
         if effect.ref not in shown and (own is None or effect.tool in own):
             yield effect
+    agent = scope.journal.owner(scope.path + "#")
     for call, effect in side_effects(scope.journal, frame.spec.prompts, scope.path):
         results = [call.called.key + Result.suffix]
         results += (r.key + Result.suffix for r in scope.journal.enclosing(call.called.key))
         if effect.ref in shown or not (own is None or effect.tool in own):
             continue
+        if window.side and in_chat.isdisjoint(results):  # it is told only of its own calls
+            continue
+        # An engine reports on its own work, but a planner with no tools must hear of others'.
+        foreign = frame.parent is not None and not belongs_to(call.called.key, agent.key)
+        concerns = question.turn.tools or foreign or not in_chat.isdisjoint(results)
         if _went_wrong(scope, call):
             yield effect
-        elif shown.isdisjoint(results) and (question.turn.tools or not in_chat.isdisjoint(results)):
+        elif concerns and shown.isdisjoint(results):
             yield effect if call.result else effect._replace(result=frame.spec.prompts.under_way)
 
 
@@ -235,7 +243,7 @@ def _listed(effects: Sequence[SideEffect], size: int) -> str:
     text = "\n".join(_entry(effect, 400) for effect in effects)
     keep = len(effects)
     while weight(text) > size and keep >= 1:
-        text = "\n".join(_entry(effect, 80) for effect in condense(effects, keep))
+        text = "\n".join(_entry(effect, BRIEFEST) for effect in condense(effects, keep))
         keep = keep * 3 // 4
     return text
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal, Protocol, TypeAlias
 
-from ponder.core.controls import Limits, State
+from ponder.core.controls import Limits, State, ToolNames
 from ponder.core.errors import StoreError
 from ponder.core.messages import Json, Message
 from ponder.core.store import Store
@@ -199,6 +199,8 @@ class Frame:
     """Answers of the agent's own type, which its validators must not see twice."""
     question: Question | None = None
     """The engine's last, if tools were on offer. A stopped run's closing call continues it."""
+    blocked: bool = False
+    """A hook refused the closing call, so later turns must not be sent what it held."""
     unguarded: Sequence[Hooks] | None = None
     """The packs whose `after` step the best answer so far has yet to pass. None for all."""
 
@@ -216,7 +218,7 @@ class Frame:
         """Whether the policies of this agent and of all above it let it call a tool."""
         for policy in self.policies:
             allowed = policy.allow is None or tool.name in policy.allow or tool.role in _OWN
-            if tool.name in policy.deny or not allowed:
+            if ToolNames.of(policy.deny).covers(tool) or not allowed:
                 return False
         return True
 

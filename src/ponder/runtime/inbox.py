@@ -40,7 +40,7 @@ class Mail:
 
 
 class Inbox:
-    """The waiting messages of one thread. Anyone may add one; the thread's writer takes them out."""
+    """The waiting messages of one thread. Anyone adds to them, and its writer takes them out."""
 
     def __init__(self, store: ConversationStore, thread: str, user: str | None) -> None:
         self.store, self._user, self._space = store, user, f"inbox:{thread}"

@@ -73,9 +73,9 @@ class Runner:
                 return self._outcome
 
         outcome = await self._guarded(work)
-        if outcome.thread and not isinstance(outcome.exception, StoreError):
-            if inbox := Inbox.of(self.store, outcome.thread, outcome.user):
-                await turns.drain(self.job, inbox, _for_another)
+        inbox = outcome.thread and Inbox.of(self.store, outcome.thread, outcome.user)
+        if inbox and not isinstance(outcome.exception, StoreError):
+            await turns.drain(self.job, inbox, _for_another)
         return outcome
 
     async def accept(
@@ -130,9 +130,7 @@ class Runner:
 
         async def work() -> tuple[Journal | None, float]:
             if (info := await self.store.info(run_id)) is None and patient:
-                await stager.take(
-                    run_id, None, None, patient
-                )  # its client holds this until it is stored
+                await stager.take(run_id, None, None, patient)  # its client holds this at first
                 info = await self.store.info(run_id)
             if info is None or info.status == "ok" or await threads.moved_on(self.store, info):
                 return None, NEVER

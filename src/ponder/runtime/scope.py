@@ -105,7 +105,7 @@ class Scope:
         self._patches: Counter[str] | None = None
         recorded = sorted((_number(record), record) for record in self.journal.effects(path))
         self._unclaimed = deque(recorded)
-        self._claimed: dict[tuple[type, str], int] = {}  # the first number taken under a name
+        self._claimed: dict[int, tuple[type, str]] = {}  # the records taken that lie past `_floor`
         self._unnamed: list[Effect] = []  # the format 1 records taken since `_floor`
         self._last = recorded[-1][0] if recorded else 0  # the highest number in use
         self._gaps = sorted({*range(1, self._last)} - {number for number, _ in recorded})
@@ -164,7 +164,7 @@ class Scope:
         elif self._unclaimed and (found := self._find(kind, name, detail)):
             self._unclaimed.remove(found)
             self._position = number = found[0]
-            self._claimed.setdefault((kind, name), number)
+            self._claimed[number] = kind, name
             self._unnamed += [found[1]] if _name(found[1]) is None else []
         else:
             self._last += 1
@@ -172,6 +172,8 @@ class Scope:
         if ordered:
             self._position = self._floor = number
             self._unnamed.clear()
+            if self._claimed:
+                self._claimed = {n: each for n, each in self._claimed.items() if n > number}
         return effect_key(self.path, number), found and found[1]  # type: ignore[return-value]
 
     def named(self, name: str) -> str:
@@ -217,21 +219,47 @@ class Scope:
                     raise self.mismatch(record.key, _told(record), now)
                 next_call = next_call or entry
             elif type(record) is kind and _fits(record, name, detail):
+                if self._is_anothers(record, name, detail):
+                    continue
                 # Without a name, a record is known only by its place between two calls.
                 if number > self._floor and not (next_call and _name(record) is None):
                     return entry
-                if _name(record) is not None:  # the effect has moved to after a call
-                    passed = passed or entry
+                if number <= self._floor and self._has_moved(record, detail):
+                    passed = entry
         later = (entry for entry in self._unclaimed if entry[0] > self._position)
         if not passed and (ahead := next(later, next_call)):
             # If it fits a record that was taken, then which of the two effects is the new one?
-            taken = self._claimed.get((kind, name), ahead[0]) < ahead[0] or any(
+            earlier = (each for number, each in self._claimed.items() if number < ahead[0])
+            taken = (kind, name) in earlier or any(
                 type(record) is kind and _fits(record, name, detail) for record in self._unnamed
             )
             if (taken and kind not in _ORDERED) or self.mode is Pass.CHECK:
                 now = f"another {kind.kind!r}" + " that it can't tell from the last" * taken
                 raise self.mismatch(ahead[1].key, _told(ahead[1]), now)
         return passed
+
+    def _is_anothers(self, record: Effect, name: str, prompt: str | None) -> bool:
+        """Whether a question shares its name with one that has the very words being asked."""
+        return (
+            isinstance(record, Waiting)
+            and prompt not in (None, record.prompt)
+            and any(
+                isinstance(other, Waiting) and (other.name, other.prompt) == (name, prompt)
+                for _, other in self._unclaimed
+            )
+        )
+
+    def _has_moved(self, record: Effect, detail: str | None) -> bool:
+        """Whether a record from before the last call is this effect's, and not a removed one's.
+
+        That takes a name that no other record has, and for a question the same words too.
+        """
+        if not _name(record) or (
+            isinstance(record, Waiting) and detail not in (None, record.prompt)
+        ):
+            return False
+        alike = (each for each in self.journal.effects(self.path) if type(each) is type(record))
+        return sum(_name(each) == _name(record) for each in alike) == 1
 
     def _gap_is_next(self) -> bool:
         """Whether the next tool call is one that a fork took out from among parallel ones."""

@@ -96,9 +96,8 @@ async def catch_up(store: Store, journal: Journal, prompts: Prompts) -> bool:
     lines = []
     for each in later:
         if not (each.end and each.end.blocked):
-            lines += [f"user: {_quoted(each.task()[-1].content)}"] * (
-                each in later[-LATER_MESSAGES:]
-            )
+            if each in later[-LATER_MESSAGES:]:
+                lines.append(f"user: {_quoted(each.task()[-1].content)}")
             done = (effect for _, effect in side_effects(each, prompts))
             lines += [f"{e.tool}({e.arguments}): {_quoted(e.result)}" for e in done]
     if lines:

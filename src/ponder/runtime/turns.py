@@ -93,9 +93,10 @@ class Turn:
         """Stop the thread's latest run. A kept one that a person has just resumed is let be."""
         store, start = self._job.store, self._mail.start
         last = await threads.latest(store, start.thread, start.user)
-        if last and last.status == "running" and last.run_id != self._mail.id:
-            if any(each.id == self._mail.id for each in await self._inbox.read()):
-                await store.request_cancel(lease_name(last.run_id, last.thread, last.user))
+        if not last or last.status != "running":
+            return
+        if any(each.id == self._mail.id for each in await self._inbox.read()):
+            await store.request_cancel(lease_name(last.run_id, last.thread, last.user))
 
 
 async def clear_the_way(

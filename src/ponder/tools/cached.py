@@ -32,8 +32,8 @@ def cached(
     Identical calls that overlap share one execution, which goes on while any of them waits.
 
     Each `user=` has results of their own. A tool that takes a `ToolContext` may answer each caller
-    differently, so its results stay within one run. To share them more widely, give `key` the context parameter by name, and return what
-    tells users apart.
+    differently, so its results stay within one run. To share them more widely, give `key` the
+    context parameter by name, and return what tells callers apart.
 
     Args:
         tool: A tool or a typed function.

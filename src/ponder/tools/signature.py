@@ -249,9 +249,9 @@ def _schema_of(shape: Shape) -> Json:
 
 def _blame(name: str, parameters: Json, fields: Json, error: UsageError) -> UsageError:
     """Find the parameter that has no schema, so that the error can name it."""
-    for key, field in fields.items():
+    for key, each in fields.items():
         try:
-            _schema_of(Shape(_model(name, {key: field})))
+            _schema_of(Shape(_model(name, {key: each})))
         except UsageError as cause:
             if "typing_extensions" in str(cause):  # a TypedDict, on Python 3.11
                 return cause
