@@ -185,7 +185,7 @@ async def test_a_refused_forced_choice_is_enforced_by_correction(agent):
     assert (problems(outcome), outcome.output) == ([Prompts().call_required], Total(total=7))
 
 
-async def test_an_overflow_shrinks_the_request_once_and_keeps_the_task(agent, wire):
+async def test_an_overflow_shrinks_the_request_and_keeps_the_task(agent, wire):
     overflow = error(400, "Too long.", code="context_length_exceeded")
     long = tool(lambda: "x" * 20_000, name="long")
     asking = Reply(calls=[Call("long", {}, "c1")])
@@ -195,7 +195,10 @@ async def test_an_overflow_shrinks_the_request_once_and_keeps_the_task(agent, wi
     assert len(retried.raw) < len(refused.raw) / 2
     assert b"Be exact." in retried.raw
     assert b"Count." in retried.raw
-    failed = await agent(asking, overflow, overflow, **settings).run("Count.")
+    again = await agent(asking, overflow, overflow, Reply("Done."), **settings).run("Count.")
+    assert again.status == "ok"
+    assert len(wire.requests[-1].raw) < len(wire.requests[-2].raw)
+    failed = await agent(overflow, **settings).run("Count.")  # nothing is left to cut
     assert (failed.status, failed.stop_reason) == ("error", "model_error")
 
 

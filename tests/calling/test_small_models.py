@@ -46,7 +46,7 @@ async def test_after_a_cycle_the_schema_allows_only_an_answer():
 async def test_an_outage_in_the_closing_call_is_reported():
     model = ScriptedModel([ask("tea"), ModelError("overloaded")])
     outcome = await Agent(model, tools=[price], engine=ReAct(max_steps=1)).run("Go")
-    assert (outcome.status, outcome.output) == ("stopped", "3")
+    assert (outcome.status, outcome.output) == ("stopped", None)
     assert [(found.code, "overloaded" in found.message) for found in outcome.diagnostics] == [
         ("closing_failed", True)
     ]

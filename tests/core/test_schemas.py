@@ -6,7 +6,7 @@ import pytest
 from pydantic import create_model
 from support.scripts import MODES, made, sent
 
-from ponder import Agent, Call, Tool, ToolError, UsageError, tool
+from ponder import Agent, Call, Limits, Tool, ToolError, UsageError, tool
 from ponder.testing import ScriptedModel
 
 LIVE = Path(__file__).parents[2] / "../shared/data/bfcl/live_schemas.jsonl"
@@ -144,7 +144,9 @@ async def test_every_schema_that_people_wrote_can_be_offered_and_called(live_too
         (free or batches[-1:])[0][each.name] = each
     for batch in batches:
         model = ScriptedModel([[Call(name) for name in batch], "Done."], tool_calls=mode)
-        outcome = await Agent(model, tools=batch.values()).run("Go")
+        outcome = await Agent(model, tools=batch.values(), limits=Limits(calls_per_reply=None)).run(
+            "Go"
+        )
         assert made(outcome) == [(name, {}) for name in batch]
         request = model.requests[0]
         if mode == "native":

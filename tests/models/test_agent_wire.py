@@ -141,7 +141,7 @@ async def test_a_retry_withdraws_what_was_streamed(connect, adapter, wire, stock
     shown = "".join(
         "|" if type(e) is Restart else e.text for e in events if type(e) in (Restart, TextDelta)
     )
-    assert shown == "Let me see.|Let me see.Seven."
+    assert shown == "Let me see.|Let me see.|Seven."  # text before a call is not the answer
     assert (events[-1].output, asked) == ("Seven.", ["A1"])
 
 

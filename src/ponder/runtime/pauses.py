@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from ponder.core.codec import encode
 from ponder.core.errors import ToolError, UsageError
 from ponder.core.outcome import Diagnostic
 from ponder.core.pauses import ANSWERS, Answer, Approve, Pause, PauseKind, Reject, Respond, Retry
@@ -182,23 +181,10 @@ def check_released(journal: Journal, answers: Answers, tools: Mapping[str, Tool 
                 "The pause stays open."
             )
         try:
-            valid = tool.validate(call.arguments)
+            tool.validate(call.arguments)
         except ToolError as error:
             why = f"The call can't be made, so its pause stays open. {error}"
             raise UsageError(why) from error
-        for name, edit in (getattr(answer, "arguments", None) or {}).items():
-            # A model object is stored as its fields, which its validators would change again.
-            if _holds_objects(edit) and name in valid and encode(valid[name]) != encode(edit):
-                raise UsageError(
-                    f"Validating {name} a second time would change it, so its pause stays open. "
-                    "Give the edit as plain data, the way the model would write it."
-                )
-
-
-def _holds_objects(value: object) -> bool:
-    if isinstance(value, Mapping | list | tuple):
-        return any(map(_holds_objects, value.values() if isinstance(value, Mapping) else value))
-    return hasattr(value, "__pydantic_validator__")
 
 
 def _check_kind(pause: Pause, answer: Answer) -> None:

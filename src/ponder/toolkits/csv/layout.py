@@ -105,6 +105,7 @@ class CSVFile:
 
     @property
     def table(self) -> str:
+        """The name that the file has in SQL."""
         return self.name or ("data" if self.path is None else Path(self.path).stem)
 
     @property
@@ -113,6 +114,7 @@ class CSVFile:
         return "the CSV data" if self.path is None else os.fspath(self.path)
 
     def open(self) -> BinaryIO:
+        """Open the file, or the data that was given in its place, for reading."""
         if self.path is not None:
             path = Path(self.path).expanduser()
             if path.is_dir():

@@ -28,10 +28,12 @@ class Column:
 
     @property
     def is_text(self) -> bool:
+        """Whether the values were loaded as text."""
         return self.type == "VARCHAR"
 
     @property
     def is_number(self) -> bool:
+        """Whether the values were loaded as numbers."""
         return self.type not in ("VARCHAR", "DATE", "TIMESTAMP")
 
     @property
@@ -46,9 +48,11 @@ class Column:
 
     @property
     def heading(self) -> str:
+        """The name, type and unit of the column, as a model is shown them."""
         return f"{quote(self.name)} {self.type}" + (f" in {self.unit}" if self.unit else "")
 
     def say(self, remark: str) -> str:
+        """A sentence that begins with the name of the column."""
         return f"{quote(self.name)} {remark}."
 
 
@@ -104,6 +108,7 @@ class CSVInfo:
     files: list[str] = field(default_factory=list)
 
     def for_model(self) -> str:
+        """The tables and their columns, as the text that a model reads."""
         if self.sample:
             lines = [*_in_full(self.tables[0]), self.sample.for_model()]
         else:
