@@ -32,6 +32,7 @@ from ponder.core.pauses import Approve, Pause, Reject, Respond, Retry
 from ponder.core.prompts import Prompts
 from ponder.core.usage import Usage
 from ponder.engines import register_engine
+from ponder.journal.conversation import TranscriptEntry
 from ponder.runtime import Run
 from ponder.tools import Tool, ToolContext, Toolkit, ToolRegistry, tool
 
@@ -74,6 +75,7 @@ __all__ = [
     "ToolError",
     "ToolRegistry",
     "Toolkit",
+    "TranscriptEntry",
     "UnknownOutcome",
     "UnknownRun",
     "UnreadableReply",

@@ -6,12 +6,10 @@ A tool that is not repeatable never runs without a record of its start on disk.
 from __future__ import annotations
 
 import asyncio
-import inspect
 import time
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from types import MethodType
 from typing import Any
 
 from ponder.core.codec import as_text, decode, dumps, encode, preserve
@@ -37,6 +35,7 @@ from ponder.runtime.frame import Made
 from ponder.runtime.halts import Failed, HandedOff, Sealed, cancel, cancelling, gravest
 from ponder.runtime.scope import Pass, Scope
 from ponder.tools import Tool, ToolContext
+from ponder.tools.likeness import alike
 
 
 async def act(
@@ -252,7 +251,7 @@ class _ToolCall:
             # Two agents can have different tools of one name.
             theirs = attempt.tools.get(other.called.key) or tool
             same_agent = journal.owner(other.called.key).agent == self.scope.frame.spec.name
-            if other.took_effect and (same_agent or _alike(theirs.function, tool.function)):
+            if other.took_effect and (same_agent or alike(theirs.function, tool.function)):
                 return other
         return None
 
@@ -361,13 +360,13 @@ def _file(index: Made, call: CallState, valid: Json) -> list[CallState]:
     with suppress(Exception):  # some objects can't be encoded
         forms += [] if (read := encode(valid)) == written else [read]
     for form in forms:
-        alike = index.setdefault(_fingerprint(form), [])
-        for other, theirs in alike:
+        similar = index.setdefault(_fingerprint(form), [])
+        for other, theirs in similar:
             # Different objects can be encoded alike, as all secrets are. Some can't be compared.
             with suppress(Exception):
                 if other is not call and (_written(other) == written or theirs == valid):
                     found.append(other)
-        alike.append((call, valid))
+        similar.append((call, valid))
     return found
 
 
@@ -389,23 +388,3 @@ def _fingerprint(data: Any) -> Hashable:
 def _failure(error: BaseException) -> Result:
     told, detail = describe_for_model(error), describe(error)
     return Result(error=told, detail=None if detail == told else detail)
-
-
-def _alike(one: Any, other: Any, depth: int = 4) -> bool:
-    """Whether two functions are the same code on the same objects, as two from one factory are."""
-    if one is other or (type(one) in (str, int, MethodType) and one == other):
-        return True
-    ours, theirs = _parts(one), _parts(other)
-    comparable = depth and ours and len(ours) == len(theirs)
-    return bool(comparable) and all(map(partial(_alike, depth=depth - 1), ours, theirs))
-
-
-def _parts(function: Any) -> list[Any]:
-    if isinstance(function, partial):
-        return [function.func, *function.args, *function.keywords, *function.keywords.values()]
-    if inspect.isfunction(function):
-        with suppress(ValueError):  # a variable that is not yet set
-            held = [cell.cell_contents for cell in function.__closure__ or ()]
-            defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-            return [function.__code__, *defaults, *held]
-    return []

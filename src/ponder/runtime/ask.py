@@ -243,7 +243,7 @@ class _ModelCall:
     async def _fit(self, profile: Profile) -> Turn:
         """The request, with as much of the chat as the context policy lets into this model."""
         scope, window, asked = self.scope, self.window, self.question.turn
-        policy, tools = compaction.policy_of(scope.frame), asked.tools
+        policy, tools = scope.frame.context_policy, asked.tools
         if profile.hide_shortcuts:
             offered = {tool.name for tool in tools}
             scope.hidden = {tool.name for tool in tools if tool.shortcut_for in offered}

@@ -14,7 +14,6 @@ from itertools import accumulate, chain
 from typing import Any
 
 from ponder.core.codec import as_text
-from ponder.core.controls import ContextPolicy
 from ponder.core.errors import ContextOverflow, ToolError, UnreadableReply, describe
 from ponder.core.messages import Message, ToolSpec
 from ponder.core.model import Model
@@ -33,7 +32,6 @@ from ponder.runtime.context import (
     tokens,
     weight,
 )
-from ponder.runtime.frame import Frame
 from ponder.runtime.halts import Failed, Stopped
 from ponder.runtime.scope import Scope
 from ponder.tools import Tool
@@ -41,22 +39,13 @@ from ponder.tools import Tool
 ASSUMED_CONTEXT = 100_000  # tokens, for a model that does not say
 KEPT_SIDE_EFFECTS = 200  # in a thread's summary; older ones are counted
 
-_DEFAULT_POLICY = ContextPolicy()
-
-
-def policy_of(frame: Frame) -> ContextPolicy:
-    """An agent's context policy. A sub-agent that has the default follows the agent above it."""
-    while frame.parent and frame.spec.context_policy == _DEFAULT_POLICY:
-        frame = frame.parent
-    return frame.spec.context_policy
-
 
 async def make_room(scope: Scope, key: str, question: Question, room: int) -> None:
     """Cut a chat's oldest exchanges, and put a summary and a note in their place.
 
     It cuts deeper than it must, so that the prefix then stays the same for several turns.
     """
-    window, policy = question.chat.window, policy_of(scope.frame)
+    window, policy = question.chat.window, scope.frame.context_policy
     summarises = policy.summarise_at is not None and not (scope.aside or question.closing)
     was_cut = False
     # The note grows with each cut, so one cut may not be enough.

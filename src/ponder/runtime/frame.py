@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal, Protocol, TypeAlias
 
-from ponder.core.controls import Limits, State, ToolNames
+from ponder.core.controls import ContextPolicy, Limits, State, ToolNames
 from ponder.core.errors import StoreError
 from ponder.core.messages import Json, Message
 from ponder.core.store import Store
@@ -28,6 +28,7 @@ from ponder.tools import Tool
 DEFAULT_LIMITS = Limits()
 LONGEST_CYCLE = 4  # steps
 
+_DEFAULT_POLICY = ContextPolicy()
 _OWN = ("engine", "handoff")  # the roles of the tools that `allow` need not name
 
 Made: TypeAlias = dict[Hashable, list[tuple[CallState, Json]]]
@@ -208,6 +209,12 @@ class Frame:
         self.lineage: tuple[Frame, ...] = (self, *(self.parent.lineage if self.parent else ()))
         policies = (frame.spec.policy for frame in self.lineage)
         self.policies = [each for each in policies if each.deny or each.allow is not None]
+
+    @property
+    def context_policy(self) -> ContextPolicy:
+        """The agent's own. A sub-agent that has the default follows the agent above it."""
+        own = self.spec.context_policy
+        return self.parent.context_policy if self.parent and own == _DEFAULT_POLICY else own
 
     @property
     def hears(self) -> bool:

@@ -261,7 +261,8 @@ async def _start(job: Job, command: Begin, queued: bool) -> Start:
             raise UsageError(f"{name} is one of {choices}, not {getattr(command, name)!r}.")
     if command.on_busy != "reject" and command.thread is None:
         raise UsageError("on_busy= is for the messages of a thread. Give a thread= too.")
-    leases.check_user(command.user)
+    if command.user is not None:
+        leases.check_user(command.user)
     messages = as_messages(command.task)
     task: Json = {
         "messages": [write_message(message) for message in messages],

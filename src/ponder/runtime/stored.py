@@ -61,8 +61,10 @@ async def forget(store: Store, user: str) -> None:
     leases.check_user(user or "")
     known = conversations(store)
     for _ in range(MAX_SWEEPS):
-        going = await known.runs(user=user, status="running")
-        for info in going:
+        for info in await known.runs(user=user, status="running"):
+            if inbox := Inbox.of(store, info.thread, user):  # or these would begin next
+                for mail in await inbox.read():
+                    await inbox.remove(mail.id)
             with suppress(UnknownRun):
                 await cancel(store, info.run_id, None)
         await known.erase(user)

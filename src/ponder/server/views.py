@@ -20,6 +20,7 @@ STORED: dict[type[events.Event], str] = {
     events.ModelCall: "model_call",
     events.Step: "step",
     events.PauseAnswered: "pause_answered",
+    events.MessageReceived: "message_received",
 }
 LIVE: dict[type[events.Event], str] = {
     events.TextDelta: "text_delta",

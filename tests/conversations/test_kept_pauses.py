@@ -1,0 +1,176 @@
+"""With on_pending="keep" a customer chats on while an approval waits."""
+
+import asyncio
+
+import pytest
+from support.scenarios import TASK, WITHOUT_TOOLS, agent_for, effects_of
+from support.scripts import MODES, errors, sent
+
+from ponder import Agent, Approve, Call, Prompts, Reject, Respond, UsageError, tool
+from ponder.engines import engine_names
+from ponder.testing import ScriptedModel
+
+KEEP = {"thread": "t", "user": "ada", "on_pending": "keep"}
+REFUND = Call("refund", {"order": 7})
+
+
+def desk(shop, *script, store=None, **options):
+    model = ScriptedModel(script, **options)
+    return Agent(model, tools=shop.tools, store=store), model
+
+
+def approve(outcome):
+    return outcome.run_id, {pause.id: Approve() for pause in outcome.pauses}
+
+
+@pytest.mark.parametrize("mode", MODES)
+async def test_the_result_enters_the_thread_after_the_turns_between(shop, any_store, mode):
+    script = REFUND, "We open at 9.", "Refunded.", "Yes."
+    agent, model = desk(shop, *script, store=any_store, tool_calls=mode)
+    paused = await agent.run("Refund 7", **KEEP)
+    assert (await agent.run("Hours?", **KEEP)).output == "We open at 9."
+    assert Prompts().waiting in sent(model.requests[1])
+    assert await agent.pending("t", user="ada") == paused.pauses
+    assert (await agent.resume(*approve(paused))).output == "Refunded."
+    assert "Hours?" in sent(model.requests[2])
+    last = await agent.run("Done?", thread="t", user="ada")
+    text = sent(model.requests[3])
+    assert text.index("We open at 9.") < text.index("REFUNDED-7") < text.index("Refunded.")
+    assert last.model_calls[0].request == model.requests[3]
+    assert [e.text for e in await agent.transcript("t", user="ada")] == [
+        *("Refund 7", "Hours?", "We open at 9.", "Refunded.", "Done?", "Yes.")
+    ]
+    assert shop.effects == ["refund 7"]
+    for run in await any_store.runs():
+        assert (await agent.replay(run.run_id)).status == "ok"
+
+
+async def test_the_pending_call_can_not_be_made_again(shop):
+    again, other = Call("refund", {"order": "7"}), Call("refund", {"order": 8})
+    agent, _ = desk(shop, REFUND, "Hello.", again, "It waits.", other)
+    await agent.run("Refund 7", **KEEP)
+    await agent.run("Hi", **KEEP)
+    second = await agent.run("Refund 7, I said", **KEEP)
+    assert (second.status, errors(second)) == ("ok", [Prompts().waiting])
+    await agent.run("And 8", **KEEP)
+    assert [p.arguments for p in await agent.pending()] == [{"order": 7}, {"order": 8}]
+
+
+@pytest.mark.parametrize("engine", sorted({*engine_names()} - WITHOUT_TOOLS))
+async def test_any_engine_is_kept_open_and_finishes(shop, engine):
+    agent = agent_for(engine, shop)
+    paused = await agent.run(TASK, **KEEP)
+    chat = Agent(model := ScriptedModel(["Soon.", "Done."]), store=agent.store)
+    await chat.run("When?", **KEEP)
+    assert Prompts().waiting in sent(model.requests[0])
+    assert (await shop.finish(agent, paused)).status == "ok"
+    assert shop.effects == effects_of(engine)
+    await chat.run("Well?", **KEEP)
+    assert "REFUNDED-7" in sent(model.requests[1])
+
+
+async def test_a_rejection_enters_the_thread_too(shop):
+    agent, model = desk(shop, REFUND, "Hello.", "Sorry.", "No.")
+    (pause,) = (await agent.run("Refund 7", **KEEP)).pauses
+    await agent.run("Hi", **KEEP)
+    await agent.resume(pause.run_id, {pause.id: Reject("Too late")})
+    await agent.run("Well?", **KEEP)
+    assert "Too late" in sent(model.requests[-1])
+
+
+async def test_other_choices_apply_to_a_kept_run_as_well(shop):
+    agent, model = desk(shop, REFUND, "Hello.", "Dropped.")
+    paused = await agent.run("Refund 7", **KEEP)
+    await agent.run("Hi", **KEEP)
+    assert (await agent.run("More", thread="t", user="ada")).stop_reason == "thread_paused"
+    await agent.run("Forget it", **KEEP | {"on_pending": "reject"})
+    assert "declined" in sent(model.requests[-1])
+    assert await agent.pending() == []
+    with pytest.raises(UsageError, match="moved on"):
+        await agent.resume(paused.run_id)
+    assert shop.effects == []
+
+
+async def test_a_kept_run_can_be_cancelled(shop):
+    agent, model = desk(shop, REFUND, "Hello.", "No.")
+    paused = await agent.run("Refund 7", **KEEP)
+    await agent.run("Hi", **KEEP)
+    assert (await agent.cancel(paused.run_id)).stop_reason == "cancelled"
+    await agent.run("Well?", thread="t", user="ada")
+    assert "cancelled" in sent(model.requests[-1])
+
+
+async def test_an_approval_waits_for_the_turn_that_is_going(shop, any_store):
+    asked, go = asyncio.Event(), asyncio.Event()
+
+    async def slowly(request):
+        asked.set()
+        await go.wait()
+        return "Hello."
+
+    agent, _ = desk(shop, REFUND, slowly, "Refunded.", store=any_store)
+    paused = await agent.run("Refund 7", **KEEP)
+    chatting = asyncio.create_task(agent.run("Hi", **KEEP))
+    await asked.wait()
+    approving = asyncio.create_task(agent.resume(*approve(paused)))
+    await asyncio.sleep(0.1)
+    go.set()
+    assert [(await each).output for each in (chatting, approving)] == ["Hello.", "Refunded."]
+
+
+async def test_a_resumed_run_is_told_what_was_done_meanwhile(shop):
+    agent, model = desk(shop, REFUND, Call("log", {"order": 9}), "Logged.", "Refunded.")
+    paused = await agent.run("Refund 7", **KEEP)
+    await agent.run("Log 9", **KEEP)
+    await agent.resume(*approve(paused))
+    assert "LOGGED-9" in sent(model.requests[-1])
+
+
+async def test_an_approval_outlasts_summaries_of_its_thread(shop):
+    def reply(request):
+        last = request.messages[-1]
+        if Prompts().summarise in last.content:
+            return "Chat."
+        return REFUND if last.content == "Refund 7" else "Words. " * 40
+
+    agent = Agent(model := ScriptedModel(reply, context=1500), tools=shop.tools)
+    paused = await agent.run("Refund 7", **KEEP)
+    for turn in range(20):
+        await agent.run(f"Turn {turn}", **KEEP)
+        assert Prompts().waiting in sent(model.requests[-1])
+    assert "Refund 7" not in sent(model.requests[-1])
+    await agent.resume(*approve(paused))
+    for turn in range(20):
+        await agent.run(f"Later {turn}", **KEEP)
+        assert sent(model.requests[-1]).count("REFUNDED-7") == 1
+    assert Prompts().waiting not in sent(model.requests[-1])
+
+
+async def test_a_question_is_kept_like_an_approval():
+    async def engine(run):
+        if run.task == "Ask":
+            return f"Size {(await run.ask_human('Which size?')).value}."
+        return (await run.ask(run.chat())).answer
+
+    agent = Agent(model := ScriptedModel(["Hello.", "Yes."]), engine=engine)
+    (pause,) = (await agent.run("Ask", **KEEP)).pauses
+    await agent.run("Hi", **KEEP)
+    await agent.resume(pause.run_id, {pause.id: Respond("M")})
+    await agent.run("Got it?", **KEEP)
+    assert [m.role for m in model.requests[-1].messages[-3:]] == ["user", "assistant", "user"]
+    assert model.requests[-1].messages[-2].content == "Size M."
+
+
+async def test_a_kept_run_that_pauses_again_is_told_of_in_parts():
+    first, second = (tool(lambda n=n: f"DID-{n}", name=n, approval=True) for n in "ab")
+    model = ScriptedModel([Call("a"), "1", Call("b"), "2", "Both.", "3"])
+    agent = Agent(model, tools=[first, second])
+    paused = await agent.run("Go", **KEEP)
+    await agent.run("One", **KEEP)
+    paused = await agent.resume(*approve(paused))
+    await agent.run("Two", **KEEP)
+    assert "DID-a" in sent(model.requests[-1])
+    assert "b({})" in sent(model.requests[-1])
+    await agent.resume(*approve(paused))
+    await agent.run("Three", **KEEP)
+    assert [sent(model.requests[-1]).count(f"DID-{n}") for n in "ab"] == [1, 1]
