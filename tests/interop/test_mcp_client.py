@@ -131,6 +131,23 @@ async def test_hints_make_a_tool_repeatable_only_on_a_trusted_server(depot_url):
 
 
 @pytest.mark.parametrize(
+    ("options", "reads", "others"),
+    [
+        ({}, 2, 1),
+        ({"on_repeat": "refuse"}, 1, 1),
+        ({"on_repeat": "run"}, 2, 2),
+        ({"on_repeat": {"pid": "run", "stock": "refuse"}, "trusted": True}, 1, 2),
+        ({"repeatable": ["pid"]}, 2, 2),
+    ],
+)
+async def test_which_calls_may_be_made_again(depot_url, options, reads, others):
+    async with MCPToolkit(depot_url, **options) as toolkit:
+        calls = [Call("stock", {"sku": "A1"}), Call("pid")] * 2
+        outcome = await calling([toolkit], *calls).run("Go")
+    assert (len(outcome.results("stock")), len(outcome.results("pid"))) == (reads, others)
+
+
+@pytest.mark.parametrize(
     "approval", [True, ["create"], "create", {"create": lambda name: name.startswith("gate")}]
 )
 async def test_a_call_waits_for_its_approval(depot_url, folder, approval):

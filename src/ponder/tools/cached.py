@@ -29,7 +29,8 @@ def cached(
 ) -> Tool:
     """Return a copy of a tool that caches its results in memory. Errors are not cached.
 
-    Identical calls that overlap share one execution, which goes on while any of them waits.
+    Identical calls that overlap share one execution, which goes on while any of them waits. The
+    copy is `repeatable`, so cache only a tool that is harmless to run twice.
 
     A tool that takes a `ToolContext` may answer each user differently, so its results stay within
     one run. To share them more widely, give `key` the context parameter by name, and return what
@@ -60,7 +61,7 @@ def cached(
 
         return await cache.get(identify(args, kwargs), execute)
 
-    return dataclasses.replace(inner, function=call)
+    return dataclasses.replace(inner, function=call, repeatable=True, on_repeat="run")
 
 
 @dataclasses.dataclass

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
 
 from ponder.core.codec import encode, plain
@@ -34,6 +34,7 @@ _NO_REPLY = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR)
 _BARE_HTTP_ERROR = "Server returned an error response"  # the SDK's words for a proxy's 504, say
 
 Address: TypeAlias = str | Sequence[str | os.PathLike[str]]
+OnRepeat: TypeAlias = Literal["refuse", "ask", "run"]
 
 MAX_EVENT_BYTES = 64 * 2**20  # the SDK's own limit is less than many a screenshot
 
@@ -50,6 +51,10 @@ class MCPToolkit(Toolkit):
         approval: Which calls a person must approve: True for all, a list of tool names, or a
             predicate for each name.
         trusted: Treat tools that the server marks read-only or idempotent as repeatable.
+        repeatable: The tools that are harmless to run twice: True for all, or a list of names.
+        on_repeat: What happens when a run makes the same call of another tool again: "refuse",
+            "ask" or "run", for all tools or by name. By default, a tool that the server marks
+            read-only or idempotent runs again, and any other is refused.
         timeout: The timeout of each tool call, in seconds.
         connect_timeout: How many seconds the server has to start and answer.
         headers: HTTP headers for each request, when the server is a URL.
@@ -65,6 +70,8 @@ class MCPToolkit(Toolkit):
         only: Collection[str] | None = None,
         approval: bool | Collection[str] | Mapping[str, bool | Callable[..., bool]] = False,
         trusted: bool = False,
+        repeatable: bool | Collection[str] = False,
+        on_repeat: OnRepeat | Mapping[str, OnRepeat] | None = None,
         timeout: float | None = 300,
         connect_timeout: float = 60,
         headers: Mapping[str, str] | None = None,
@@ -83,6 +90,13 @@ class MCPToolkit(Toolkit):
             self._gates = dict(approval)
         elif not isinstance(approval, bool):
             self._gates = dict.fromkeys(_names(approval), True)
+        self._all_repeatable = repeatable is True
+        self._repeatable = _names(() if isinstance(repeatable, bool) else repeatable)
+        self._repeats = dict(on_repeat) if isinstance(on_repeat, Mapping) else {}
+        self._on_repeat = None if isinstance(on_repeat, Mapping) else on_repeat
+        choices = (self._on_repeat or "run", *self._repeats.values())
+        if any(each not in ("refuse", "ask", "run") for each in choices):
+            raise UsageError('on_repeat is "refuse", "ask" or "run", or one of those by name.')
         self._trusted, self._timeout = trusted, timeout
         self._connection = Connection(*locate(server, headers, env, cwd), connect_timeout)
         self._listed: list[types.Tool] | None = None
@@ -132,7 +146,8 @@ class MCPToolkit(Toolkit):
 
     def _check_names(self, names: list[str]) -> None:
         """Refuse names that the server lacks, since a typo would leave a tool without approval."""
-        if unknown := sorted({*(self._only or ()), *self._gates} - {*names}):
+        given = {*(self._only or ()), *self._gates, *self._repeatable, *self._repeats}
+        if unknown := sorted(given - {*names}):
             raise UsageError(
                 f"The MCP server {self._connection.name} has no tool {unknown[0]!r}. "
                 f"It has: {', '.join(names)}"
@@ -142,9 +157,16 @@ class MCPToolkit(Toolkit):
         name, about = self.prefix + listed.name, listed.description or listed.title or ""
         hints = listed.annotations or types.ToolAnnotations()
         function = _caller(self._connection, listed.name)
+        harmless = bool(hints.read_only_hint or hints.idempotent_hint)
+        declared = self._all_repeatable or listed.name in self._repeatable
+        named = self._repeats.get(listed.name)
+        repeatable = named in (None, "run") and (declared or (self._trusted and harmless))
+        # An untrusted hint lets through a call that the model made, but Ponder retries nothing.
+        on_repeat = named or self._on_repeat or ("run" if harmless else "refuse")
         terms: dict[str, Any] = {
             "approval": self._gates.get(listed.name, self._gate_all),
-            "repeatable": self._trusted and bool(hints.read_only_hint or hints.idempotent_hint),
+            "repeatable": repeatable,
+            "on_repeat": "run" if repeatable else on_repeat,
             "timeout": self._timeout,
         }
         try:
