@@ -170,3 +170,12 @@ async def test_stop_when_sees_the_best_draft():
 def test_an_option_out_of_range_is_refused(options):
     with pytest.raises(UsageError, match=next(iter(options))):
         Reflect(**options)
+
+
+async def test_the_critic_sees_what_a_follow_up_follows():
+    fine = '{"feedback": "Fine.", "score": 1}'
+    model = ScriptedModel(["Noted.", fine, "Ada.", fine])
+    agent = Agent(model, engine=Reflect())
+    await agent.run("I am Ada Lovelace.", thread="t")
+    assert (await agent.run("Who am I?", thread="t")).output == "Ada."
+    assert "I am Ada Lovelace." in [message.content for message in model.requests[-1].messages]

@@ -170,12 +170,15 @@ async def critique(
         draft=as_text(draft),
         criteria=criteria if isinstance(criteria, str) else "; ".join(criteria),
     )
-    task = [Message("user", request, images=run.images)]
-    if "evidence" in Template(stage.prompt).get_identifiers() and (
-        long := attach(results, EVIDENCE_LENGTH)
-    ):
-        task = [Message("user", run.task), *long, *task]
-    chat = run.chat(task=task)
+    shows_evidence = "evidence" in Template(stage.prompt).get_identifiers()
+    long = attach(results, EVIDENCE_LENGTH) if shows_evidence else []
+    chat = run.chat()
+    if sum(message.role != "system" for message in chat.messages) > 1:
+        chat.add(long)  # a follow-up can't be judged without the conversation that it follows
+        chat.add(request)
+    else:
+        opening = [Message("user", run.task), *long] if long else []
+        chat = run.chat(task=[*opening, Message("user", request, images=run.images)])
     try:
         review = await stage.ask(run, chat, _Critique)
     except UnreadableReply as error:
