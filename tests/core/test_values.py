@@ -420,7 +420,7 @@ def test_a_secrets_mask_is_never_taken_for_the_secret():
 
     def enter(login: Login): ...
 
-    with pytest.raises(ToolError, match=r"login\.password must be the secret itself"):
+    with pytest.raises(ToolError, match=r"login is or holds a hidden value"):
         tool(enter).validate({"login": decode(preserve(Login(password="hush")))})
 
 

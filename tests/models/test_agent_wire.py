@@ -6,10 +6,10 @@ from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel
-from support.wire import Events, Reply, chunk, error
+from support.wire import Events, Raw, Reply, chunk, error
 
 from ponder import Agent, Approve, Call, Image, Limits, Restart, TextDelta, UsageError, tool
-from ponder.models import Anthropic, Fallback, Price
+from ponder.models import Anthropic, Fallback, OpenAIChat, Price
 
 A1 = Call("stock", {"sku": "A1"}, "c1")
 KEY = "sk-very-secret"
@@ -208,3 +208,21 @@ def test_blocking_runs_leave_no_open_connection_at_exit(wire):
         print(agent.run_sync("Hi").output, agent.run_sync("Hi").output)"""
     ran = subprocess.run([sys.executable, "-Werror", "-c", code], capture_output=True, text=True)
     assert (ran.stdout, ran.stderr) == ("Hi. Hi.\n", "")
+
+
+_EXACT = '{"amount": 12345678901234567.89, "version": 3.10, "rate": 0.5}'
+_BODIES = {
+    Anthropic: '{"type":"message","content":[{"type":"tool_use","id":"c","name":"pay","input":@}]}',
+    OpenAIChat: '{"choices":[{"message":{"tool_calls":'
+    '[{"function":{"name":"pay","arguments":@}}]}}]}',
+}
+
+
+@pytest.mark.parametrize("kind", _BODIES)
+async def test_arguments_that_come_as_an_object_keep_their_digits(connect, wire, kind):
+    def pay(amount: Decimal, version: str, rate: float) -> str:
+        return f"{amount} {version} {rate}"
+
+    wire.script(Raw(body=_BODIES[kind].replace("@", _EXACT).encode()), Reply("Paid."))
+    outcome = await Agent(connect(kind), tools=[pay]).run("Pay")
+    assert outcome.results("pay") == ["12345678901234567.89 3.10 0.5"]

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ponder.core.codec import MAX_DEPTH, as_text, encode
+from ponder.core.codec import MAX_DEPTH, Number, as_text, encode
 from ponder.core.messages import Call, Json, ToolSpec
 from ponder.core.schema import allows, branches, embed, sketch_fields
 
@@ -21,15 +21,6 @@ MAX_NESTING = 50  # leaves room for the records and replies that a value is put 
 MAX_UNCLOSED = 16  # each costs a scan to the end of the text
 NO_ACTION = {"", "none", "null", "n/a"}
 TEXT: Json = {"type": "string"}
-
-
-class _Number(float):
-    """A decimal number that remembers its spelling until `keep_digits` has seen its schema."""
-
-    text: str
-
-    def __init__(self, text: str) -> None:
-        self.text = text
 
 
 class Found(NamedTuple):
@@ -40,9 +31,9 @@ class Found(NamedTuple):
     end: int
 
 
-_DECODER = json.JSONDecoder(strict=False, parse_float=_Number)
+_DECODER = json.JSONDecoder(strict=False, parse_float=Number)
 _KINDS = {type(None): "null", bool: "boolean", int: "integer", str: "string", list: "array"}
-_KINDS |= {float: "number", _Number: "number"}
+_KINDS |= {float: "number", Number: "number"}
 _NAME_KEYS = ("action", "tool", "name")
 _ARGUMENT_KEYS = ("arguments", "action_input", "parameters", "args", "input")
 
@@ -199,7 +190,7 @@ def keep_digits(value: Any, schema: Any, definitions: Json | None = None) -> Any
     So the JSON number 3.10 reaches a `str` parameter as "3.10". Call this on whatever `load` or
     `find` returned before it leaves this package.
     """
-    nested = (dict, list, _Number)
+    nested = (dict, list, Number)
     if type(value) not in nested:
         return value
     if type(value) is dict and not any(type(item) in nested for item in value.values()):
@@ -211,7 +202,7 @@ def keep_digits(value: Any, schema: Any, definitions: Json | None = None) -> Any
         for option in branches(schema)
         for each in branches(known.get(option.get("$ref", "").rpartition("/")[2], option))
     ]
-    if isinstance(value, _Number):
+    if isinstance(value, Number):
         kinds, number = {option.get("type") for option in options}, float(value)
         rounded = len(value.text) > 16 and value.text != repr(number)
         as_number = kinds & {None, "number"} or ("integer" in kinds and number.is_integer())

@@ -23,6 +23,7 @@ from uuid import UUID
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from ponder.core.messages import Image, Json
+from ponder.core.withheld import MASK, Masked, mark_masks
 
 MAX_DEPTH = 100
 MAX_INT_BITS = 14_000  # Python refuses to read or write an integer of over 4,300 digits
@@ -42,7 +43,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "image": lambda parts: Image(*decode(parts)),
     "set": lambda items: {_hashable(decode(item)) for item in items},
     "map": lambda pairs: {_hashable(decode(key)): decode(value) for key, value in pairs},
-    "text": str,
+    "text": lambda text: Masked(text) if text == MASK else text,
 }
 
 
@@ -59,6 +60,23 @@ class Fields(dict[str, Any]):
     def unchanged(self) -> bool:
         """Whether the fields are still the ones that were stored."""
         return hasattr(self, "stored") and encode(dict(self)) == encode(decode(self.stored["v"]))
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Stored:
+    """A value that `preserve` stores with a writer of its own."""
+
+    value: Any
+    write: Callable[[Any], Any]
+
+
+class Number(float):
+    """A decimal number from JSON that remembers its spelling, until its schema is known."""
+
+    text: str
+
+    def __init__(self, text: str) -> None:
+        self.text = text
 
 
 def encode(value: Any, depth: int = 0) -> Any:
@@ -134,6 +152,8 @@ def preserve(value: Any, depth: int = 0) -> Any:
         raise ValueError(_TOO_DEEP)
     depth += 1
     match value:
+        case Stored():
+            return value.write(value.value)
         case Fields() if value.unchanged:
             return value.stored
         case Enum():
@@ -151,7 +171,7 @@ def preserve(value: Any, depth: int = 0) -> Any:
         case Set():
             return _tag("set", sorted((preserve(item, depth) for item in value), key=repr))
     if is_model(kind) or dataclasses.is_dataclass(kind):
-        return _object(value, depth)
+        return _objects().preserve_object(value, depth)
     if hasattr(kind, "iloc") or hasattr(kind, "dtype") or kind.__name__ == "NAType":
         from ponder.core.frames import preserve_array
 
@@ -176,6 +196,8 @@ def decode(data: Any) -> Any:
             if isinstance(value, dict):
                 value = Fields(value)
                 value.stored = data
+                for key in value.keys() & data.get("hidden", {}).values():
+                    value[key] = mark_masks(value[key])
             return value
         case "tuple":
             return _named_tuple(data["type"], tuple(data["names"]), decode(data["v"]))
@@ -252,49 +274,11 @@ def field_keys(kind: Any) -> dict[str, str]:
     return {name: getattr(known.get(name), "serialization_alias", None) or name for name in names}
 
 
-def _object(value: Any, depth: int) -> Json:
-    """`v` is what the class chooses to show, and `state` has each field that differs from that."""
-    kind, keys = type(value), field_keys(type(value))
-    stored = _tag("object", None, type=kind.__name__)
-    own = getattr(value, "__dict__", {})
-    if any(name not in keys and not hasattr(kind, name) for name in own):
-        stored["derived"] = True  # it has attributes that are not fields
-    if not (is_model(kind) or "__pydantic_serializer__" in vars(kind)):
-        stored["v"] = {name: preserve(getattr(value, name), depth) for name in keys}
-        return stored
-    dump = _dump(value, round_trip=True)
-    rooted = getattr(kind, "__pydantic_root_model__", False)
-    dump = {"root": dump} if rooted else dump
-    shown = preserve(dump, depth)
-    by_key, state = isinstance(shown, dict) and "$" not in shown, {}
-    for name, key in keys.items():
-        if getattr(kind.__pydantic_fields__.get(name), "exclude", False) or not hasattr(
-            value, name
-        ):
-            continue
-        item, is_shown = getattr(value, name), by_key and key in shown
-        if is_shown and (item is dump[key] or isinstance(item, Iterator)):
-            continue
-        exact = preserve(item, depth)
-        if is_shown and dumps(encode(decode(exact))) == dumps(encode(decode(shown[key]))):
-            shown[key] = exact
-        else:
-            state[name] = exact
-    if by_key and not rooted and kind.__pydantic_decorators__.computed_fields:
-        computed = {k: item for k, item in _dump(value, round_trip=False).items() if k not in shown}
-        shown |= preserve(computed, depth)
-        stored["computed"] = list(computed)
-    if unset := [name for name in keys if name not in getattr(value, "model_fields_set", keys)]:
-        stored["unset"] = unset
-    stored["v"] = shown["root"] if rooted else shown
-    return stored | {"state": state} if state else stored
+@lru_cache(maxsize=1)
+def _objects() -> Any:
+    from ponder.core import objects
 
-
-def _dump(value: Any, round_trip: bool) -> Any:
-    options: Json = {"by_alias": True, "round_trip": round_trip, "warnings": False}
-    if is_model(type(value)):
-        return value.model_dump(**options)
-    return value.__pydantic_serializer__.to_python(value, **options)
+    return objects
 
 
 def _mapping(value: Mapping[Any, Any], write: Callable[[Any, int], Any], depth: int) -> Json:

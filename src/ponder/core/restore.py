@@ -18,19 +18,21 @@ from decimal import Decimal
 from enum import Enum
 from functools import cached_property, lru_cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 from uuid import UUID
 
 from pydantic import TypeAdapter
 from typing_extensions import is_typeddict
 
-from ponder.core.codec import decode, dumps, encode, field_keys, is_model
+from ponder.core.codec import decode, dumps, encode, field_keys, is_model, preserve
 from ponder.core.frames import restore_frame
+from ponder.core.hints import bare, field_hints, has_fields
 from ponder.core.messages import Image, Json
+from ponder.core.objects import remember
+from ponder.core.withheld import MASK, Masked, stand_in
 
 _SCALARS = (NoneType, bool, int, float, str, bytes, Decimal, UUID, Image)
 _SCALARS += (date, datetime, time, timedelta)  # type: ignore[assignment]
-_QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
 
 
 class _Misfit(Exception):
@@ -41,7 +43,7 @@ class Restorer:
     """Rebuilds the values of one type annotation.
 
     It tries twice. The exact pass believes the class names in the data. The lax pass is for data
-    without them: what older releases stored, or a dict that was returned in place of a model.
+    without them: what older releases stored, or a dict that a hook gave in place of a model.
     """
 
     def __init__(self, hint: Any) -> None:
@@ -49,6 +51,8 @@ class Restorer:
 
     def restore(self, data: Any) -> Any:
         """Return the data as the annotated type if it fits, and otherwise as plain data."""
+        if _tag(data) == "object" and data.get("unfit"):
+            return self.guess(data["v"])
         with suppress(Exception):  # the tool has run, so no odd annotation may lose its result
             for lax in (False, True):
                 with suppress(_Misfit):
@@ -72,19 +76,28 @@ class Restorer:
         return decode(data)
 
     @cached_property
+    def validates(self) -> bool:
+        """Whether the annotation has a class with fields, a validator or a constraint in it."""
+        return any(has_fields(each) or get_origin(each) is Annotated for each in self._parts)
+
+    @cached_property
     def _classes(self) -> list[type]:
+        found = (hint for hint in self._parts if isinstance(hint, type))
+        return [k for k in found if issubclass(k, Enum) or (has_fields(k) and not is_typeddict(k))]
+
+    @cached_property
+    def _parts(self) -> list[Any]:
         seen, waiting = list[Any](), [self._hint]
         while waiting:
             if (hint := waiting.pop()) not in seen:
                 seen.append(hint)
-                waiting += [_bare(hint), get_origin(hint), *get_args(hint)]
-                waiting += _hints(hint).values() if _has_fields(hint) else ()
-        found = (hint for hint in seen if isinstance(hint, type))
-        return [k for k in found if issubclass(k, Enum) or (_has_fields(k) and not is_typeddict(k))]
+                waiting += [bare(hint), get_origin(hint), *get_args(hint)]
+                waiting += field_hints(hint).values() if has_fields(hint) else ()
+        return seen
 
     def _build(self, hint: Any, data: Any, lax: bool) -> Any:
         converted = any(hasattr(item, "func") for item in getattr(hint, "__metadata__", ()))
-        hint = _bare(hint)
+        hint = bare(hint)
         kind, parts = get_origin(hint) or hint, get_args(hint)
         if kind in (typing.Union, UnionType):
             return self._choose(parts, data, lax)
@@ -99,9 +112,13 @@ class Restorer:
             if converted and not (isinstance(value, dict) or _has_text(data)):
                 return self.guess(data)  # its validator gave it another type
             return _validated(kind, data) if lax and not isinstance(value, bool) else _refuse()
+        if hasattr(kind, "get_secret_value") and decode(data) in (MASK, repr(MASK.encode())):
+            return _attempt(kind, Masked(MASK))
+        if _tag(data) == "text" and "state" in data:
+            return self._own(kind, data)
         if is_typeddict(kind):
             return self._typed_dict(hint, data, lax)
-        if _has_fields(kind) or issubclass(kind, Enum):
+        if has_fields(kind) or issubclass(kind, Enum):
             return self._instance(hint, data, lax)
         if _tag(data) == "frame" and hasattr(kind, "iloc"):
             return _attempt(restore_frame, kind, data, decode)
@@ -117,13 +134,21 @@ class Restorer:
                     return _attempt(base.__new__, kind, value)
         return _validated(hint, data)  # paths, URLs and the like, which are stored as text
 
+    def _own(self, declared: type, data: Json) -> Any:
+        """An object of a user's plain class, from its attributes."""
+        named = (each for each in _family(declared) if each.__name__ == data["type"])
+        value = _attempt(object.__new__, next(named, None))
+        for name, item in data["state"].items():
+            _attempt(object.__setattr__, value, name, self.guess(item))
+        return value
+
     def _choose(self, options: tuple[Any, ...], data: Any, lax: bool) -> Any:
         def likelihood(option: Any) -> tuple[bool, int]:
             """A scalar's own type comes first; then, the class that has the most of its keys."""
-            option, keys = _bare(option), decode(data) if lax else None
-            if not (isinstance(keys, dict) and _has_fields(option)):
+            option, keys = bare(option), decode(data) if lax else None
+            if not (isinstance(keys, dict) and has_fields(option)):
                 return option not in _SCALARS, 0
-            return True, len(keys.keys() ^ _hints(option).keys())
+            return True, len(keys.keys() ^ field_hints(option).keys())
 
         for is_lax in (False, True)[: 1 + lax]:
             for option in sorted(options, key=likelihood):
@@ -165,7 +190,7 @@ class Restorer:
         return value if inspect.isabstract(kind) else _attempt(kind, value)
 
     def _typed_dict(self, hint: Any, data: Any, lax: bool) -> Any:
-        hints, pairs = _hints(hint), _attempt(dict, _pairs(data, lax))
+        hints, pairs = field_hints(hint), _attempt(dict, _pairs(data, lax))
         if not (get_origin(hint) or hint).__required_keys__ <= pairs.keys():
             raise _Misfit
         return {key: self._build(hints.get(key, Any), item, lax) for key, item in pairs.items()}
@@ -182,7 +207,7 @@ class Restorer:
             members = (m for m in kind if dumps(encode(m)) == dumps(encode(decode(shown))))
             return _attempt(kind, next(members, decode(shown)))
         if issubclass(kind, tuple):
-            hints = _hints(hint).values()
+            hints = field_hints(hint).values()
             if not isinstance(shown, list) or len(shown) != len(hints):
                 raise _Misfit
             pairs = zip(hints, shown, strict=True)
@@ -205,7 +230,7 @@ class Restorer:
             return self.guess(data)  # a validator may leave a field with another type
 
     def _object(self, hint: Any, stored: Json, shown: Any, lax: bool) -> Any:
-        kind, hints = get_origin(hint) or hint, _hints(hint)
+        kind, hints = get_origin(hint) or hint, field_hints(hint)
         keys, state, values = field_keys(kind), stored.get("state", {}), {}
         if getattr(kind, "__pydantic_root_model__", False):
             rest = {"root": shown}
@@ -213,19 +238,25 @@ class Restorer:
             rest = _attempt(dict, _pairs(shown, lax)) if lax or isinstance(shown, dict) else {}
         for name, key in keys.items():
             key = key if key in rest else name
+            if name in stored.get("hidden", ()):
+                values[name] = stand_in(f"{kind.__name__}.{name}", decode(rest.pop(key, None)))
+                continue
             if name not in state and key not in rest:
                 continue
             written = rest.pop(key, None)
             try:
                 values[name] = self._field(hints.get(name, Any), state.get(name, written), lax)
             except _Misfit:
-                values[name] = _validated_field(
-                    hint, name, written, stored if "v" in stored else shown
-                )
+                whole = stored if "v" in stored else shown
+                values[name] = _validated_field(hint, name, written, whole)
+                _same_text(values[name], state.get(name, written))
         extra = {k: self.guess(v) for k, v in rest.items() if k not in stored.get("computed", ())}
         if lax and extra and getattr(kind, "model_config", {}).get("extra") == "forbid":
             raise _Misfit
-        return _assemble(kind, values, extra, stored)
+        value = _assemble(kind, values, extra, stored)
+        if "hidden" in stored:
+            remember(value, stored)
+        return value
 
 
 def _assemble(kind: Any, values: Json, extra: Json, stored: Json) -> Any:
@@ -280,61 +311,6 @@ def _derive(value: Any, values: Json) -> None:
             object.__setattr__(value, name, getattr(twin, name))
 
 
-def _bare(hint: Any) -> Any:
-    """The type under an alias, a `NewType`, a type variable or `Annotated`."""
-    origin = get_origin(hint)
-    if origin is Annotated or getattr(origin, "_name", None) in _QUALIFIERS:
-        return _bare(get_args(hint)[0])
-    if type(alias := origin or hint).__name__ == "TypeAliasType":
-        scope = {"__annotations__": {"value": alias.__value__}, "__module__": alias.__module__}
-        with suppress(NameError):
-            names = {alias.__name__: alias}
-            target = typing.get_type_hints(type("Alias", (), scope), localns=names)["value"]
-            return _bare(_filled(target, alias.__type_params__, get_args(hint)))
-    if isinstance(hint, typing.NewType):
-        return _bare(hint.__supertype__)
-    if isinstance(hint, TypeVar):
-        return _bare(hint.__bound__ or Any)
-    return NoneType if hint is None else hint
-
-
-def _filled(hint: Any, variables: tuple[Any, ...], types: tuple[Any, ...]) -> Any:
-    known = dict(zip(variables, types, strict=False))
-    if isinstance(hint, TypeVar):
-        return known.get(hint, hint)
-    inner = getattr(hint, "__parameters__", ()) if known and get_origin(hint) else ()
-    return hint[tuple(known.get(each, each) for each in inner)] if inner else hint
-
-
-def _has_fields(kind: Any) -> bool:
-    if not isinstance(kind, type) or kind is Image:
-        return False
-    named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
-    return named_tuple or is_model(kind) or is_typeddict(kind) or dataclasses.is_dataclass(kind)
-
-
-def _hints(hint: Any) -> Json:
-    """The types of a class's fields, with those of a generic class filled in."""
-    kind = get_origin(hint) or hint
-    hints = _class_hints(kind)
-    if kind is hint:
-        return hints
-    variables = getattr(kind, "__parameters__", ())
-    return {name: _filled(each, variables, get_args(hint)) for name, each in hints.items()}
-
-
-@lru_cache(maxsize=512)
-def _class_hints(kind: Any) -> Json:
-    if is_model(kind):
-        fields = getattr(kind, "__pydantic_fields__", {})
-        return {name: field.annotation for name, field in fields.items()}
-    try:
-        hints = typing.get_type_hints(kind, localns={kind.__name__: kind})
-    except (NameError, TypeError):  # it names a class that is local to some function
-        hints = dict(kind.__annotations__)
-    return {name: hints.get(name, Any) for name in getattr(kind, "_fields", hints)}
-
-
 def _named(kind: type, data: Any) -> Any:
     """The class that the data names, if that is `kind` or one of its subclasses."""
     if _tag(data) not in ("object", "tuple"):
@@ -376,7 +352,15 @@ def _validated(hint: Any, data: Any) -> Any:
     value = decode(data)
     if _tag(data) == "object" and "computed" in data:
         value = {key: item for key, item in value.items() if key not in data["computed"]}
-    return _attempt(lambda: _adapter(hint).validate_python(value, strict=False, by_name=True))
+    built = _attempt(lambda: _adapter(hint).validate_python(value, strict=False, by_name=True))
+    _same_text(built, data)
+    return built
+
+
+def _same_text(value: Any, data: Any) -> None:
+    """Refuse a value that was rebuilt from its `str()` if a validator has converted it again."""
+    if _has_text(data) and encode(decode(_attempt(preserve, value))) != encode(decode(data)):
+        raise _Misfit
 
 
 def _validated_field(hint: Any, name: str, item: Any, whole: Any) -> Any:

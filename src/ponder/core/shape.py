@@ -16,10 +16,10 @@ from ponder.core.codec import Fields, decode, dumps, encode, plain
 from ponder.core.errors import ToolError, UsageError
 from ponder.core.messages import Json
 from ponder.core.schema import KINDS, map_children, tidy
+from ponder.core.withheld import MASK, Masked, is_whole
 
 MAX_PROBLEMS = 5
 MAX_EXACT = 2**53  # a float holds every whole number up to this one
-MASK = "*" * 10  # how pydantic shows a secret
 
 _CORE_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 _DATES = {"date": "2030-01-31", "date-time": "2030-01-31T09:30:00", "time": "09:30:00"}
@@ -32,6 +32,9 @@ class Shape:
 
     finite = False
     """Whether to refuse NaN and infinity."""
+
+    whole = False
+    """Whether to refuse a stand-in for something that was not stored, such as a secret's mask."""
 
     def __init__(self, source: Any, *, restore_only: bool = False) -> None:
         """With `restore_only`, any type will do, since nothing is validated against it."""
@@ -66,6 +69,18 @@ class Shape:
         if mender.has_objects and not self._is_schema:
             return self._type_check(value, self._sparing)
         return self._check(value)
+
+    def accept(self, value: Any) -> Any:
+        """Validate what a tool returned, for storing. Objects in it are taken as they are."""
+        if self._is_plain or not self._restorer.validates:
+            return value
+        from ponder.core.returned import validate_returned
+
+        try:
+            validator = self._sparing
+        except Exception:  # pydantic does not know the type, so there are no validators
+            return value
+        return validate_returned(value, validator.validate_python)
 
     def restore(self, data: Any) -> Any:
         """Rebuild a stored value as this type, without running its validators again.
@@ -113,6 +128,7 @@ class Parameters(Shape):
     """A function's parameters, as a pydantic model that has a field for each."""
 
     finite = True  # NaN is neither above nor below any amount, so it would pass an approval check
+    whole = True
 
     def __init__(
         self,
@@ -146,7 +162,7 @@ class Scalars(Shape):
     It behaves as `Parameters` does, without the tenth of a second that pydantic takes to load.
     """
 
-    finite = True
+    finite = whole = True
 
     def __init__(self, schema: Json) -> None:
         """`schema` is an object's, in which each property has a `type` and may have a `default`."""
@@ -178,9 +194,14 @@ class _Mender:
     def mend(self, value: Any, schema: Any, path: str) -> Any:
         if type(value) is Fields:
             value = self._revive(value)
+        if isinstance(value, Masked) and not self.shape.whole:
+            value = str.__str__(value)
         kind = KINDS.get(type(value))
         if kind is None:
             self.has_objects = True
+            if self.shape.whole and not is_whole(value):
+                where = path[:-1] or "The value"
+                self.problems.append(f"{where} is or holds a hidden value, which is never stored")
             names = getattr(value, "_fields", None) if isinstance(value, tuple) else None
             if not names:
                 return value
@@ -265,8 +286,7 @@ class _Mender:
     def _revive(self, fields: Fields) -> Any:
         """A stored object as itself, if the type has a place for its class, or else as data."""
         if not self.shape._is_plain and fields.unchanged:
-            masked = dumps({"$": "text", "v": MASK}) in dumps(fields.stored)
-            value = fields if masked else self.shape._restorer.guess(fields.stored)
+            value = self.shape._restorer.guess(fields.stored)
             if not isinstance(value, Fields):
                 return value
         return dict(fields)

@@ -17,6 +17,7 @@ from ponder.core.extras import needs
 from ponder.core.messages import Call, Image
 from ponder.core.prompts import fill
 from ponder.core.schema import sketch_fields
+from ponder.core.withheld import Masked, is_whole
 from ponder.engines.stage import PARTIAL, Stage, check_range, complete_stages, is_partial
 from ponder.runtime import FlowStep, Run
 from ponder.tools import Tool, tool
@@ -102,7 +103,7 @@ async def run_script(run: Run, code: str, options: CodeAct = DEFAULTS) -> str:
         import pydantic_monty as monty
 
     now, seed = await run.once(_surroundings)
-    calls_left, objects = options.max_calls, dict[str, Fields]()
+    calls_left, objects = options.max_calls, dict[str, Any]()
     limits: Any = {"max_feed_duration_secs": options.timeout, "max_memory": options.max_memory}
     limits["max_suspensions"] = 10 * calls_left  # name lookups count as well
     policy: Any = {"datetime": now, "random_start": {"seed": seed}, "sleep": "zero"}
@@ -139,7 +140,7 @@ def _signatures(tools: Sequence[Tool]) -> str:
 
 
 async def _serve(
-    run: Run, tools: dict[str, Tool], request: Any, code: str, objects: dict[str, Fields]
+    run: Run, tools: dict[str, Tool], request: Any, code: str, objects: dict[str, Any]
 ) -> dict[str, Any]:
     """Make a script's call through the same dispatch as any other."""
     target = tools.get(request.function_name)
@@ -152,7 +153,8 @@ async def _serve(
     arguments |= request.kwargs
     written = _sendable(decode(encode(arguments)))
     handed = {name: _handed_on(item, objects) for name, item in written.items()}
-    if objects and preserve(handed) != preserve(written) and run.patched("script_objects"):
+    differs = objects and (preserve(handed) != preserve(written) or not is_whole(handed))
+    if differs and run.patched("script_objects"):
         written = handed
     call = Call(target.name if target else request.function_name, written)
     (result,) = await run.act([call])
@@ -166,17 +168,19 @@ async def _serve(
     return {"return_value": _portable(value)}
 
 
-def _remember(value: Any, objects: dict[str, Fields]) -> None:
-    """File each model or dataclass in a result under the data that a script gets for it."""
-    if isinstance(value, Fields):
+def _remember(value: Any, objects: dict[str, Any]) -> None:
+    """File each model, dataclass or mask in a result under the data that a script gets for it."""
+    if isinstance(value, Fields | Masked):
         objects[repr(_sendable(_portable(value)))] = value
     if isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             _remember(item, objects)
 
 
-def _handed_on(value: Any, objects: dict[str, Fields]) -> Any:
+def _handed_on(value: Any, objects: dict[str, Any]) -> Any:
     """A result that a script passes on unchanged is that object, and is not validated again."""
+    if objects and isinstance(value, str):
+        return objects.get(repr(value), value)  # so that a mask is refused as one
     if objects and isinstance(value, dict):
         return objects.get(repr(value)) or {k: _handed_on(v, objects) for k, v in value.items()}
     return [_handed_on(item, objects) for item in value] if isinstance(value, list) else value

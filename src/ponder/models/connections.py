@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import json
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -10,7 +12,7 @@ from typing import Any, NamedTuple
 import aiohttp
 from yarl import URL
 
-from ponder.core.codec import loads
+from ponder.core.codec import Number, loads
 from ponder.core.errors import UsageError, describe
 from ponder.models.failures import Broken, Failure, refusal
 
@@ -18,6 +20,7 @@ MAX_REPLY_BYTES = 256 * 2**20
 LINGER = 0.25  # seconds to wait after the last event for the body's end, which frees the connection
 BATCH = 128  # pieces of a body; joining a long history whole would allocate megabytes on each step
 
+_OBJECT_ARGUMENTS = re.compile(rb'(?:input|arguments)"\s*:\s*\{\s*"')
 _HEARTBEATS = ("ping", "keepalive")  # these show a live connection, not progress
 
 _sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
@@ -172,6 +175,8 @@ async def _read(response: aiohttp.ClientResponse, deadline: float) -> bytes:
 
 def _parse(data: bytes) -> Any:
     try:
+        if _OBJECT_ARGUMENTS.search(data):  # a float would lose the digits of 3.10
+            return json.loads(data.decode(errors="replace"), parse_float=Number)
         return loads(data)
     except (ValueError, RecursionError):
         raise Failure(f"the reply is not JSON: {data.decode(errors='replace')}") from None

@@ -164,7 +164,11 @@ class Tool(Generic[P, R]):
         keywords = arguments | {self._context: context} if self._context else dict(arguments)
         first = [keywords.pop(name) for name in self.signature.positional] if self.signature else []
         function: Callable[..., Any] = self.function
-        return await call_off_loop(partial(function, *first, **keywords))
+        return self.accept(await call_off_loop(partial(function, *first, **keywords)), arguments)
+
+    def accept(self, value: Any, arguments: Json) -> Any:
+        """A result as it is to be stored, with plain data validated as the annotated type."""
+        return self.signature.accept(value, arguments) if self.signature else value
 
     def restore(self, data: Any) -> Any:
         """A result from the journal, as the function's return annotation describes it."""
@@ -174,9 +178,11 @@ class Tool(Generic[P, R]):
     @cached_property
     def _shape(self) -> Shape:
         try:
-            return Shape(dict(self.parameters))
+            shape = Shape(dict(self.parameters))
         except UsageError as error:
             raise UsageError(f"Tool {self.name}: {error}") from error
+        shape.whole = True
+        return shape
 
     @cached_property
     def _context(self) -> str | None:
