@@ -141,9 +141,17 @@ async def test_only_known_tools_are_recovered(agent):
 async def test_a_server_that_refuses_stop_is_not_sent_it_again(agent, wire):
     refusal = error(400, "Unsupported parameter: 'stop'", param="stop")
     rambling = Reply("Action: stock\nAction Input: A1\nObservation: 99\nFinal Answer: 99")
-    made = agent(refusal, rambling, Reply("Final Answer: 7"), model={"tool_calls": "text"})
+    small = {"tool_calls": "text", "repairs": True, "check_arguments": False}
+    made = agent(refusal, rambling, Reply("Final Answer: 7"), model=small)
     assert (await made.run("Go")).output == "7"
     assert ["stop" in body for body in wire.bodies] == [True, False, False]
+
+
+async def test_no_stop_sequence_cuts_reasoning_or_an_answer(agent, wire):
+    answer = "Report\nObservation: all is well."
+    text = f"Action: stock\nAction Input: A1\nObservation: 9\nNo.</think>\nFinal Answer: {answer}"
+    outcome = await agent(Reply(text), model={"tool_calls": "text"}).run("Go")
+    assert (made(outcome), outcome.output, "stop" in wire.bodies[0]) == ([], answer, False)
 
 
 @pytest.mark.parametrize("opening", ["<think>maybe [1] or {x}", "maybe [1] or {x}\n"])

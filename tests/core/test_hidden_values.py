@@ -15,7 +15,7 @@ from pydantic import (
     model_serializer,
 )
 
-from ponder import Agent, Call, ToolError, tool
+from ponder import Agent, Call, Respond, ToolError, tool
 from ponder.core.codec import decode, dumps, loads, preserve
 from ponder.core.shape import Shape
 from ponder.testing import ScriptedModel
@@ -180,3 +180,35 @@ async def test_a_cached_tool_serves_a_repeat_from_its_cache():
     model = ScriptedModel([Call("price"), Call("price"), "Done."])
     outcome = await Agent(model, tools=[cached(price)]).run("Go")
     assert (outcome.results("price"), ran) == ([Price(cents=5)] * 2, [1])
+
+
+async def test_the_caller_gets_the_whole_object_and_an_engine_what_a_replay_would():
+    def card() -> Card:
+        return Card(token="hush")
+
+    async def engine(run):
+        (result,) = await run.act([Call("card")])
+        return result.value.number
+
+    outcome = await Agent(engine=engine, tools=[card]).run("Go")
+    assert (outcome.results("card"), outcome.output) == ([Card(token="hush")], "****4242")
+
+
+async def test_a_scoped_tools_data_is_validated_too():
+    @tool(scoped=True)
+    async def price(run) -> Price:
+        return {"cents": 5}
+
+    outcome = await Agent(ScriptedModel([Call("price"), "Done."]), tools=[price]).run("Go")
+    assert outcome.results("price") == [Price(cents=5)]
+
+
+async def test_a_replayed_answer_has_its_hidden_fields():
+    async def engine(run):
+        card = (await run.ask(run.chat(), output=Card)).answer
+        await run.ask_human("Go on?")
+        return card.number
+
+    agent = Agent(ScriptedModel(['{"number": "12345678"}']), engine=engine)
+    (pause,) = (await agent.run("Go")).pauses
+    assert (await agent.resume(pause.run_id, {pause.id: Respond("y")})).output == "12345678"

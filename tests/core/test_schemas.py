@@ -144,9 +144,8 @@ async def test_every_schema_that_people_wrote_can_be_offered_and_called(live_too
         (free or batches[-1:])[0][each.name] = each
     for batch in batches:
         model = ScriptedModel([[Call(name) for name in batch], "Done."], tool_calls=mode)
-        outcome = await Agent(model, tools=batch.values(), limits=Limits(calls_per_reply=None)).run(
-            "Go"
-        )
+        agent = Agent(model, tools=batch.values(), limits=Limits(calls_per_reply=None))
+        outcome = await agent.run("Go")
         assert made(outcome) == [(name, {}) for name in batch]
         request = model.requests[0]
         if mode == "native":

@@ -29,7 +29,8 @@ def write(turn: Turn, mode: Mode) -> Request:
         return Request(messages, schema=schema, temperature=turn.temperature, mode="json")
     if turn.tools:
         messages = _transcript(turn, "text")
-        return Request(messages, stop=text_mode.STOP, temperature=turn.temperature, mode="text")
+        stop = text_mode.STOP if turn.stop else ()
+        return Request(messages, stop=stop, temperature=turn.temperature, mode="text")
     # With no tool to call, a model does best in its own words.
     request = native.write(replace(turn, messages=_flatten(turn, mode, answers=False)))
     return replace(request, schema=None) if mode == "text" else request
@@ -66,9 +67,12 @@ def labelled_answer(turn: Turn, profile: Profile, text: str) -> Reading | None:
 
 
 def ran_on(profile: Profile, text: str) -> bool:
-    """Whether a text-mode reply finished its call and went on to invent the result."""
+    """Whether a text-mode reply finished its call and went on to invent the result.
+
+    This is a repair, since reasoning that was cut off before its `</think>` looks the same.
+    """
     cut = text_mode.until_observation(text, profile.recover_calls)
-    return cut != text and "</think>" not in text
+    return profile.recover_calls and cut != text and "</think>" not in text
 
 
 def peek(profile: Profile, mode: Mode, text: str) -> tuple[str, str]:

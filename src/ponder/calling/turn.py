@@ -34,6 +34,9 @@ class Turn:
     repeating: bool = False
     """Whether the model is stuck on one tool call. The schema of json mode then allows no call."""
     temperature: float | None = None
+    stop: bool = False
+    """Whether text mode has the server stop at an invented result. That can cut an answer short,
+    or cut off the `</think>` that marks a call as rehearsed."""
 
     @property
     def opening(self) -> bool:

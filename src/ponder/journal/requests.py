@@ -22,7 +22,7 @@ from ponder.journal.log import Journal
 from ponder.journal.records import Asked, Record, Result, Shared
 
 _SETTINGS = ("tool_choice", "thought", "parallel", "finish", "as_json", "repeating", "temperature")
-_all_but_messages = attrgetter("tools", "output", "prompts", *_SETTINGS)
+_all_but_messages = attrgetter("tools", "output", "prompts", "stop", *_SETTINGS)
 
 
 class Trail:
@@ -73,6 +73,7 @@ def read_request(journal: Journal, history: Sequence[Message], ask: Asked) -> Re
         prompts,
         [ToolSpec(*tool) for tool in tools],
         output=output,
+        stop=settings.get("stop", True),
         **{name: settings[name] for name in _SETTINGS},
     )
     return write_request(turn, settings["mode"])
@@ -99,6 +100,7 @@ def _shared(journal: Journal, key: str) -> Any:
 def _write_settings(journal: Journal, turn: Turn, mode: Mode, page: int) -> Json:
     replaced = _replaced(turn.prompts)
     return {name: getattr(turn, name) for name in _SETTINGS} | {
+        **({"stop": False} if mode == "text" and not turn.stop else {}),
         "mode": mode,
         "page": page,
         "tools": journal.intern([[t.name, t.description, t.parameters] for t in turn.tools]),

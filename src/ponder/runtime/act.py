@@ -14,7 +14,7 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
-from ponder.core.codec import as_text, decode, dumps, encode, preserve
+from ponder.core.codec import Stored, as_text, decode, dumps, encode, preserve
 from ponder.core.errors import (
     ToolError,
     UnknownOutcome,
@@ -25,6 +25,7 @@ from ponder.core.errors import (
 from ponder.core.messages import Call, Json
 from ponder.core.prompts import fill
 from ponder.core.text import READ_RESULT, clip
+from ponder.core.withheld import is_whole
 from ponder.journal import codec
 from ponder.journal.codec import scope_path
 from ponder.journal.log import CallState
@@ -84,6 +85,10 @@ class _ToolCall:
     """One tool call, from its place in the scope to its result."""
 
     state: CallState
+    read_back: Any
+    """The result as the journal has it, which is what an engine gets, so that a replay agrees."""
+    returned: tuple[Result, Any] | None = None
+    """The record of what the tool returned in this attempt, and that very object."""
 
     def __init__(self, scope: Scope, call: Call, tools: Mapping[str, Tool]) -> None:
         self.scope, self.call, self.tools = scope, call, tools
@@ -108,7 +113,7 @@ class _ToolCall:
                 with suppress(ToolError):
                     self.tool = self.tool.for_call(self.tool.validate(self.state.arguments))
             await self._revisit(record)
-            attempt.values[record.key] = self.value(record)
+            attempt.values[record.key] = self.read_back = self.value(record)
         else:
             try:
                 record = self.add(await self._settle())
@@ -117,9 +122,7 @@ class _ToolCall:
                 if self.under_way:
                     attempt.brake.finish_side_effect()
         message = codec.result_message(self.state.called, record)
-        return ToolResult(
-            self.call, attempt.values[record.key], record.error, message, record.detail
-        )
+        return ToolResult(self.call, self.read_back, record.error, message, record.detail)
 
     def value(self, result: Result) -> Any:
         restore = self.tool.restore if self.tool else decode
@@ -135,7 +138,12 @@ class _ToolCall:
         if state.decision and state.decision.arguments:
             edited, text = as_text(state.arguments), codec.result_text(result)
             result.text = fill(self.prompts.edited, arguments=edited, result=text)
-        attempt.values[self.key + Result.suffix] = self.value(result)  # before listeners hear
+        value = self.read_back = self.value(result)
+        record, own = self.returned or (None, None)
+        # The caller and listeners take no part in a replay, so they can have what was not stored.
+        if record is result and type(own) is type(value) and not is_whole(value):
+            value = own
+        attempt.values[self.key + Result.suffix] = value  # before listeners hear
         self.journal.add(result, self.key)
         attempt.progress.set()
         return result
@@ -295,7 +303,8 @@ class _ToolCall:
     async def _enter(self, tool: Tool, valid: Json) -> Result:
         inner = self.scope.child(self.key, tool.name)
         try:
-            result = self._stored(await inner.enter(partial(tool.function, **valid)))
+            value = await inner.enter(partial(tool.function, **valid))
+            result = self._stored(tool.accept(value, valid))
         except UsageError:
             raise
         except Exception as error:
@@ -309,6 +318,8 @@ class _ToolCall:
             why = f"Its result is larger than {limit:,} bytes, and was dropped."
             self._warn("result_too_large", why, "Return less, or raise Limits(result_bytes=).")
             return Result(error=fill(self.prompts.too_large, limit=limit), succeeded=True)
+        if self.tool and self.tool.signature and self.tool.signature.returns:
+            self.returned = result, value.value if isinstance(value, Stored) else value
         return result
 
     async def _revisit(self, record: Result) -> None:

@@ -24,6 +24,7 @@ from ponder.core.prompts import fill
 from ponder.core.schema import sketch
 from ponder.core.text import READ_RESULT
 from ponder.core.usage import Usage
+from ponder.core.withheld import is_whole
 from ponder.journal import codec
 from ponder.journal.codec import retry_key
 from ponder.journal.records import Asked, Partial
@@ -91,13 +92,18 @@ def check_stop_when(frame: Frame) -> None:
         raise Stopped("stop_when", frame)
 
 
+def _is_lacking(answer: Any) -> bool:
+    """Whether a stored answer lost its class or a hidden field. The model's own text has both."""
+    return isinstance(answer, Fields) or not is_whole(answer)
+
+
 def _answer(scope: Scope, record: Asked, question: Question) -> Any:
     text, shape, values = record.message.get("content", ""), question.shape, scope.attempt.values
     if shape is None:
         return text
     if record.key in values:
         answer = values.pop(record.key)
-    elif not record.value or isinstance(answer := shape.restore(record.value[0]), Fields):
+    elif not record.value or _is_lacking(answer := shape.restore(record.value[0])):
         try:
             answer = shape.validate(decode(record.answer[0]) if record.answer else text)
         except ToolError as error:
@@ -251,7 +257,8 @@ class _ModelCall:
         repeating = scope.loops.repeated and profile.curb_repeats
         form = asked.thought, asked.parallel, asked.finish, asked.as_json
         what = asked.prompts, tools, asked.tool_choice, asked.output
-        return Turn(window.shown.copy(), *what, *form, repeating, asked.temperature)
+        stop = profile.recover_calls
+        return Turn(window.shown.copy(), *what, *form, repeating, asked.temperature, stop)
 
     def _record(self, reply: Exchange) -> Asked:
         assert self.sent
