@@ -36,7 +36,7 @@ _live_tokens: set[str] = set()  # of every store in this process
 
 
 class Keeper:
-    """Renews a store's leases from its writer thread, and passes on requests to cancel."""
+    """A writer thread's chores: renewing leases, passing on cancels, and clearing the log."""
 
     def __init__(self, session: Session, term: float) -> None:
         self.term = term
@@ -73,11 +73,14 @@ class Keeper:
             lease.cancel()
 
     def needed(self) -> bool:
-        return bool(self.leases)
+        return bool(self.leases) or self.writer.session.has_deleted
 
     def run(self, session: Session) -> None:
         with suppress(StoreError):  # the next round tries again, and `check` minds the term
-            session.run(self._tend)
+            if self.leases:
+                session.run(self._tend)
+            if session.has_deleted:
+                session.has_deleted = not session.run(lambda db: db.clear_log())
 
     def _tend(self, db: Connection) -> None:
         leases, now = self._held(), _now()

@@ -71,6 +71,11 @@ def users_and_items(db: Connection) -> None:
     db.execute(
         "CREATE INDEX ponder_items_steered ON ponder_items (value, user_id) WHERE space = 'steered'"
     )
+    # A sample would outlive the user whom it quotes.
+    db.never_sample("ponder_runs", ["run_id", "user_id", "thread", "task"])
+    db.never_sample("ponder_records", ["record"])
+    db.never_sample("ponder_items", ["user_id", "space", "key", "value"])
+    db.never_sample("ponder_leases", ["name"])
 
 
 MIGRATIONS = [first_tables, users_and_items]

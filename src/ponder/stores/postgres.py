@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from ponder.core.errors import StoreError, UsageError
@@ -27,13 +28,19 @@ _DEFAULTS: dict[str, Any] = {
 }
 _URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@?]*(\?.*)?")
 _SCHEMA_LOCK = int.from_bytes(b"ponder")
+_TABLES = ["ponder_leases", "ponder_items", "ponder_runs", "ponder_records"]  # smallest first
+
+REWRITE_BYTES = 200_000_000
+
+_log = logging.getLogger("ponder")
 
 
 class PostgresStore(SQLStore):
     """A store in the PostgreSQL database at `url`, which many machines can share.
 
     A writer that goes silent loses its lease after `lease_seconds`, by the server's clock.
-    Calls are retried for up to `retry_seconds` while the server is down.
+    Calls are retried for up to `retry_seconds` while the server is down. Erasing a user locks
+    and rewrites each table of up to `rewrite_bytes`, and logs a warning about any larger one.
     """
 
     def __init__(
@@ -42,8 +49,12 @@ class PostgresStore(SQLStore):
         *,
         lease_seconds: float = LEASE_SECONDS,
         retry_seconds: float = RETRY_SECONDS,
+        rewrite_bytes: float = REWRITE_BYTES,
     ) -> None:
-        server = PostgresServer(url, min(lease_seconds / 3, 5), max(retry_seconds, 3))
+        if not rewrite_bytes >= 0:
+            raise UsageError(f"rewrite_bytes must be 0 or more, not {rewrite_bytes}.")
+        stall_seconds, silence_seconds = min(lease_seconds / 3, 5), max(retry_seconds, 3)
+        server = PostgresServer(url, stall_seconds, silence_seconds, rewrite_bytes)
         super().__init__(server, lease_seconds, retry_seconds)
 
 
@@ -52,11 +63,14 @@ class PostgresServer:
 
     is_local = False
 
-    def __init__(self, url: str, stall_seconds: float, silence_seconds: float) -> None:
+    def __init__(
+        self, url: str, stall_seconds: float, silence_seconds: float, rewrite_bytes: float
+    ) -> None:
         settings: dict[str, Any] = {**_DEFAULTS, **_parse(url), "client_encoding": "utf8"}
         self._settings = settings
         self._stall_seconds = stall_seconds
         self._silence_seconds = silence_seconds
+        self._rewrite_bytes = rewrite_bytes
         self._reached = False
         address = ":".join(str(settings[key]) for key in ("host", "port") if key in settings)
         self.name = f"postgresql://{address}/{settings.get('dbname', '')}"
@@ -72,7 +86,9 @@ class PostgresServer:
 
         raw = Impatient.connect(autocommit=True, **self._settings)
         self._reached = True
-        return PostgresConnection(psycopg.ClientCursor(raw), self._stall_seconds)
+        return PostgresConnection(
+            psycopg.ClientCursor(raw), self._stall_seconds, seconds, self._rewrite_bytes
+        )
 
     def may_pass(self, error: Exception) -> bool:
         import psycopg
@@ -92,10 +108,18 @@ class PostgresConnection:
     client holds locks while the server's idle timeout is not running.
     """
 
-    def __init__(self, cursor: psycopg.ClientCursor[Any], stall_seconds: float) -> None:
+    def __init__(
+        self,
+        cursor: psycopg.ClientCursor[Any],
+        stall_seconds: float,
+        silence_seconds: float,
+        rewrite_bytes: float,
+    ) -> None:
         self._cursor = cursor
         self._waiting: list[tuple[str, Callable[[], StoreError] | None]] = []
         self._stall_ms = max(round(stall_seconds * 1000), 100)
+        self._rewrite_ms = round(min(silence_seconds * 0.8, 86_400) * 1000)
+        self._rewrite_bytes = rewrite_bytes
 
     @contextmanager
     def transaction(self, *, sync: bool, direct: bool = False) -> Iterator[None]:
@@ -140,6 +164,50 @@ class PostgresConnection:
 
     def lock_schema(self) -> None:
         self.execute("SELECT pg_advisory_xact_lock(?)", [_SCHEMA_LOCK])
+
+    def never_sample(self, table: str, columns: Sequence[str]) -> None:
+        changes = ", ".join(f"ALTER {column} SET STATISTICS 0" for column in columns)
+        self.execute(f"ALTER TABLE {table} {changes}")
+
+    def clear_log(self) -> bool:
+        return True  # the log belongs to the whole server
+
+    def scrub_steps(self) -> Sequence[Callable[[], bool]]:
+        """Only a rewrite will do: VACUUM frees a dead row's room, but leaves its bytes there."""
+        [(now,)] = self.query("SELECT mod(txid_current(), 4294967296)::text")
+        facts = """SELECT pg_total_relation_size(oid), pg_has_role(relowner, 'USAGE')
+            FROM pg_class WHERE oid = ?::regclass"""
+        steps = []
+        for table in _TABLES:
+            [(size, is_ours)] = self.query(facts, [table])
+            if is_ours and size <= self._rewrite_bytes:
+                steps.append(partial(self._rewrite, table, now))
+            else:
+                _log.warning(
+                    "An erased user's text may stay in the files of the table %s, which %s. "
+                    "To clear it, run VACUUM FULL %s at a quiet time.",
+                    table,
+                    "is larger than rewrite_bytes" if is_ours else "belongs to another role",
+                    table,
+                )
+        return steps
+
+    def _rewrite(self, table: str, since: str) -> bool:
+        """Rewrite a table. Returns whether all rows deleted before transaction `since` are gone."""
+        import psycopg
+
+        # Rows that an older snapshot can see are copied, and `relfrozenxid` tells how old that is.
+        done = "SELECT age(relfrozenxid) <= age(?::xid) FROM pg_class WHERE oid = ?::regclass"
+        try:
+            with self.transaction(sync=True):
+                self.execute("SET LOCAL lock_timeout = '200ms'")  # all others queue behind us
+                self.execute("SET LOCAL statement_timeout = ?", [self._rewrite_ms])
+                # Unlike VACUUM FULL this runs in a transaction, so no setting leaks into a pool.
+                self.execute(f"CLUSTER {table} USING {table}_pkey")
+                return self.query(done, [since, table]) == [(True,)]
+        except psycopg.errors.LockNotAvailable:
+            self._cursor.connection.rollback()
+            return False
 
     def is_stale(self) -> bool:
         return self._cursor.connection.closed

@@ -39,6 +39,7 @@ class Session:
 
     def __init__(self, database: Database, retry_seconds: float) -> None:
         self.database = database
+        self.has_deleted = False  # and the database's log may still hold the text
         self._retry_seconds = retry_seconds
         self._lock = threading.Lock()
         self._connection: Connection | None = None
@@ -77,6 +78,18 @@ class Session:
             self._lock.release()
         return True
 
+    def read_now(self, work: Callable[[Connection], T]) -> T | None:
+        """Do a small read on the calling thread, and return None if it would have to wait."""
+        if not (self.database.is_local and self._lock.acquire(blocking=False)):
+            return None
+        try:
+            db = self._connection
+            return None if db is None or db.is_stale() else work(db)
+        except Exception:  # the reader thread tries again, and reports what goes wrong
+            return None
+        finally:
+            self._lock.release()
+
     def close(self) -> None:
         with self._lock:
             self._disconnect()
@@ -113,6 +126,9 @@ class Session:
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
+            if self.has_deleted:
+                with suppress(Exception):  # it must close, even if it is broken
+                    connection.clear_log()
             with _closing:
                 connection.close()
 
@@ -206,6 +222,7 @@ class IOThread:
 
     def _retire(self) -> bool:
         self.session.close()
+        self.session.has_deleted = False  # closing made the last attempt to clear the log
         with self._lock:
             self._serving = not self._jobs.empty() or self._has_chore()
             return not self._serving
@@ -234,7 +251,7 @@ class Writer(IOThread):
             self.session.run(lambda db: _commit(db, jobs))
         except Exception as error:
             if len(jobs) == 1 or isinstance(error, Outage):
-                _fail(jobs, error)
+                fail(jobs, error)
             else:  # one job's fault must not fail the others, so halve until it is alone
                 self._do(jobs[: len(jobs) // 2])
                 self._do(jobs[len(jobs) // 2 :])
@@ -246,7 +263,7 @@ def _commit(db: Connection, jobs: list[Job]) -> None:
             job.result = job.work(db)
 
 
-def _fail(jobs: list[Job], error: Exception) -> None:
+def fail(jobs: list[Job], error: Exception) -> None:
     for job in jobs:
         job.error = copy(error)  # each is raised with a traceback of its own
         job.error.__cause__ = error.__cause__

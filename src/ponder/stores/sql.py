@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from ponder.core.errors import UsageError
 from ponder.core.store import Lease, RunInfo, RunStatus
 from ponder.stores import items, refusals, tables
 from ponder.stores.leases import Keeper, revoke
+from ponder.stores.scrubbing import Scrubber
 from ponder.stores.session import IOThread, Session
 from ponder.stores.tables import Connection, Database
+
+T = TypeVar("T")
 
 LEASE_SECONDS = 30.0
 RETRY_SECONDS = 15.0
@@ -21,6 +25,7 @@ class SQLStore:
     """What the SQLite and PostgreSQL stores share.
 
     One thread writes and renews leases. Another reads, so a read never waits for a commit.
+    A third runs only while an erased user's text is cleared from the files.
     """
 
     def __init__(self, database: Database, lease_seconds: float, retry_seconds: float) -> None:
@@ -31,7 +36,7 @@ class SQLStore:
         self._database = database
         self._lease_seconds = lease_seconds
         self._retry_seconds = retry_seconds
-        self._by_pid: dict[int, tuple[Keeper, IOThread]] = {}
+        self._by_pid: dict[int, tuple[Keeper, IOThread, Scrubber]] = {}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._database.name!r})"
@@ -73,7 +78,9 @@ class SQLStore:
     ) -> list[RunInfo]:
         """List the runs that match every filter given, newest first."""
         refusals.check_page(limit, offset)
-        return await self._reader.submit(
+        only_latest = thread is not None and (agent, status, limit, offset) == (None, None, 1, 0)
+        read = self._glance if only_latest else self._reader.submit
+        return await read(
             lambda db: tables.list_runs(db, user, thread, agent, status, limit, offset)
         )
 
@@ -93,13 +100,15 @@ class SQLStore:
 
     async def count(self, thread: str, user: str | None = None) -> int:
         """Return how many runs a thread has."""
-        return await self._reader.submit(lambda db: tables.count_runs(db, user, thread))
+        return await self._glance(lambda db: tables.count_runs(db, user, thread))
 
     async def items(
         self, user: str | None, space: str, keys: Iterable[str] | None = None
     ) -> dict[str, str]:
         """Return a space's items, or those with `keys`, in the order they were first stored."""
         wanted = None if keys is None else list(keys)
+        if self._reader.session.read_now(lambda db: items.is_empty(db, user, space)):
+            return {}
         return await self._reader.submit(lambda db: items.read(db, user, space, wanted))
 
     async def put(self, user: str | None, space: str, key: str, value: str) -> None:
@@ -111,9 +120,7 @@ class SQLStore:
     async def remove(self, user: str | None, space: str, keys: Iterable[str]) -> None:
         """Remove items, if they exist."""
         if doomed := list(keys):
-            await self._keeper.writer.submit(
-                lambda db: items.remove(db, user, space, doomed), sync=True
-            )
+            await self._delete(lambda db: items.remove(db, user, space, doomed), sync=True)
 
     async def delete(self, run_id: str) -> None:
         """Remove one run. `ponder.stores.delete` also checks its lease and removes its forks."""
@@ -122,7 +129,7 @@ class SQLStore:
             items.remove_steered(db, run_id)
             tables.delete_runs(db, "run_id", run_id)
 
-        await self._keeper.writer.submit(work)
+        await self._delete(work, sync=False)
 
     async def erase(self, user: str) -> None:
         """Remove a user's runs and items, and clear their text from the database's files.
@@ -136,14 +143,31 @@ class SQLStore:
             items.remove_all(db, user)
             return tokens
 
-        for token in await self._keeper.writer.submit(work, sync=True):
+        for token in await self._delete(work, sync=True):
             if lease := self._keeper.leases.get(token):
                 lease.end()
+        await self._scrubber.scrub()
 
     async def close(self) -> None:
         """Close connections and threads. Leases that are still held go on being renewed."""
         await self._reader.close()
+        await self._scrubber.close()
         await self._keeper.writer.close()
+
+    async def _glance(self, work: Callable[[Connection], T]) -> T:
+        """Do a read that in a local file takes less time than handing it to the thread."""
+        found = self._reader.session.read_now(work)
+        return await self._reader.submit(work) if found is None else found
+
+    async def _delete(self, work: Callable[[Connection], T], *, sync: bool) -> T:
+        """Commit `work`, and have the text that it deletes cleared from the log soon after."""
+        writer = self._keeper.writer
+
+        def noted(db: Connection) -> T:
+            writer.session.has_deleted = True
+            return work(db)
+
+        return await writer.submit(noted, sync=sync)
 
     @property
     def _keeper(self) -> Keeper:
@@ -153,10 +177,19 @@ class SQLStore:
     def _reader(self) -> IOThread:
         return self._threads()[1]
 
-    def _threads(self) -> tuple[Keeper, IOThread]:
+    @property
+    def _scrubber(self) -> Scrubber:
+        return self._threads()[2]
+
+    def _threads(self) -> tuple[Keeper, IOThread, Scrubber]:
         """A forked child gets its own: the parent's threads and leases do not come with it."""
         if threads := self._by_pid.get(os.getpid()):
             return threads
-        writing, reading = (Session(self._database, self._retry_seconds) for _ in range(2))
-        threads = Keeper(writing, self._lease_seconds), IOThread(reading)
+        patience = self._retry_seconds
+        writing, reading, scrubbing = (Session(self._database, patience) for _ in range(3))
+        threads = (
+            Keeper(writing, self._lease_seconds),
+            IOThread(reading),
+            Scrubber(scrubbing, patience),
+        )
         return self._by_pid.setdefault(os.getpid(), threads)

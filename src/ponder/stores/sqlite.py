@@ -126,6 +126,36 @@ class SQLiteConnection:
     def lock_schema(self) -> None:
         """A transaction already has the whole file to itself."""
 
+    def never_sample(self, table: str, columns: Sequence[str]) -> None:
+        """SQLite has no such setting, so `_rewrite` drops the samples."""
+
+    def clear_log(self) -> bool:
+        # Truncating keeps writers out while it waits for readers, so try the harmless kind first.
+        [(busy, frames, copied)] = self.query("PRAGMA wal_checkpoint(PASSIVE)")
+        if busy or copied < frames:
+            return False
+        [(usual,)] = self.query("PRAGMA busy_timeout")
+        self.query("PRAGMA busy_timeout = 100")
+        [(busy, _, _)] = self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        self.query(f"PRAGMA busy_timeout = {usual}")
+        return not busy
+
+    def scrub_steps(self) -> Sequence[Callable[[], bool]]:
+        # A reader that never ends is found before the whole file is copied to the log.
+        return self.clear_log, self._rewrite, self.clear_log
+
+    def _rewrite(self) -> bool:
+        """`secure_delete` misses the copies that rows leave behind when pages split or merge."""
+        try:
+            if self.has_table("sqlite_stat4"):
+                self.query("DELETE FROM sqlite_stat4 WHERE tbl GLOB 'ponder_*'")
+            self.query("VACUUM")
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY:
+                raise
+            return False
+        return True
+
     def is_stale(self) -> bool:
         try:
             return os.stat(self._path).st_ino != self._inode  # noqa: PTH116

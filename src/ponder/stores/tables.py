@@ -50,6 +50,15 @@ class Connection(Protocol):
     def lock_schema(self) -> None:
         """Keep other migrations out until the transaction ends."""
 
+    def never_sample(self, table: str, columns: Sequence[str]) -> None:
+        """Keep these columns' values out of the statistics that the database gathers."""
+
+    def clear_log(self) -> bool:
+        """Empty the write-ahead log if it is ours to empty. False means try again later."""
+
+    def scrub_steps(self) -> Sequence[Callable[[], bool]]:
+        """The steps that clear deleted text from the files. One that is held up returns False."""
+
     def is_stale(self) -> bool:
         """Whether the database that this connection was opened on is gone."""
 
