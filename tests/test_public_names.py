@@ -45,6 +45,7 @@ PUBLIC = {
     """,
     "ponder.server": "Server",
     "ponder.stores": """
+        ConversationStore
         Lease MemoryStore PostgresStore RunInfo SQLiteStore Store delete export import_run
         open_store prune
     """,
@@ -73,6 +74,7 @@ OFFERED = {
     "ponder.engines.supervisor": """
         MERGE ROUTE WORK Assignment aggregate choose dispatch route routing_chat
     """,
+    "ponder.testing.conversation_contract": "ConversationStoreContract",
     "ponder.testing.store_contract": "StoreContract",
 }
 AGENT = """

@@ -103,6 +103,8 @@ class ConversationStore(Store, Protocol):
 
     A thread is known by its user and its name together, so a `thread` without a `user` is one of
     the threads that belong to nobody. An item is a text under a key, in a named space of one user.
+    `delete` also removes those of the run's user's items in the space "steered" whose value is the
+    run's id.
     """
 
     async def runs(
@@ -142,7 +144,10 @@ class ConversationStore(Store, Protocol):
         """Remove items, if they exist."""
 
     async def erase(self, user: str) -> None:
-        """Remove a user's runs and items, all or nothing, and clear the room that they took."""
+        """Remove a user's runs and items, all or nothing, and clear the room that they took.
+
+        It also ends the leases on their runs and threads. After a `StoreError`, call it again.
+        """
 
 
 def holds_conversations(store: Store) -> TypeGuard[ConversationStore]:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ponder.core.extras import lazy_exports
-from ponder.core.store import Lease, RunInfo, Store
+from ponder.core.store import ConversationStore, Lease, RunInfo, Store
 from ponder.stores.memory import MemoryStore
 from ponder.stores.urls import open_store
 
@@ -19,6 +19,7 @@ else:
     )
 
 __all__ = [
+    "ConversationStore",
     "Lease",
     "MemoryStore",
     "PostgresStore",
