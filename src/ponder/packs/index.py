@@ -7,17 +7,22 @@ import re
 import threading
 import unicodedata
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from ponder.core.codec import is_model
 from ponder.core.errors import UsageError
 from ponder.core.passages import Passage
+from ponder.tools.tool import call_off_loop
 
 Document: TypeAlias = str | Passage | Mapping[str, Any] | os.PathLike[str]
 """Text; a `Passage`; a dict with `text`, and a `source` or `title`; or a text file's `Path`."""
+
+Retriever: TypeAlias = Callable[[str], Any]
+"""Sync or async, from a query to passages or to anything else that can be a document."""
 
 MAX_QUERY_WORDS = 256
 
@@ -72,6 +77,11 @@ class TextIndex:
                 (" OR ".join(words) or '""', self._k),
             ).fetchall()
         return [self._passages[row] for (row,) in found]
+
+
+async def retrieve(retriever: Retriever, query: str) -> Iterator[Passage]:
+    """What a retriever finds, as passages."""
+    return passages_of(await call_off_loop(partial(retriever, query)) or ())
 
 
 def with_files_read(documents: Any) -> Any:

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from itertools import islice
-from typing import Any, Literal
+from typing import Literal
 
 from ponder.core.errors import UsageError
 from ponder.core.passages import Passage
 from ponder.core.prompts import fill
-from ponder.packs.index import Document, TextIndex, passages_of
+from ponder.packs.index import Document, Retriever, TextIndex, retrieve
 from ponder.packs.pack import Pack
 from ponder.runtime import Run
 from ponder.tools import tool
 from ponder.tools.tool import call_off_loop
-
-Retriever = Callable[[str], Any]
-"""Sync or async, from a query to passages or to anything else that can be a document."""
 
 PROMPT = "Answer from these passages, and cite them like [1].\n$passages"
 DESCRIPTION = "Search the documents. Cite the passages that you use like [1]."
@@ -63,8 +60,7 @@ class RAG(Pack):
             search = retriever
             if source is None:
                 search = await call_off_loop(partial(index, run.documents or ()))
-            found = await call_off_loop(partial(search, query))
-            return list(islice(passages_of(found or ()), k))
+            return list(islice(await retrieve(search, query), k))
 
         async def search(run: Run, query: str) -> str:
             found = [Passage(**each) for each in await run.once(partial(find, run, query))]
