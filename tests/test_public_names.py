@@ -36,6 +36,7 @@ PUBLIC = {
     """,
     "ponder.models": "Anthropic Fallback Local OpenAIChat OpenAIResponses Price resolve",
     "ponder.packs": """
+        Fact Memories Remember
         Ask Finalising HookContext HumanGate Memory Pack Passage Planning RAG Reply Settings
         TextIndex Tooling ToolResult map_text
     """,
