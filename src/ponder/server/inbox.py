@@ -32,7 +32,7 @@ class Inbox:
         except StoreError:  # raised again if it is the store that fails, and not this one journal
             await self._store.read(run.run_id)
             return []
-        about = {"run_agent": run.agent, "task": run.task, "thread": run.thread}
+        about = {"run_agent": run.agent, "task": run.task}
         self._known[run] = [
             views.pause(read_pause(journal, record)) | about | {"since": record.at}
             for record in journal.open_pauses()

@@ -68,7 +68,6 @@ Pending = _shape(
     **get_type_hints(Pause),
     run_agent=str,
     task=str,
-    thread=str | None,
     since=float,
 )
 Agent = _shape(
