@@ -34,6 +34,7 @@ _PHRASES = {
     ", or pass api_key=": "",
     "OpenAIChat(NAME, base_url=...)": "--model NAME --base-url URL",
     ', or pass on_pending="reject" to decline what it waits for': "",
+    ' To go on while it waits, pass on_pending="keep".': "",
     "tools= with": "the --agent, --csv or --db that has",
 }
 _ANSWER = re.compile(r"\b(Approve|Reject|Respond|Retry)\((?:value)?\)|(?<=\(\)), not \w+\(.*\)\.$")

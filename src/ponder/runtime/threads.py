@@ -134,6 +134,7 @@ def _stays_open(journal: Journal, on_pending: str) -> bool:
     if on_pending == "refuse":
         raise ThreadPaused(
             f"Thread {journal.start.thread!r} is waiting on run {journal.run_id}. Resume or cancel "
-            'that run, or pass on_pending="keep" to go on meanwhile, or "reject" to decline it.'
+            'that run, or pass on_pending="reject" to decline what it waits for. To go on while it '
+            'waits, pass on_pending="keep".'
         )
     return on_pending == "keep"

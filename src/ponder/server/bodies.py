@@ -28,8 +28,8 @@ class Start(_Body):
     """`context` and `documents` are shown to the model, and stored with the run."""
     strict: bool = False
     """A missing requirement, an invalid call or an invalid answer ends the run as `error`."""
-    on_pending: Literal["refuse", "reject"] = "refuse"
-    """With `reject`, the thread's open pauses are rejected so that this run can start."""
+    on_pending: Literal["refuse", "keep", "reject"] = "refuse"
+    """If the thread has open pauses: `keep` leaves them open, and `reject` declines them."""
 
 
 class Approve(_Body):

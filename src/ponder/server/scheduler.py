@@ -46,7 +46,7 @@ class Scheduler(Protocol):
         context: Any,
         documents: Sequence[Any] | None,
         strict: bool,
-        on_pending: Literal["refuse", "reject"],
+        on_pending: Literal["refuse", "keep", "reject"],
     ) -> str: ...
 
     async def resume(self, run_id: str, answers: Mapping[str, Answer]) -> Receipt: ...
@@ -79,7 +79,7 @@ class LocalScheduler:
         context: Any,
         documents: Sequence[Any] | None,
         strict: bool,
-        on_pending: Literal["refuse", "reject"],
+        on_pending: Literal["refuse", "keep", "reject"],
     ) -> str:
         shown = None if documents is None else list(documents)
         command = Begin(task, run_id or None, thread, context, shown, strict, on_pending)

@@ -20,6 +20,7 @@ from ponder.packs.index import with_files_read
 from ponder.runtime import events
 from ponder.runtime.attempt import stored_outcome
 from ponder.runtime.commands import Begin, Continue, Receipt
+from ponder.runtime.leases import find
 from ponder.runtime.runner import Runner
 from ponder.runtime.tasks import Task
 from ponder.workers.connection import Connection
@@ -64,11 +65,12 @@ class Client(Generic[T]):
         documents: Sequence[Any] | None = None,
         limits: Limits | None = None,
         strict: bool = False,
-        on_pending: Literal["refuse", "reject"] = "refuse",
+        on_pending: Literal["refuse", "keep", "reject"] = "refuse",
+        user: str | None = None,
     ) -> str:
         """Queue a run, and return its id. With a `run_id`, it is safe to send twice."""
         shown = with_files_read(documents)
-        command = Begin(task, run_id, thread, context, shown, strict, on_pending)
+        command = Begin(task, run_id, thread, context, shown, strict, on_pending, user)
         return (await self._runner(limits).accept(command, self._connection.wake)).run_id
 
     async def resume(
@@ -77,41 +79,50 @@ class Client(Generic[T]):
         answers: Mapping[str, Answer] | None = None,
         *,
         limits: Limits | None = None,
+        user: str | None = None,
     ) -> Receipt:
         """Store `answers`, by pause id, and queue the run, also after a stop or an error."""
-        command = Continue(run_id, answers or {})
+        command = Continue(run_id, answers or {}, user)
         return await self._runner(limits).accept(command, self._connection.wake)
 
-    async def outcome(self, run_id: str, *, past_pauses: bool = False) -> Outcome[T]:
+    async def outcome(
+        self, run_id: str, *, past_pauses: bool = False, user: str | None = None
+    ) -> Outcome[T]:
         """Wait until the run ends or pauses; with `past_pauses`, until it ends."""
-        journal = await Journal.load(self._job.store, run_id)
+        journal = await self._load(run_id, user)
         await events.wait(self._job.store, journal, past_pauses=past_pauses)
         return await stored_outcome(self._job, journal)
 
     async def follow(
-        self, run_id: str, position: int = 0, *, past_pauses: bool = False
+        self, run_id: str, position: int = 0, *, past_pauses: bool = False, user: str | None = None
     ) -> AsyncIterator[Event | Outcome[T]]:
         """The run's events, but no deltas, and then its `outcome`. Leaving does not cancel it.
 
         They start from the beginning, or from the `position` in the receipt of a `resume`.
         """
-        journal = await Journal.load(self._job.store, run_id)
+        journal = await self._load(run_id, user)
         following = events.follow(self._job.store, journal, position, past_pauses=past_pauses)
         async with aclosing(following):
             async for event in following:
                 yield event
         yield await stored_outcome(self._job, journal)
 
-    async def pending(self, thread: str | None = None) -> list[Pause]:
+    async def pending(self, thread: str | None = None, *, user: str | None = None) -> list[Pause]:
         """What this agent's paused runs wait for, the oldest first."""
-        return await self.agent.pending(thread)
+        return await self.agent.pending(thread, user=user)
 
-    async def cancel(self, run_id: str, *, by: str | None = None) -> Outcome[T]:
+    async def cancel(
+        self, run_id: str, *, by: str | None = None, user: str | None = None
+    ) -> Outcome[T]:
         """Stop a run, be it queued, going or paused. This works without Temporal."""
-        outcome = await self.agent.cancel(run_id, by=by)
+        outcome = await self.agent.cancel(run_id, by=by, user=user)
         with suppress(PonderError):  # it is only so that no timer outlives the run
-            await self._connection.wake(run_id)
+            await self._connection.wake(outcome.run_id)
         return outcome
+
+    async def _load(self, run_id: str, user: str | None) -> Journal:
+        store = self._job.store
+        return await Journal.load(store, (await find(store, run_id, user)).run_id)
 
     def _runner(self, limits: Limits | None) -> Runner:
         if limits is None:
