@@ -128,7 +128,8 @@ def encode(value: Any, depth: int = 0) -> Any:
         case timedelta():
             return _tag("timedelta", [value.days, value.seconds, value.microseconds])
         case Image():
-            return _tag("image", encode([value.source, value.media_type]))
+            name = [value.name] if value.name else []
+            return _tag("image", encode([value.source, value.media_type, *name]))
     if is_model(kind):
         return encode(value.model_dump(by_alias=True, round_trip=True, warnings=False), depth)
     if dataclasses.is_dataclass(kind):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 Json: TypeAlias = dict[str, Any]
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+
+PDF = "application/pdf"
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +18,39 @@ class Image:
 
     source: bytes | str = field(repr=False)
     media_type: str = "image/png"
+    name: str = ""
+    """Its file's name, for transcripts and summaries."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """A file that comes with a message: an image, a PDF or text. Its bytes tell which.
+
+    If a tool returns one, the caller gets it, and the model is told only its type and size.
+    """
+
+    data: bytes = field(default=b"", repr=False)
+    """The file's bytes. Once a run has taken the file in, only a PDF keeps them."""
+    media_type: str = ""
+    """Such as "text/csv". Add "; charset=" if text is in a legacy encoding."""
+    name: str = ""
+    """The name that the model and the transcript show. It is never opened."""
+    text: str | None = field(default=None, repr=False)
+    """What a model reads in place of `data`. A run fills it in; for a scan it is empty."""
+
+    def with_text(self, text: str) -> Attachment:
+        """This file with other text. Its bytes are dropped, since they hold the text as it was."""
+        return self if text == self.text else Attachment(b"", self.media_type, self.name, text)
+
+    def map_text(self, change: Callable[[str], str]) -> Attachment:
+        """This file with `change` applied to its name and its text."""
+        file = self.with_text(change(self.text)) if self.text else self
+        name = self.name and change(self.name)
+        return file if name == self.name else replace(file, name=name)
+
+    def for_model(self) -> str:
+        kind = self.media_type or "a file"
+        return f"[{self.name or 'attachment'}: {kind}, {len(self.data)} bytes, not shown]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +86,8 @@ class Message:
     tool: str = ""
     is_error: bool = False
     """A tool failed; or, in a user message, this is a correction and not the user's own words."""
+    files: tuple[Attachment, ...] = field(default=(), kw_only=True)
+    """In a user message: the PDFs and text files that come with it."""
     ref: str = field(default="", compare=False, repr=False)
     """The key of the journal record that holds this message."""
     cache: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)

@@ -7,10 +7,11 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ponder.core.codec import decode, dumps, preserve
-from ponder.core.messages import Message
+from ponder.core.messages import Json, Message
 from ponder.core.prompts import Prompts, fill
 
 READ_RESULT = "read_result"
@@ -63,17 +64,21 @@ def map_content(text: str, change: Callable[[str], str]) -> str:
 
 
 def map_message(message: Message, change: Callable[[str], str]) -> Message:
-    """Apply `change` to a message's text, reasoning and call arguments."""
+    """Apply `change` to a message's text, reasoning, call arguments and attachments."""
     texts = message.content, message.reasoning
     content, reasoning = (text and map_content(text, change) for text in texts)
     calls = tuple(
         replace(c, arguments=map_text(c.arguments, change), error=c.error and change(c.error))
         for c in message.calls
     )
-    if (content, reasoning, calls) == (message.content, message.reasoning, message.calls):
+    files = tuple(file.map_text(partial(map_content, change=change)) for file in message.files)
+    images = tuple(replace(i, name=change(i.name)) if i.name else i for i in message.images)
+    parts: Json = {"content": content, "reasoning": reasoning, "calls": calls}
+    parts |= {"files": files, "images": images}
+    if all(getattr(message, name) == part for name, part in parts.items()):
         return message  # with its cached encodings
     # The provider's own form and the stored record both hold the text as it was.
-    return replace(message, content=content, reasoning=reasoning, calls=calls, opaque=None, ref="")
+    return replace(message, **parts, opaque=None, ref="")
 
 
 def clip(text: str, length: int = 6000) -> str:

@@ -17,7 +17,7 @@ from urllib.parse import quote
 
 from ponder.core.codec import as_text, decode, dumps, encode, loads, plain, preserve
 from ponder.core.errors import NewerFormat, StoreError, describe
-from ponder.core.messages import Call, Image, Json, Message
+from ponder.core.messages import Attachment, Call, Image, Json, Message
 from ponder.core.pauses import Answer, Approve, Reject, Respond, Retry
 from ponder.core.usage import Usage
 from ponder.journal.records import KINDS, Answered, Called, Record, Result
@@ -131,10 +131,21 @@ def write_reply(message: Message) -> Json:
         data["calls"] = [_write_call(call) for call in message.calls]
     if message.images:
         data["images"] = [encode(image) for image in message.images]
+    if message.files:
+        data["files"] = [*map(write_file, message.files)]
     for name in ("reasoning", "opaque", "interim", "call_id", "tool", "is_error"):
         if value := getattr(message, name):
             data[name] = value
     return data
+
+
+def write_file(file: Attachment) -> Json:
+    data = {"name": file.name, "media_type": file.media_type, "text": file.text}
+    return data | {"data": encode(file.data)} if file.data else data
+
+
+def read_file(data: Json) -> Attachment:
+    return Attachment(**decode(data))
 
 
 def _write_call(call: Call) -> Json:
@@ -148,6 +159,8 @@ def read_message(data: Json, ref: str) -> Message:
         values["calls"] = tuple(map(_read_call, data["calls"]))
     if "images" in data:
         values["images"] = tuple(map(decode, data["images"]))
+    if "files" in data:
+        values["files"] = tuple(map(read_file, data["files"]))
     return Message(**values)
 
 
