@@ -174,3 +174,25 @@ async def test_a_kept_run_that_pauses_again_is_told_of_in_parts():
     await agent.resume(*approve(paused))
     await agent.run("Three", **KEEP)
     assert [sent(model.requests[-1]).count(f"DID-{n}") for n in "ab"] == [1, 1]
+
+
+async def test_a_resumed_run_repeats_nothing_that_a_later_turn_did_or_has_pending(shop):
+    log, other = Call("log", {"order": 7}), Call("refund", {"order": 8})
+
+    async def engine(run):
+        calls = [REFUND, log, other] if run.task == "All" else [log, other]
+        return [each.error for each in await run.act(calls, parallel=False)]
+
+    agent = Agent(engine=engine, tools=shop.tools)
+    first, _ = await agent.run("All", **KEEP), await agent.run("The rest", **KEEP)
+    done = await agent.resume(*approve(first))
+    assert done.output == [None, Prompts().made_meanwhile, Prompts().waiting]
+    assert shop.effects == ["log 7", "refund 7"]
+
+
+async def test_the_latest_run_is_told_what_an_earlier_one_did_meanwhile(shop):
+    agent, model = desk(shop, REFUND, Call("refund", {"order": 8}), "Seven.", "Eight.")
+    first, second = await agent.run("Refund 7", **KEEP), await agent.run("And 8", **KEEP)
+    await agent.resume(*approve(first))
+    await agent.resume(*approve(second))
+    assert "REFUNDED-7" in sent(model.requests[-1])

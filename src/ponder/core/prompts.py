@@ -139,10 +139,12 @@ class Prompts:
     dropped: str = "[The earlier request $task has ended without an answer.]"
     """Stands in the place of that answer."""
     meanwhile: str = (
-        "[While this request waited, these later messages were dealt with:\n$lines\n"
+        "[While this request waited, the conversation went on:\n$lines\n"
         "Now finish the request that waited.]"
     )
-    """Tells a kept run, when it is resumed, of the turns that followed it."""
+    """Tells a kept run, when it is resumed, what the thread's other turns have said and done."""
+    made_meanwhile: str = "This exact call was made while this request waited, so it was not run."
+    """The error of a side effect that one of those turns has had."""
     transfer: str = "Hand the conversation to $agent. $description"
     """Describes the tool that makes a handoff."""
     found: str = "Found so far:\n$notes"

@@ -145,9 +145,7 @@ class Received(Record):
 
     message: Json
     id: str | None = None
-    """The id that it was sent with. Ponder's own note of later turns has none."""
-    through: Link | None = None
-    """The last of the turns that such a note tells of."""
+    """The id that it was sent with. Ponder's own note of what other runs did has none."""
 
 
 # Effects

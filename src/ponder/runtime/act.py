@@ -187,8 +187,9 @@ class _ToolCall:
         except ToolError as error:
             return self.refuse(error)
         tool = self.tool = tool.for_call(valid)
-        if is_new and scope.attempt.past.waiting and self._waits_already(tool, valid):
-            return Result(error=self.prompts.waiting)
+        others = scope.attempt.elsewhere or scope.attempt.past.waiting
+        if is_new and others and (refusal := self._made_elsewhere(tool, valid)):
+            return Result(error=refusal)
         is_guarded = not (tool.may_repeat or tool.scoped or state.starts)
         if is_guarded and (repeat := self._check_repeat(tool, valid)):
             return repeat
@@ -245,10 +246,14 @@ class _ToolCall:
         text = clip(codec.result_text(earlier.result)) if earlier.result else self.prompts.under_way
         return Result(error=fill(self.prompts.repeated, result=text), repeats=earlier.called.key)
 
-    def _waits_already(self, tool: Tool, valid: Json) -> bool:
-        """Whether the same call waits for a person in an earlier run of the thread."""
-        index = _index(tool, [call for call, _ in self.scope.attempt.past.waiting])
-        return bool(_file(index, self.state, tool.defaults | valid))
+    def _made_elsewhere(self, tool: Tool, valid: Json) -> str | None:
+        """Why not to make a call that another open run of the thread has made, or has pending."""
+        attempt = self.scope.attempt
+        index = _index(tool, [*attempt.elsewhere, *(call for call, _ in attempt.past.waiting)])
+        same = _file(index, self.state, tool.defaults | valid)
+        if any(call.result for call in same):
+            return None if tool.may_repeat else self.prompts.made_meanwhile
+        return self.prompts.waiting if same else None
 
     def _same_call(self, tool: Tool, valid: Json) -> CallState | None:
         """An earlier call whose arguments are the same, as written or as the tool reads them."""

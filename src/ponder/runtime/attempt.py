@@ -150,9 +150,7 @@ async def attempt(
         await rehearse(job, journal, answers, past)
     scope, start = _root_scope(job, journal, past, brake), journal.start
     # Only the thread's latest run is steered. A kept one learns what it has missed instead.
-    if start.thread and (
-        not stored or await threads.catch_up(job.store, journal, job.spec.prompts)
-    ):
+    if start.thread and (not stored or await threads.catch_up(scope.attempt, job.spec.prompts)):
         scope.attempt.inbox = Inbox.of(job.store, start.thread, start.user)
     scope.attempt.subscribe = lambda listener, key: _subscribe(listeners(), scope, listener, key)
     if job.listeners:

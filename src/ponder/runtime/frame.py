@@ -98,6 +98,8 @@ class Attempt:
     """The tool of each call, by the call's key."""
     made: dict[str, Made] = field(default_factory=dict)
     """The calls to tools that must not repeat, by tool name."""
+    elsewhere: list[CallState] = field(default_factory=list)
+    """The calls that the thread's other runs made, or got pending, while this one was open."""
     progress: asyncio.Event = field(default_factory=asyncio.Event)
     """Set whenever a tool call or a branch ends."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
+from itertools import takewhile
 
 from ponder.core.errors import Busy, UnknownRun, UsageError
 from ponder.core.messages import Message
@@ -11,14 +12,14 @@ from ponder.core.prompts import Prompts, fill
 from ponder.core.store import Lease, RunInfo, Store, list_runs
 from ponder.core.text import clip
 from ponder.journal.codec import write_message
-from ponder.journal.log import Journal, is_linked, link
+from ponder.journal.log import CallState, Journal, is_linked, link
 from ponder.journal.records import Answered, End, Link, Received, Start
-from ponder.journal.transcript import side_effects
+from ponder.journal.transcript import SideEffect, side_effects, waiting_calls
 from ponder.runtime import leases
+from ponder.runtime.frame import Attempt
 from ponder.runtime.leases import ThreadPaused
 
-LATER_RUNS = 100  # that a kept run is told of when it is resumed
-LATER_MESSAGES = 10
+LATER_MESSAGES = 10  # that a kept run is told of when it is resumed
 
 
 async def latest(store: Store, thread: str | None, user: str | None) -> RunInfo | None:
@@ -81,29 +82,56 @@ async def follow(store: Store, start: Start, previous: Journal, on_pending: str)
     return closed
 
 
-async def catch_up(store: Store, journal: Journal, prompts: Prompts) -> bool:
-    """Tell a run of the turns that have followed it. Returns whether it is the thread's latest."""
-    start, told = journal.start, [r.through for r in journal.of_kind(Received) if r.through]
-    if (last := await latest(store, start.thread, start.user)) is None or is_linked(
-        journal, link(last)
-    ):
-        return True
-    later: list[Journal] = []
-    for run in await list_runs(store, start.user, thread=start.thread, limit=LATER_RUNS):
-        if run.run_id == journal.run_id or link(run) in told:
-            break
-        later.insert(0, await Journal.load(store, run.run_id))
+async def catch_up(attempt: Attempt, prompts: Prompts) -> bool:
+    """Tell a resumed run what the thread's other runs did while it was open.
+
+    Returns whether it is the thread's latest.
+    """
+    store, journal, start = attempt.store, attempt.journal, attempt.journal.start
+    later = await _later(store, journal)
     lines = []
-    for each in later:
-        if not (each.end and each.end.blocked):
-            if each in later[-LATER_MESSAGES:]:
-                lines.append(f"user: {_quoted(each.task()[-1].content)}")
-            done = (effect for _, effect in side_effects(each, prompts))
-            lines += [f"{e.tool}({e.arguments}): {_quoted(e.result)}" for e in done]
-    if lines:
-        note = Message("user", fill(prompts.meanwhile, lines="\n".join(lines)))
-        journal.add(Received(message=write_message(note), through=link(last)))
-    return False
+    for named in (each for each in start.kept or () if each["thread"] == start.thread):
+        with suppress(UnknownRun):
+            if is_linked(other := await Journal.load(store, named["run_id"]), named):
+                known = {effect for _, effect in _calls(other.copy(named["upto"]), prompts)}
+                lines += _lines(attempt, [c for c in _calls(other, prompts) if c[1] not in known])
+    for other in later:
+        blocked = other.end is not None and other.end.blocked
+        if other in later[-LATER_MESSAGES:] and other.start.verdict is None and not blocked:
+            lines.append(f"user: {_quoted(other.task()[-1].content)}")
+        calls = _calls(other, prompts)
+        hidden = [(call, effect._replace(result=prompts.withheld)) for call, effect in calls]
+        lines += _lines(attempt, hidden if blocked else calls)
+    notes = (each.message["content"] for each in journal.of_kind(Received) if each.id is None)
+    told = {line for note in notes for line in note.split("\n")}
+    if news := [line for line in lines if line not in told]:
+        note = Message("user", fill(prompts.meanwhile, lines="\n".join(news)))
+        journal.add(Received(message=write_message(note)))
+    return not later
+
+
+async def _later(store: Store, journal: Journal) -> list[Journal]:
+    """The runs that have followed one in its thread, the oldest first."""
+    start = journal.start
+    last = await latest(store, start.thread, start.user)
+    if last is None or last.run_id == journal.run_id:
+        return []
+    listed = await list_runs(store, start.user, thread=start.thread)
+    later = []
+    for run in takewhile(lambda run: run.run_id != journal.run_id, listed):
+        with suppress(UnknownRun):
+            later.append(await Journal.load(store, run.run_id))
+    return later[::-1]
+
+
+def _calls(journal: Journal, prompts: Prompts) -> list[tuple[CallState, SideEffect]]:
+    return [*side_effects(journal, prompts), *waiting_calls(journal, prompts)]
+
+
+def _lines(attempt: Attempt, calls: list[tuple[CallState, SideEffect]]) -> list[str]:
+    """Put another run's calls into words, and keep this run from making them again."""
+    attempt.elsewhere += [call for call, _ in calls]
+    return [f"{each.tool}({each.arguments}): {_quoted(each.result)}" for _, each in calls]
 
 
 def _quoted(text: str) -> str:
