@@ -36,7 +36,7 @@ PUBLIC = {
     """,
     "ponder.models": "Anthropic Fallback Local OpenAIChat OpenAIResponses Price resolve",
     "ponder.packs": """
-        Fact Memories Remember
+        Fact Memories Remember Skills ToolSearch
         Ask Finalising HookContext HumanGate Memory Pack Passage Planning RAG Reply Settings
         TextIndex Tooling ToolResult map_text
     """,
@@ -87,7 +87,8 @@ AGENT = """
 RUN = """
     act as_completed ask ask_human brief chat cite conform context delegate deps diagnose
     documents emit gather guard images messages once output output_schema patched permits
-    propose recall results side_effects sleep steps stop task thread tools
+    propose recall results set_tool_search shown_tools side_effects sleep steps stop task
+    thread tools
 """
 
 

@@ -8,7 +8,7 @@ from support.scenarios import TASK, Mortal, agent_for
 from support.scripts import MODES, errors, sent, steps
 
 from ponder import Agent, Call, UsageError
-from ponder.engines import engine_names
+from ponder.engines import Supervisor, engine_names
 from ponder.packs import Passage, Remember
 from ponder.stores import MemoryStore
 from ponder.testing import ScriptedModel
@@ -102,6 +102,18 @@ async def test_a_specialist_knows_and_adds_to_the_memory():
     assert (await agent.run("Hi", user="ada", thread="t")).agent == "billing"
     assert [sent(request).count("Oslo") for request in model.requests] == [1] * 4
     assert '"card": "Visa"' in model.requests[3].messages[0].content
+
+
+async def test_workers_are_told_once_and_an_agent_as_a_tool_is_not():
+    workers = [Agent(name="plain"), Agent(name="own").use(MEMORY)]
+    outsider = Agent(name="outsider", description="Looks things up.").as_tool()
+    team, model = desk(lambda _: "Hi.", engine=Supervisor(workers, routing=lambda _, all: all))
+    caller, other = desk([Call("outsider", {"task": "Go"}), "Hi.", "Hi."], tools=outsider)
+    for agent in team, caller:
+        await MEMORY.of(agent.store, "ada").set("city", "Oslo")
+        await agent.run("Hello", user="ada")
+    assert [sent(request).count("Oslo") for request in model.requests] == [1, 1, 1]
+    assert [sent(request).count("Oslo") for request in other.requests] == [1, 0, 1]
 
 
 async def test_a_crash_anywhere_asks_nobody_and_undoes_no_later_change():

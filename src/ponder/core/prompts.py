@@ -111,6 +111,12 @@ class Prompts:
         "Read more of a long result, from an offset or from where a text is next found."
     )
     """Describes the tool that reads on in a long result."""
+    search_tools: str = "Find more tools. Say in a few words what you need to do."
+    """Describes the search that stands for an agent's tools, if they are too many to show."""
+    tools_found: str = "You can now call these tools: $tools"
+    """The result of that search."""
+    no_tools_found: str = "No tool matches. Try other words."
+    """Its result if nothing matches."""
     preview: str = '[Characters $start to $end of $size. More: read_result(id="$id", offset=$end)]'
     """Follows each page of a long result."""
 

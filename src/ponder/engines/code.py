@@ -18,7 +18,15 @@ from ponder.core.messages import Call, Image
 from ponder.core.prompts import fill
 from ponder.core.schema import sketch_fields
 from ponder.core.withheld import Masked, is_whole
-from ponder.engines.stage import PARTIAL, Stage, check_range, complete_stages, is_partial
+from ponder.engines.stage import (
+    PARTIAL,
+    Stage,
+    check_range,
+    complete_stages,
+    found_by,
+    is_partial,
+    shown,
+)
 from ponder.runtime import FlowStep, Run
 from ponder.tools import Tool, tool
 
@@ -31,6 +39,7 @@ CODE = Stage(
     ),
 )
 DESCRIPTION = "Run a Python script."
+FOUND = "A script can now call:\n$functions"
 MAX_PRINTED = 1_000_000  # bytes
 _READS_FLAG = re.compile(r"""(\[|\.get\()\s*["']truncated["']""")
 _RESERVED = {*keyword.kwlist, *dir(builtins)}
@@ -58,6 +67,8 @@ class CodeAct:
     """Writes the scripts. `$functions` in its prompt lists the tools."""
     description: str = DESCRIPTION
     """The description of `run_python`, the tool that runs a script."""
+    found_prompt: str = FOUND
+    """Lists the `$functions` that a search found, for an agent with many tools."""
     done_prompt: str = ""
     """Replaces `Prompts.done`, the note that tells a model of earlier side effects in `$calls`."""
 
@@ -68,15 +79,18 @@ class CodeAct:
 
     async def __call__(self, run: Run) -> object:
         """Work on the task of `run`, and return the answer. An `Agent` calls this."""
-        stage, python = self.coder, [self._python]
-        chat = run.chat(fill(stage.prompt, functions=_signatures(run.tools)))
+        stage, (listed, search) = self.coder, shown(run)
+        chat = run.chat(fill(stage.prompt, functions=_signatures(run, listed)))
+        own = [*search, self._python]
         for _ in run.steps(self.max_steps):
             reply = await run.ask(
-                chat, tools=python, thought=True, model=stage.model, stage=stage.name, name=""
+                chat, tools=own, thought=True, model=stage.model, stage=stage.name, name=""
             )
             if not reply.calls:
                 return reply.answer
-            chat.add(await run.act(reply.calls, tools=python, parallel=False))
+            chat.add(results := await run.act(reply.calls, tools=own, parallel=False))
+            if search and (found := found_by(run, results)):
+                chat.add(fill(self.found_prompt, functions=_signatures(run, found)))
 
     def flow(self) -> list[FlowStep]:
         """The engine's stages, as `Agent.explain` shows them."""
@@ -131,10 +145,11 @@ async def run_script(run: Run, code: str, options: CodeAct = DEFAULTS) -> str:
     return (printed.output + value).strip() or "The script printed nothing."
 
 
-def _signatures(tools: Sequence[Tool]) -> str:
+def _signatures(run: Run, tools: Sequence[Tool]) -> str:
     lines = [
         f"- {name}({sketch_fields(t.spec.parameters, notes=True)}): {t.description}"
-        for name, t in _functions(tools).items()
+        for name, t in _functions(run.tools).items()
+        if t in tools
     ]
     return "\n".join(lines) or "(only Python's own functions)"
 

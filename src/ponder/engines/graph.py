@@ -97,7 +97,11 @@ def with_literals(plan: Sequence[Task], known: Container[str], request: str) -> 
 
 
 def faults(
-    plan: Sequence[Task], tools: Mapping[str, Tool], done: Callable[[str], bool], dependencies: bool
+    plan: Sequence[Task],
+    tools: Mapping[str, Tool],
+    done: Callable[[str], bool],
+    dependencies: bool,
+    listed: Sequence[str],
 ) -> list[str]:
     """The reasons why a plan can't run, worded for the planner. Empty if it can."""
     ids, found = [task.id for task in plan], []
@@ -112,7 +116,7 @@ def faults(
             if need not in ids and not done(need):
                 found.append(f"Step {task.id} needs {need}, which is not a step.")
         if task.tool and task.tool not in tools:
-            found.append(f"There is no tool {task.tool!r}. The tools are: {', '.join(tools)}.")
+            found.append(f"There is no tool {task.tool!r}. The tools are: {', '.join(listed)}.")
         elif task.tool and (wrong := _wrong_arguments(task, tools[task.tool])):
             found.append(f"Step {task.id}: {wrong}")
     try:

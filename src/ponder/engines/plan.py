@@ -17,8 +17,9 @@ from ponder.core.schema import sketch_fields
 from ponder.engines.graph import Task, faults, outline, read_plan, with_literals, written_plan
 from ponder.engines.progress import CallFailed, Progress, StepResult
 from ponder.engines.registry import resolve_worker
-from ponder.engines.stage import PARTIAL, Stage, check_range, complete_stages
-from ponder.runtime import Branches, Engine, FlowStep, Run, ToolResult, Worker
+from ponder.engines.stage import PARTIAL, Stage, check_range, complete_stages, found_by, shown
+from ponder.runtime import Branches, Chat, Engine, FlowStep, Run, ToolResult, Worker
+from ponder.tools import Tool
 
 PLAN = Stage(
     name="plan",
@@ -49,7 +50,10 @@ SYNTHESISE = Stage(
 )
 UNSOUND = "That plan can't run. $faults Write it again."
 REJECTED = "The plan was rejected, so it was not carried out."
+FOUND = "A step can now call:\n$tools"
+NOT_YET = "No tool runs while you plan. Make this call a step of the plan."
 PLAN_TRIES = 3
+SEARCH_ROUNDS = 5
 
 
 class _Review(BaseModel):
@@ -103,6 +107,8 @@ class PlanAndExecute:
     """Tells the planner how to refer to an earlier step's result."""
     unsound_prompt: str = UNSOUND
     """Sends back a plan that can't run. It can use `$faults`."""
+    found_prompt: str = FOUND
+    """Lists the `$tools` that the planner's search found, for an agent with many tools."""
     done_prompt: str = ""
     """Replaces `Prompts.done`, the note that tells a model of earlier side effects in `$calls`."""
 
@@ -176,17 +182,21 @@ async def make_plan(
     chat = progress.chat = progress.chat or run.chat(_planner_prompt(run, options))
     if progress.plans:
         chat.add(fill(stage.prompt, progress=progress.summary(), feedback=progress.feedback))
-    form = written_plan(tuple(tools), options.max_steps, options.allow_dependencies)
-    check = partial(
-        faults, tools=tools, done=progress.done, dependencies=options.allow_dependencies
-    )
     request = "\n".join(message.content for message in run.messages)
     for _ in range(PLAN_TRIES):
         try:
-            plan = read_plan(await stage.ask(run, chat, form))
+            plan = read_plan(await _write_plan(run, chat, stage, options))
         except UnreadableReply as error:
             wrong = [str(error)]
             break
+        listed = [tool.name for tool in shown(run)[0]]
+        check = partial(
+            faults,
+            tools=tools,
+            done=progress.done,
+            dependencies=options.allow_dependencies,
+            listed=listed,
+        )
         marked = with_literals(plan, progress.entries, request)
         wrong = check(marked)
         if not wrong and marked != plan and not run.patched("plan_literal_braces"):
@@ -196,6 +206,24 @@ async def make_plan(
         chat.add(fill(options.unsound_prompt, faults=" ".join(wrong)))
     run.diagnose("invalid_plan", " ".join(wrong), "Give the planner a stronger model.")
     return None
+
+
+async def _write_plan(run: Run, chat: Chat, stage: Stage, options: PlanAndExecute) -> Any:
+    """The planner's answer. If the tools are too many to list, it may first search for some."""
+    for searches_left in reversed(range(SEARCH_ROUNDS + 1)):
+        listed, search = shown(run)
+        names = tuple(tool.name for tool in listed)
+        form = written_plan(names, options.max_steps, options.allow_dependencies)
+        reply = await stage.reply(run, chat, form, tools=search if searches_left else ())
+        if not reply.calls:
+            return reply.answer
+        # Any other call would run ahead of the plan, and of its approval.
+        searching = {tool.name for tool in search}
+        calls = (c if c.name in searching else replace(c, error=NOT_YET) for c in reply.calls)
+        chat.add(results := await run.act(calls))
+        if found := found_by(run, results):
+            chat.add(fill(options.found_prompt, tools=_listing(found, options)))
+    raise UnreadableReply("unreadable", "The planner kept calling tools, and wrote no plan.", "")
 
 
 def adopt(
@@ -355,15 +383,18 @@ def _skip(run: Run, tasks: Sequence[Task], progress: Progress, options: PlanAndE
 
 
 def _planner_prompt(run: Run, options: PlanAndExecute) -> str:
-    lines = [
-        f"- {tool.name}({sketch_fields(tool.spec.parameters, notes=True)}): {tool.description}"
-        if options.describe_tools
-        else f"- {tool.name}"
-        for tool in run.tools
-    ]
     return fill(
         options.planner.prompt,
         max_steps=options.max_steps,
-        tools="\n".join(lines) or "(none)",
+        tools=_listing(shown(run)[0], options) or "(none)",
         dependencies=options.dependencies_prompt if options.allow_dependencies else "",
+    )
+
+
+def _listing(tools: Sequence[Tool], options: PlanAndExecute) -> str:
+    return "\n".join(
+        f"- {tool.name}({sketch_fields(tool.spec.parameters, notes=True)}): {tool.description}"
+        if options.describe_tools
+        else f"- {tool.name}"
+        for tool in tools
     )

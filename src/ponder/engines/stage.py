@@ -11,7 +11,8 @@ from pydantic import BaseModel, ConfigDict
 from ponder.core.errors import UsageError
 from ponder.core.messages import Call, Message
 from ponder.core.text import clip
-from ponder.runtime import Chat, ModelSource, Run
+from ponder.runtime import Chat, ModelSource, Reply, Run, ToolResult
+from ponder.tools import Tool
 
 PARTIAL = (
     "The query ran, but it has more rows than were returned. "
@@ -45,10 +46,13 @@ class Stage:
 
     async def ask(self, run: Run, chat: Chat, output: Any = None, **options: Any) -> Any:
         """Ask this stage's model for an answer of the type `output`, by default the agent's."""
+        return (await self.reply(run, chat, output, **options)).answer
+
+    async def reply(self, run: Run, chat: Chat, output: Any = None, **options: Any) -> Reply:
+        """As `ask`, but return the whole reply, for a stage that is offered `tools=`."""
         # Its record keeps the default's name, so a stage can be renamed while runs are paused.
         options |= {"model": self.model, "stage": self.name, "name": self._default_name or None}
-        reply = await run.ask(chat, output=output, **options)
-        return reply.answer
+        return await run.ask(chat, output=output, **options)
 
 
 def complete_stages(engine: Any, *, but: str = "") -> None:
@@ -119,3 +123,16 @@ def attach(results: Sequence[tuple[Call, str]], limit: int) -> list[Message]:
         for call, (_, text) in zip(calls, long, strict=True)
     )
     return [Message("assistant", calls=calls), *answers] if long else []
+
+
+def shown(run: Run) -> tuple[list[Tool], list[Tool]]:
+    """The tools for an engine to list in its prompt; and the search for the rest, if it has one."""
+    tools = run.shown_tools
+    return [t for t in tools if t.role != "search"], [t for t in tools if t.role == "search"]
+
+
+def found_by(run: Run, results: Sequence[ToolResult]) -> list[Tool]:
+    """The tools that the searches among these results found."""
+    listed, search = shown(run)
+    searches = [r.value for r in results for each in search if r.call.name == each.name]
+    return [t for t in listed if any(isinstance(v, list) and t.name in v for v in searches)]

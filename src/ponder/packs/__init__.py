@@ -16,11 +16,15 @@ _MODULES = {
     "Fact": "memories",
     "Memories": "memories",
     "Remember": "remember",
+    "Skills": "skills",
+    "ToolSearch": "tool_search",
 }
 
 if TYPE_CHECKING:
     from ponder.packs.memories import Fact, Memories
     from ponder.packs.remember import Remember
+    from ponder.packs.skills import Skills
+    from ponder.packs.tool_search import ToolSearch
 else:
     # Type checkers must not see this, or they would accept any misspelt name.
     __getattr__, __dir__ = lazy_exports(__name__, _MODULES)
@@ -40,8 +44,10 @@ __all__ = [
     "Remember",
     "Reply",
     "Settings",
+    "Skills",
     "TextIndex",
     "ToolResult",
+    "ToolSearch",
     "Tooling",
     "map_text",
 ]

@@ -1,12 +1,8 @@
-"""Keyword search over documents, on SQLite's FTS5."""
+"""Keyword search over documents."""
 
 from __future__ import annotations
 
 import os
-import re
-import threading
-import unicodedata
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -15,6 +11,7 @@ from typing import Any, TypeAlias
 
 from ponder.core.codec import is_model
 from ponder.core.errors import UsageError
+from ponder.core.keywords import Keywords
 from ponder.core.passages import Passage
 from ponder.tools.tool import call_off_loop
 
@@ -24,10 +21,7 @@ Document: TypeAlias = str | Passage | Mapping[str, Any] | os.PathLike[str]
 Retriever: TypeAlias = Callable[[str], Any]
 """Sync or async, from a query to passages or to anything else that can be a document."""
 
-MAX_QUERY_WORDS = 256
-
 _BREAKS = ("\n\n", "\n", ". ", "。", " ")
-_UNSPACED = re.compile("([\u3040-\u30ff\u3400-\u9fff])")  # scripts with no spaces between words
 
 
 class TextIndex:
@@ -47,8 +41,6 @@ class TextIndex:
         chunk_size: int = 800,
         overlap: int | None = None,
     ) -> None:
-        import sqlite3  # here, so that an agent with no index starts faster
-
         overlap = chunk_size // 8 if overlap is None else overlap
         if k < 1 or not 0 <= overlap <= chunk_size // 2 or chunk_size < 2:
             raise UsageError(
@@ -60,23 +52,10 @@ class TextIndex:
             for whole in passages_of(documents)
             for text in chunks(whole.text, chunk_size, overlap)
         ]
-        self._lock = threading.Lock()
-        self._db = sqlite3.connect(":memory:", check_same_thread=False)
-        weakref.finalize(self, self._db.close)
-        self._db.execute("CREATE VIRTUAL TABLE words USING fts5(text, content='', tokenize=porter)")
-        rows = (" ".join(_words(f"{p.source} {p.text}")) for p in self._passages)
-        self._db.executemany("INSERT INTO words(rowid, text) VALUES (?, ?)", enumerate(rows))
+        self._keywords = Keywords(f"{each.source} {each.text}" for each in self._passages)
 
     def __call__(self, query: str) -> list[Passage]:
-        # Each word is quoted, so nothing in a query is read as FTS5 syntax.
-        words = [f'"{word}"' for word in dict.fromkeys(_words(query))]
-        del words[MAX_QUERY_WORDS // 2 : -MAX_QUERY_WORDS // 2]  # the question is at either end
-        with self._lock:
-            found = self._db.execute(
-                "SELECT rowid FROM words WHERE words MATCH ? ORDER BY rank, rowid LIMIT ?",
-                (" OR ".join(words) or '""', self._k),
-            ).fetchall()
-        return [self._passages[row] for (row,) in found]
+        return [self._passages[at] for at in self._keywords.best(query, self._k)]
 
 
 async def retrieve(retriever: Retriever, query: str) -> Iterator[Passage]:
@@ -128,11 +107,6 @@ def chunks(text: str, size: int, overlap: int) -> Iterator[str]:
 def _each(documents: Any) -> Iterable[Any]:
     one = isinstance(documents, str | bytes | Mapping) or is_model(type(documents))
     return documents if isinstance(documents, Iterable) and not one else [documents]
-
-
-def _words(text: str) -> list[str]:
-    text = unicodedata.normalize("NFKC", text)
-    return re.findall(r"[^\W_]+", _UNSPACED.sub(r" \1 ", text.casefold()))
 
 
 def _read(path: Path) -> str:

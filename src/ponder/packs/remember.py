@@ -97,7 +97,7 @@ class Remember(Pack):
             if run.user is not None:
                 load = partial(_known, memories(run.store, run.user), run.task, k, shown_chars)
                 if facts := await run.once(load, name="facts"):
-                    run.brief(fill(prompt, facts=facts))
+                    run.brief(fill(prompt, facts=facts), shared=True)
 
         described = (remember, REMEMBER), (recall, RECALL), (forget, FORGET)
         # Each leaves the same memory if it runs twice, so nobody is asked about it after a crash.

@@ -61,7 +61,8 @@ async def act(
         step.append((each.call.name, each.call.arguments, text))
         failed |= result.error is not None and not earlier
         polling &= result.error is None and each.tool is not None and each.tool.may_repeat
-        scope.acted |= bool(state.approval or state.starts) or state.result.seconds is not None
+        ran = bool(state.approval or state.starts) or state.result.seconds is not None
+        scope.acted |= ran and not (each.tool and each.tool.role == "search")
     scope.loops.see(step, failed=failed, polling=polling)
     for frame in () if scope.aside else scope.frame.lineage:
         frame.state.actions += calls
@@ -209,7 +210,9 @@ class _ToolCall:
 
     def denied(self) -> ToolError:
         permits, hidden = self.scope.frame.permits, self.scope.hidden
-        usable = [name for name, tool in self.tools.items() if permits(tool) and name not in hidden]
+        tools, catalog = list(filter(permits, self.tools.values())), self.scope.frame.catalog
+        shown = catalog.narrow(tools) if catalog else tools
+        usable = [tool.name for tool in shown if tool.name not in hidden]
         prompt = self.prompts.denied_tool if self.tool else self.prompts.unknown_tool
         return ToolError(fill(prompt, tool=self.call.name, tools=", ".join(usable) or "none"))
 

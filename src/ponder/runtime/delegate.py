@@ -160,6 +160,9 @@ async def delegate(
     budget = Budget(spec.limits, journal, scope_path(key, spec.name), fresh=not recorded)
     shown = _history_for(scope, spec, history == "own") if history else ()
     frame = Frame(spec, task, shown, budget, above, bool(history), above.speaks and spec.in_team)
+    if above.shared and (history or spec.inner):
+        frame.shared = above.shared
+        frame.notes += [text for text in above.shared if text not in (spec.instructions or "")]
     inner = scope.child(key, spec.name, frame)
     if record := journal.get(Return, key):
         await inner.revisit(perform(inner))
@@ -384,6 +387,7 @@ async def _prepare(scope: Scope) -> None:
     timeout = spec.tool_timeout
     frame.tools = {tool.name: tool.replace(timeout=timeout) if timeout else tool for tool in tools}
     frame.permitted = list(filter(frame.permits, frame.tools.values()))
+    frame.open_catalog(scope.attempt)
     if unknown := {*(spec.policy.allow or ())} - {*frame.tools}:
         for name in sorted(unknown - tool_names(spec.engine, list(frame.tools.values()))):
             why = f"The policy allows {name!r}, but {spec.name} has no such tool."

@@ -19,17 +19,19 @@ from ponder.journal.codec import opener_of, read_usage, within
 from ponder.journal.history import History
 from ponder.journal.log import CallState, Journal
 from ponder.journal.records import Asked, Delegated
+from ponder.runtime.catalog import SMALL_PACK, Catalog, SearchSettings, called_in
 from ponder.runtime.context import Question
 from ponder.runtime.halts import Failed
 from ponder.runtime.inbox import Inbox
 from ponder.runtime.spec import Hooks, Listener, Spec
-from ponder.tools import Tool
+from ponder.tools import Tool, ToolRegistry
 
 DEFAULT_LIMITS = Limits()
 LONGEST_CYCLE = 4  # steps
 
 _DEFAULT_POLICY = ContextPolicy()
-_OWN = ("engine", "handoff")  # the roles of the tools that `allow` need not name
+_DEFAULT_SEARCH = SearchSettings()
+_OWN = ("engine", "handoff", "search")  # the roles of the tools that `allow` need not name
 
 Made: TypeAlias = dict[Hashable, list[tuple[CallState, Json]]]
 """One tool's calls and their validated arguments, by a fingerprint of the arguments."""
@@ -194,10 +196,14 @@ class Frame:
     tools: dict[str, Tool] = field(default_factory=dict)
     """Every tool, permitted or not."""
     permitted: list[Tool] = field(default_factory=list)
+    catalog: Catalog | None = None
+    """Set if the permitted tools are too many to show."""
     notes: list[str] = field(default_factory=list)
     """For the system prompt, from toolkits and packs."""
     briefs: list[str] = field(default_factory=list)
     """Those of the notes that came from `Run.brief`."""
+    shared: tuple[str, ...] = ()
+    """The briefs, its own or from above, that go on to the sub-agents that see the thread."""
     validated: list[Any] = field(default_factory=list)
     """Answers of the agent's own type, which its validators must not see twice."""
     question: Question | None = None
@@ -209,6 +215,9 @@ class Frame:
 
     def __post_init__(self) -> None:
         self.lineage: tuple[Frame, ...] = (self, *(self.parent.lineage if self.parent else ()))
+        self.tool_search: SearchSettings = (
+            self.parent.tool_search if self.parent else _DEFAULT_SEARCH
+        )
         policies = (frame.spec.policy for frame in self.lineage)
         self.policies = [each for each in policies if each.deny or each.allow is not None]
 
@@ -230,6 +239,18 @@ class Frame:
             if ToolNames.of(policy.deny).covers(tool) or not allowed:
                 return False
         return True
+
+    def open_catalog(self, attempt: Attempt) -> None:
+        """Give the agent a search for its tools, if they are too many to show."""
+        self.catalog = None
+        if self.tool_search.applies_to(len(self.permitted)):
+            packs = (ToolRegistry(pack.tools) for each in self.lineage for pack in each.spec.packs)
+            pinned = {tool.name for tools in packs if len(tools) <= SMALL_PACK for tool in tools}
+            used = [effect.tool for effect in attempt.past.side_effects()]
+            used += called_in([*self.history, *self.task])
+            parts = self.permitted, self.tool_search, self.spec.prompts, attempt.journal
+            catalog = Catalog(*parts, taken=self.tools, pinned=pinned, used=used)
+            self.catalog = catalog if self.permits(catalog.search) else None
 
     def limit(self, name: str) -> int | None:
         """The size limit `name`, as the nearest agent that changed it from its default has it."""

@@ -23,6 +23,7 @@ from ponder.runtime.act import act
 from ponder.runtime.ask import ask
 from ponder.runtime.ask_hooks import Reply
 from ponder.runtime.branches import Branches
+from ponder.runtime.catalog import SearchSettings
 from ponder.runtime.closing import Notice
 from ponder.runtime.context import Chat, Question, ToolResult, as_messages, open_chat
 from ponder.runtime.delegate import Report
@@ -68,6 +69,13 @@ class Run:
     def tools(self) -> list[Tool]:
         """The agent's tools that its policy, and those of the agents above it, permit."""
         return self._frame.permitted.copy()
+
+    @property
+    def shown_tools(self) -> list[Tool]:
+        """Those of `tools` to list in a prompt. If there are too many, these are the ones that are
+        on offer so far, and the search for the rest. `ask` narrows its `tools` in the same way."""
+        catalog = self._frame.catalog
+        return catalog.narrow(self._frame.permitted) if catalog else self.tools
 
     @property
     def output(self) -> Any:
@@ -134,10 +142,21 @@ class Run:
         given = [*frame.history, *frame.task] if task is None else as_messages(task)
         return open_chat(self._spec, start, prompt, frame.notes, given, side=task is not None)
 
-    def brief(self, text: str) -> None:
-        """Add to the system prompt of every chat that this agent starts from now on."""
-        self._frame.notes.append(text)
-        self._frame.briefs.append(text)
+    def brief(self, text: str, *, shared: bool = False) -> None:
+        """Add to the system prompt of every chat that this agent starts from now on.
+
+        A `shared` text also reaches the sub-agents that see the thread, such as a supervisor's
+        workers, and no agent is told it twice.
+        """
+        if not (shared and text in self._frame.shared):
+            self._frame.notes.append(text)
+            self._frame.briefs.append(text)
+            self._frame.shared += (text,) if shared else ()
+
+    def set_tool_search(self, above: int | None, **settings: Any) -> None:
+        """Set when and how this agent and its sub-agents search for tools, as `ToolSearch` does."""
+        self._frame.tool_search = SearchSettings(above, **settings)
+        self._frame.open_catalog(self._scope.attempt)
 
     def steps(self, limit: int) -> Iterator[int]:
         """Count an engine's steps from 0. One more than `limit` stops the run with "max_steps"."""
@@ -204,6 +223,7 @@ class Run:
         scope, spec = self._scope, self._spec
         with scope:
             specs = [tool.spec if isinstance(tool, Tool) else tool for tool in tools]
+            specs = self._frame.catalog.narrow(specs) if self._frame.catalog else specs
             if tool_choice == "required" and (scope.acted or not specs):
                 tool_choice = "auto"
             shape = spec.output if output is None else shape_of(output)
@@ -226,6 +246,7 @@ class Run:
         finished. With `parallel=False`, a call that pauses holds up those after it.
         """
         with self._scope:
+            tools = [self._frame.catalog.search, *tools] if self._frame.catalog else tools
             known = self._frame.tools | {t.name: t for t in tools} if tools else self._frame.tools
             return await act(self._scope, list(calls), known, parallel)
 

@@ -77,7 +77,9 @@ class Tool(Generic[P, R]):
     options_for: Callable[[Json], ToolOptions] | None = field(default=None, repr=False)
     """Set by Ponder on a tool whose calls differ in kind, such as one that both reads and writes.
     It takes a call's validated arguments, and returns the options that differ for that call."""
-    role: Literal["engine", "handoff", "question"] | None = field(default=None, repr=False)
+    role: Literal["engine", "handoff", "question", "search"] | None = field(
+        default=None, repr=False
+    )
     """Set by Ponder on its own tools, which have no effect outside the run: `allow` need not
     name an engine's, and `HumanGate()` asks about neither those nor a question to a person."""
 
