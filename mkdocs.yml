@@ -15,11 +15,17 @@ nav:
           - runs.md
           - tools.md
           - models.md
-          - threads.md
           - context.md
           - durability.md
           - packs.md
           - hooks.md
+      - Conversations:
+          - threads.md
+          - users.md
+          - handoffs.md
+          - guardrails.md
+          - memory.md
+          - attachments.md
       - Patterns:
           - patterns/react.md
           - patterns/plan.md

@@ -2,7 +2,7 @@
 
 import pytest
 from pydantic import BaseModel
-from support.scenarios import TASK, WITHOUT_TOOLS, Mortal, Shop, agent_for, effects_of
+from support.scenarios import TASK, Mortal, Shop, agent_for, effects_of
 from support.scripts import MODES, errors, sent
 
 from ponder import Agent, Approve, Call, Limits, ModelError, Policy, TextDelta, UsageError, tool
@@ -102,14 +102,15 @@ HANDS_OFF = {
     "plan": {"steps": [{"id": "1", "description": "Pass", "tool": TO_BILLING.name}]},
     "code": Call("run_python", {"code": "transfer_to_billing()"}),
 }
+HANDS_OFF["cot"] = HANDS_OFF["supervisor"] = TO_BILLING.name
 HANDS_OFF["planner"] = HANDS_OFF["plan"]
 
 
-@pytest.mark.parametrize("engine", sorted({*engine_names()} - WITHOUT_TOOLS - {"supervisor"}))
-async def test_any_engine_with_tools_hands_off(engine):
+@pytest.mark.parametrize("engine", engine_names())
+async def test_any_engine_hands_off(engine):
     agent, _ = team([HANDS_OFF.get(engine, TO_BILLING), "Billing here."], engine=engine)
     outcome = await agent.run("Refund")
-    assert (outcome.output, outcome.agent) == ("Billing here.", "billing")
+    assert (outcome.output, outcome.agent, outcome.diagnostics) == ("Billing here.", "billing", [])
 
 
 async def test_one_budget_and_one_resume(shop):

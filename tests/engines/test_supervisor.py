@@ -59,7 +59,8 @@ async def test_the_router_sees_the_team_and_workers_do_not_see_the_routing():
     await agent.run(TWO_CONCERNS)
     assert "billing: Money (skills: refunds)" in said(agent.model.requests[0])
     (request,) = billing.model.requests
-    assert [m.content for m in request.messages[1:]] == ["Refund order 7"]
+    _, words, task = (message.content for message in request.messages)
+    assert (TWO_CONCERNS in words, task) == (True, "Refund order 7")
     assert "Be kind." in said(request)
     assert "assign" not in said(request)
 

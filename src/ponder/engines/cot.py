@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from ponder.core.codec import as_text
 from ponder.core.prompts import fill
 from ponder.core.schema import allows, array_of, embed
-from ponder.engines.stage import Stage, check_range, complete_stages, warn_of_tools
+from ponder.engines.stage import Stage, check_range, complete_stages, without_tools
 from ponder.runtime import FlowStep, Run
 
 REASON = Stage(
@@ -69,7 +69,7 @@ class ChainOfThought:
 
     async def __call__(self, run: Run) -> object:
         """Work on the task of `run`, and return the answer. An `Agent` calls this."""
-        warn_of_tools(run, self.name, "Use an engine that acts, such as react.")
+        await without_tools(run, self.name, "Use an engine that acts, such as react.")
         stage = Stage(prompt=self.prompt).over(self.reasoner)
         chain = partial(reason, steps=self.steps, stage=stage)
         if self.samples == 1:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from ponder.core.errors import UsageError
 from ponder.core.messages import Call, Message
+from ponder.core.prompts import fill
 from ponder.core.text import clip
 from ponder.runtime import Chat, ModelSource, Reply, Run, ToolResult
 from ponder.tools import Tool
@@ -55,6 +56,12 @@ class Stage:
         return await run.ask(chat, output=output, **options)
 
 
+HANDOFF = Stage(
+    name="handoff",
+    prompt="Choose who takes the user's last message.\n- stay: You answer it yourself.\n$options",
+)
+
+
 def complete_stages(engine: Any, *, but: str = "") -> None:
     """Fill in what each of an engine's stages leaves out, from that field's default."""
     for each in fields(engine):
@@ -92,12 +99,21 @@ def check_range(engine: object, low: float, high: float = float("inf"), *, of: s
             raise UsageError(f"{type(engine).__name__}({name}={value!r}): it must be {bounds}.")
 
 
-def warn_of_tools(run: Run, engine: str, remedy: str) -> None:
-    """Add a `tools_unused` diagnostic if the agent has tools, for an engine that calls none."""
-    if run.tools:
-        run.diagnose(
-            "tools_unused", f"The {engine} engine calls none of the agent's tools.", remedy
-        )
+async def without_tools(run: Run, engine: str, remedy: str) -> None:
+    """Begin the work of an engine that calls no tools.
+
+    If the agent has handoffs, the model first chooses whether to make one, unless the message
+    has just been handed to it. If it has other tools, it gets a `tools_unused` diagnostic.
+    """
+    handoffs = {tool.name: tool for tool in run.tools if tool.role == "handoff"}
+    if len(run.tools) > len(handoffs):
+        why = f"The {engine} engine calls none of the agent's tools."
+        run.diagnose("tools_unused", why, remedy)
+    if handoffs and not run.handed_by:
+        options = "\n".join(f"- {name}: {tool.description}" for name, tool in handoffs.items())
+        choice = {"type": "string", "enum": ["stay", *handoffs]}
+        chosen = await HANDOFF.ask(run, run.chat(fill(HANDOFF.prompt, options=options)), choice)
+        await run.act([Call(chosen)] if chosen in handoffs else [])
 
 
 def is_partial(value: Any) -> bool:

@@ -1,8 +1,9 @@
 """Supervisor: route a request to workers, run them side by side, and merge their answers."""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -17,7 +18,7 @@ from ponder.engines.stage import (
     Stage,
     check_range,
     complete_stages,
-    warn_of_tools,
+    without_tools,
 )
 from ponder.engines.team import Team, by_skill, match_name
 from ponder.runtime import Chat, FlowStep, Report, Run, Worker
@@ -37,6 +38,10 @@ ROUTE = Stage(
 WORK = Stage(name="work")
 MERGE = Stage(name="merge", prompt="From those findings alone, reply to all of this: $task")
 AGAIN = "$reports\n\nAssign what is left to do, if anything."
+REQUEST = (
+    "For details, the user's whole request was: $request\n"
+    "Others handle its other parts. Your task follows."
+)
 UNKNOWN = "There is no worker called $name. The workers are: $workers"
 NO_WORKER = "No available worker can take this request."
 
@@ -82,12 +87,19 @@ class Supervisor:
     """The most tasks in one round of "llm" routing."""
     pass_through: bool = False
     """When one worker did all the work, its answer is the run's, unchanged."""
+    worker_history: bool = False
+    """Each worker also sees its own tool calls and reports from the thread's earlier turns."""
     router: Stage = ROUTE
     """Splits the request into tasks. `$workers` in its prompt lists the team."""
     work: Stage = WORK
     """Its prompt is added to each worker's instructions, and its model replaces theirs."""
     aggregator: Stage | Callable[[list[Report]], object] = MERGE
     """Merges the workers' reports: a stage whose prompt can use `$task`, or a function of them."""
+    request_prompt: str = REQUEST
+    """Gives a worker the user's own words, as `$request`, before its task.
+
+    If it is empty, a worker gets only what the router wrote.
+    """
     again_prompt: str = AGAIN
     """Asks the router for another round. It can use `$reports`."""
     unknown_prompt: str = UNKNOWN
@@ -115,7 +127,7 @@ class Supervisor:
 
     async def __call__(self, run: Run) -> object:
         """Work on the task of `run`, and return the answer. An `Agent` calls this."""
-        warn_of_tools(run, self.name, "Give them to its workers.")
+        await without_tools(run, self.name, "Give them to its workers.")
         ledger = _Ledger()
         trouble, reports = await self._rounds(run, ledger), ledger.reports
         if not reports:
@@ -160,7 +172,14 @@ class Supervisor:
             again = set()
         todo = {key: each for key, each in todo.items() if key in again or key not in reports}
         before = len(run.side_effects)
-        fresh = await dispatch(run, self.team, todo.values(), self.work)
+        fresh = await dispatch(
+            run,
+            self.team,
+            todo.values(),
+            self.work,
+            request_prompt=self.request_prompt,
+            worker_history=self.worker_history,
+        )
         reports.update(zip(todo, fresh, strict=True))
         ledger.stale -= todo.keys()
         if len(made := {each.message.ref for each in run.side_effects}) > before:
@@ -228,17 +247,26 @@ async def choose(team: Team, routing: str | Rule, task: str) -> list[str]:
 
 
 async def dispatch(
-    run: Run, team: Team, assignments: Iterable[Assignment], stage: Stage = WORK
+    run: Run,
+    team: Team,
+    assignments: Iterable[Assignment],
+    stage: Stage = WORK,
+    *,
+    request_prompt: str = REQUEST,
+    worker_history: bool = False,
 ) -> list[Report]:
-    """Run assignments side by side. Each worker is also told the stage's prompt."""
+    """Run assignments side by side. Each worker is also told the stage's prompt.
+
+    The keyword arguments are those of `Supervisor`.
+    """
     stage = stage.over(WORK)
 
     async def work(each: Assignment, load: ExitStack, branch: Run) -> Report:
         with load:
             return await branch.delegate(
                 team[each.worker],
-                each.task,
-                history=True,
+                _with_request(run, each, request_prompt),
+                history="own" if worker_history else True,
                 instructions=stage.prompt,
                 model=stage.model,
                 stage=stage.name,
@@ -266,6 +294,18 @@ async def aggregate(run: Run, reports: Sequence[Report], stage: Stage = MERGE) -
     return await stage.ask(run, chat)
 
 
+def _with_request(run: Run, assignment: Assignment, prompt: str) -> str | list[Message] | None:
+    """A worker's task, after the user's own words, since a router can drop an amount or an id."""
+    task = assignment.task
+    if task is None or not prompt or run.task.strip() in task:
+        return task
+    messages = [message for message in run.messages if message.role != "system"]
+    last = max(index for index, message in enumerate(messages) if message.role == "user")
+    words = fill(prompt, request=json.dumps(run.task, ensure_ascii=False))
+    messages[last] = replace(messages[last], content=words, ref="")
+    return [*messages, Message("user", task)]
+
+
 def _announce(run: Run, wanted: list[Assignment], stage: Stage) -> list[Assignment]:
     for each in wanted:
         run.emit("thought", f"For {each.worker}: {each.task or run.task}", stage=stage.name)
@@ -282,9 +322,13 @@ def _roster(team: Team, names: Sequence[str]) -> str:
 
 
 def _key(run: Run, assignment: Assignment) -> Assignment:
-    """Equal for two assignments that differ only in case, spacing or a full stop."""
-    words = " ".join((assignment.task or run.task).casefold().split())
-    return Assignment(assignment.worker, words.rstrip("."))
+    """Equal for two assignments that differ only in spacing, a full stop or the case of words.
+
+    In a code such as aB3x, case can matter.
+    """
+    words = (assignment.task or run.task).strip().rstrip(".").split()
+    plain = (w.casefold() if w.istitle() or (w.isupper() and w.isalpha()) else w for w in words)
+    return Assignment(assignment.worker, " ".join(plain))
 
 
 def _line(report: Report) -> str:

@@ -53,15 +53,18 @@ class Lead:
         if not run.patched("handoffs"):
             return await leader.engine(run)
         keeper = None if scope.path else scope.journal.start.speaker
-        name, made = keeper if keeper in self.members else leader.name, set[tuple[str, str]]()
+        name, made = keeper if keeper in self.members else leader.name, list[tuple[str, str]]()
         while True:
-            open_ = [other for other in self.reachable(name) if (name, other) not in made]
+            others = [other for other in self.reachable(name) if (name, other) not in made]
+            spec = replace(
+                self._member(scope, name, others), handed_by=made[-1][0] if made else None
+            )
             with scope:
                 task = [*run.messages, *(_so_far(scope, len(made)) if made else ())]
-                report = await delegate(scope, self._member(scope, name, open_), task, True, None)
+                report = await delegate(scope, spec, task, True, None)
             if report.handoff is None:
                 return _answer(scope, report)
-            made.add((name, report.handoff))
+            made.append((name, report.handoff))
             name = report.handoff
             if name not in self.members:
                 raise scope.mismatch(scope.path, f"a handoff to {name}", "not know that agent")

@@ -103,6 +103,11 @@ class Run:
         return self._scope.journal.start.user
 
     @property
+    def handed_by(self) -> str | None:
+        """The agent that handed this message over, if a handoff brought it here."""
+        return self._spec.handed_by
+
+    @property
     def store(self) -> Store:
         """Where the run is kept. It changes, so read it through `once`, and write it in a tool."""
         return self._scope.attempt.store

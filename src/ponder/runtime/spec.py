@@ -94,6 +94,8 @@ class Spec:
     """The names of the other agents that it can give it to."""
     in_team: bool = False
     """This is one of those agents, or the leader itself, at work for a `lead`."""
+    handed_by: str | None = None
+    """The agent that has just handed it the conversation."""
     tool_timeout: float | None = None
     """In place of each tool's own."""
     own_memory: bool = False
