@@ -139,8 +139,8 @@ def _doubt(turn: Turn, calls: Sequence[Call]) -> str | None:
         return None
     text = "\n".join(message.content for message in turn.messages).casefold()
     said = {*_marks(text), *_initials(turn.messages)}
-    schemas = {tool.name: tool.parameters for tool in turn.tools}
-    found = [_unsaid(call, schemas.get(call.name, {}), text, said) for call in calls]
+    tools = {tool.name: tool for tool in turn.tools}
+    found = [_unsaid(c, tools[c.name], text, said) if c.name in tools else [] for c in calls]
     names = " or ".join(dict.fromkeys(name for names in found for name in names))
     return fill(turn.prompts.made_up, names=names) if all(found) else None
 
@@ -150,9 +150,9 @@ def _refuse_placeholder(turn: Turn, call: Call) -> Call:
     return Call(call.name, {}, call.id, fill(turn.prompts.made_up, names=names)) if names else call
 
 
-def _unsaid(call: Call, schema: Json, text: str, said: set[str]) -> list[str]:
-    fields = schema.get("properties", {})
-    free = (name for name in schema.get("required", ()) if _is_free(fields.get(name)))
+def _unsaid(call: Call, tool: ToolSpec, text: str, said: set[str]) -> list[str]:
+    fields, required = tool.parameters.get("properties", {}), tool.parameters.get("required", ())
+    free = (name for name in required if name not in tool.worded and _is_free(fields.get(name)))
     marks = {name: set(_marks(call.arguments.get(name))) for name in free}
     unsaid = (name for name in marks if marks[name] and said.isdisjoint(marks[name]))
     # Some scripts have no spaces, so a word of theirs can stand anywhere.

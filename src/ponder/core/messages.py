@@ -102,4 +102,5 @@ class ToolSpec:
     description: str
     parameters: Json
     shortcut_for: str | None = field(default=None, compare=False)  # never sent
+    worded: tuple[str, ...] = field(default=(), compare=False)  # never sent
     cache: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
