@@ -82,13 +82,13 @@ AGENT = """
     as_tool cancel configure context_policy description engine explain fork goal instructions
     limits model name on_event output packs pending policy prompts replace replay resume
     resume_stream resume_sync retries run run_sync settings skills spec stop_when store stream tools
-    use verbose
+    use verbose forget handoffs threads transcript
 """
 RUN = """
     act as_completed ask ask_human brief chat cite conform context delegate deps diagnose
     documents emit gather guard images messages once output output_schema patched permits
     propose recall results set_tool_search shown_tools side_effects sleep steps stop task
-    thread tools
+    thread tools handed_by store user
 """
 
 

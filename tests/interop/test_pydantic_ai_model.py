@@ -135,7 +135,9 @@ async def test_text_mode_gives_up_a_stop_that_is_refused(wire, connect):
         Reply('Action: stock\nAction Input: {"sku": "A1"}'),
         Reply("Final Answer: Seven."),
     )
-    outcome = await Agent(connect(tool_calls="text"), tools=[stock]).run("How many?")
+    outcome = await Agent(connect(tool_calls="text", repairs=True), tools=[stock]).run(
+        "How many A1?"
+    )
     assert (outcome.output, outcome.results("stock")) == ("Seven.", [7])
     assert ["stop" in body for body in wire.bodies] == [True, False, False]
 

@@ -10,11 +10,12 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from itertools import accumulate, chain
 from typing import Any
+from uuid import UUID
 
 from ponder.core.codec import decode, dumps, encode, field_keys, is_model, plain, preserve
 from ponder.core.messages import Json
@@ -23,6 +24,7 @@ from ponder.core.withheld import StandIn, looks_masked, stand_ins
 _LIBRARIES = sys.stdlib_module_names | {"pydantic", "pydantic_core"}
 _WORD = re.compile(r"\d+|[^\W\d_]+")
 _ABSENT: Any = object()
+_SIMPLE = str | int | float | Decimal | date | time | timedelta | UUID | Enum | None
 
 
 def preserve_object(value: Any, depth: int) -> Json:
@@ -123,11 +125,9 @@ def _exact(item: Any, seen: Any, depth: int) -> Any:
             for k, was in data.items()
         }
     if _is_tagged(data, "text") and (attributes := _attributes(item)):
-        with suppress(ValueError):  # they may lead in a circle
-            state = preserve(attributes, depth)
-            whole = b'"$":"text"' not in dumps(state)
-            if whole and (seen is _ABSENT or _spells([seen, data], list(state.values()))):
-                return data | {"type": type(item).__name__, "state": state}
+        state = preserve(attributes, depth)
+        if seen is _ABSENT or _spells([seen, data], list(state.values())):
+            return data | {"type": type(item).__name__, "state": state}
     return data
 
 
@@ -136,13 +136,18 @@ def _may_hold(data: Any) -> bool:
 
 
 def _attributes(item: Any) -> Json:
-    """All that an object of a user's own plain class holds. For any other object, nothing."""
+    """All that an object of a user's own plain class holds, if that is just simple values.
+
+    For any other object, nothing: a client or a connection can lead to all of a program's state.
+    """
     family = type(item).__mro__[:-1]
     if _is_secret(item) or any(k.__module__.partition(".")[0] in _LIBRARIES for k in family):
         return {}
     state: Any = object.__getstate__(item)
     parts = state if isinstance(state, tuple) else (state,)  # its dict, and then its slots
-    return {name: each for part in parts for name, each in (part or {}).items()}
+    held = {name: each for part in parts for name, each in (part or {}).items()}
+    items = (each if type(each) in (list, tuple) else [each] for each in held.values())
+    return held if all(isinstance(each, _SIMPLE) for each in chain(*items)) else {}
 
 
 def _spells(seen: Any, data: Any) -> bool:
