@@ -40,7 +40,7 @@ MERGE = Stage(name="merge", prompt="From those findings alone, reply to all of t
 AGAIN = "$reports\n\nAssign what is left to do, if anything."
 REQUEST = (
     "For details, the user's whole request was: $request\n"
-    "Others handle its other parts. Your task follows."
+    "Others handle its other parts. Do only this one thing:"
 )
 UNKNOWN = "There is no worker called $name. The workers are: $workers"
 NO_WORKER = "No available worker can take this request."
