@@ -13,7 +13,8 @@ from typing import Any, get_args, get_origin
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from ponder.core.codec import Fields, decode, dumps, encode, plain
-from ponder.core.errors import ToolError, UsageError
+from ponder.core.core_schemas import other_names, spare_instances
+from ponder.core.errors import ToolError, UsageError, describe_for_model
 from ponder.core.messages import Json
 from ponder.core.schema import KINDS, map_children, tidy
 from ponder.core.withheld import MASK, Masked, is_whole
@@ -25,6 +26,10 @@ _CORE_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": 
 _DATES = {"date": "2030-01-31", "date-time": "2030-01-31T09:30:00", "time": "09:30:00"}
 _NOT_FINITE = re.compile(r"\s*[-+]?(s?nan|inf|infinity)\s*", re.IGNORECASE)
 _NUMERIC = re.compile(r"\s*[-+]?[\d.]+\s*")
+
+
+class ValidatorError(ToolError):
+    """A parameter's validator raised what pydantic does not catch. That is this error's cause."""
 
 
 class Shape:
@@ -82,6 +87,13 @@ class Shape:
             return value
         return validate_returned(value, validator.validate_python)
 
+    def accept_stored(self, data: Any) -> Any:
+        """As `accept`, for a value in its stored form."""
+        if self._is_plain or not self._restorer.validates:
+            return decode(data)
+        value = self._restorer.guess(data)
+        return value if isinstance(value, Fields) else self.accept(value)
+
     def restore(self, data: Any) -> Any:
         """Rebuild a stored value as this type, without running its validators again.
 
@@ -99,6 +111,10 @@ class Shape:
             raise UsageError(f"{self.source!r} can't be validated: {error.message}") from error
 
     @cached_property
+    def _other_names(self) -> Mapping[str, list[str]]:
+        return {} if self._is_plain else other_names(self._adapter.core_schema)
+
+    @cached_property
     def _validator(self) -> Any:
         return self._adapter.validator
 
@@ -110,7 +126,7 @@ class Shape:
 
     @cached_property
     def _sparing(self) -> SchemaValidator:
-        return SchemaValidator(_spare_instances(self._adapter.core_schema), _use_prebuilt=False)
+        return SchemaValidator(spare_instances(self._adapter.core_schema), _use_prebuilt=False)
 
     def _type_check(self, value: Any, validator: SchemaValidator | None = None) -> Any:
         try:
@@ -151,7 +167,12 @@ class Parameters(Shape):
                 raise ToolError(f"{name}: There is no such parameter")
         if self._aliases:
             value = {self._aliases.get(name, name): item for name, item in value.items()}
-        valid = super().validate(dict(value))
+        try:
+            valid = super().validate(dict(value))
+        except (ToolError, UsageError):
+            raise
+        except Exception as error:  # it fails the call, as the tool's own exception would
+            raise ValidatorError(describe_for_model(error)) from error
         fields = valid.__dict__
         return (valid.__pydantic_extra__ or {}) | {n: fields[key] for key, n in self._names.items()}
 
@@ -233,14 +254,24 @@ class _Mender:
         mended = {}
         for key, item in value.items():
             if len(options) == 1:
-                field = _field_schema(options[0], key)
+                field = self._field(options[0], key)
             else:
-                field = _either(filter(None, (_field_schema(each, key) for each in options)))
+                field = _either(filter(None, (self._field(each, key) for each in options)))
             # Models write null for a field that they mean to leave out.
             left_out = item is None and not _fitting(self._options(field), "null")
             if not left_out or any(key in option.get("required", ()) for option in options):
                 mended[key] = self.mend(item, field, f"{path}{key}.")
         return mended
+
+    def _field(self, schema: Json, key: str) -> Any:
+        fields = schema.get("properties", {})
+        if key in fields:
+            return fields[key]
+        for name in self.shape._other_names.get(key, ()) if fields else ():
+            if name in fields:
+                return fields[name]
+        patterns = schema.get("patternProperties", {})
+        return _either(patterns.values()) if patterns else schema.get("additionalProperties")
 
     def _loss(self, value: Any, options: list[Json], fitting: list[Json]) -> str | None:
         """What should have been written, if converting this value would change its meaning."""
@@ -324,14 +355,6 @@ def _item_schema(array: Json, position: int) -> Any:
     return first[position] if position < len(first) else array.get("items")
 
 
-def _field_schema(schema: Json, key: str) -> Any:
-    fields = schema.get("properties", {})
-    if key in fields:
-        return fields[key]
-    patterns = schema.get("patternProperties", {})
-    return _either(patterns.values()) if patterns else schema.get("additionalProperties")
-
-
 def _could_be(schema: Json, value: Json) -> bool:
     """Whether an object has the required fields and the constants of one member of a union."""
     fields = schema.get("properties", {})
@@ -345,24 +368,6 @@ def _is_json(hint: Any) -> bool:
     if hint in (Any, None, *KINDS):
         return True
     return get_origin(hint) in (list, dict, type(int | str)) and all(map(_is_json, get_args(hint)))
-
-
-def _spare_instances(node: Any) -> Any:
-    """Pydantic runs a class's model validators even on an instance. This core schema does not."""
-    if type(node) is list:
-        return [_spare_instances(item) for item in node]
-    if type(node) is not dict:
-        return node
-    copy = {key: _spare_instances(part) for key, part in node.items()}
-    inner = node
-    while inner.get("type") in ("function-after", "function-wrap"):
-        inner = inner["schema"]
-    if inner is node or inner["type"] not in ("model", "dataclass") or "ref" not in node:
-        return copy
-    kind, ref = inner["cls"], copy.pop("ref")
-    return core_schema.no_info_wrap_validator_function(
-        lambda value, validate: value if isinstance(value, kind) else validate(value), copy, ref=ref
-    )
 
 
 def _schema_check(schema: Json) -> Callable[[Any], Any]:
