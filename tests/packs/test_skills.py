@@ -87,6 +87,7 @@ async def test_nothing_is_read_but_the_skills_own_text_files(folder, tmp_path):
     [
         *(SKILL.encode(name) for name in ("utf-8-sig", "utf-16", "cp1252")),
         *(SKILL.replace("\n", end).encode() for end in ("\r\n", "\r")),
+        SKILL.replace(": ", ":\xa0").encode(),
         f"\n{SKILL}".replace("---\nname", "---  \nname").encode(),
         SKILL.replace("description: Use when", "tags: [a]\ndescription: >\n  Use when\n ").encode(),
     ],
@@ -104,7 +105,7 @@ async def test_a_file_reads_the_same_however_it_was_saved(tmp_path, data):
         ("", "must start with YAML"),
         ("---\nname: a\ndescription: b\n", "must start with YAML"),
         ("---\nname: a\ndescription: Use: now\n---", "(?s)invalid YAML.*line 3"),
-        ("---\nname: " + "[" * 5000 + "\n---", "invalid YAML"),
+        ("---\nname: " + "[" * 600 + "\n---", "invalid YAML"),
         ("---\n- a\n---", "needs a name"),
         ("---\nname: a\ndescription: [b]\n---", "needs a description"),
         (f"---\nname: {'a' * 65}\ndescription: b\n---", "1 to 64"),

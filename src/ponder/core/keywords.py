@@ -24,7 +24,8 @@ class Keywords:
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._db.close)
         self._db.execute("CREATE VIRTUAL TABLE words USING fts5(text, content='', tokenize=porter)")
-        rows = (" ".join(_words(text)) for text in texts)
+        # SQLite splits ASCII just as `_words` does, and faster.
+        rows = (text if text.isascii() else " ".join(_words(text)) for text in texts)
         self._db.executemany("INSERT INTO words(rowid, text) VALUES (?, ?)", enumerate(rows))
 
     def best(self, query: str, k: int) -> list[int]:

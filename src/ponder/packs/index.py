@@ -48,7 +48,7 @@ class TextIndex:
             )
         self._k = k
         self._passages = [
-            replace(whole, text=text)
+            whole if text == whole.text else replace(whole, text=text)
             for whole in passages_of(documents)
             for text in chunks(whole.text, chunk_size, overlap)
         ]

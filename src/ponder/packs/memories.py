@@ -6,7 +6,7 @@ import json
 import re
 import time
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -48,11 +48,12 @@ class Memories:
 
     async def all(self) -> list[Fact]:
         """Return every fact, in the order in which their topics were first stored."""
-        return list(map(_read, (await self._items()).values()))
+        stored = json.loads(f"[{','.join((await self._items()).values())}]")  # one call is faster
+        return [Fact(each["topic"], each["text"], each["updated"]) for each in stored]
 
-    async def search(self, query: str, k: int = 5) -> list[Fact]:
-        """Return the `k` facts that best match a query, the best first."""
-        facts = {fact.topic: fact for fact in await self.all()}
+    async def search(self, query: str, k: int = 5, *, among: Sequence[Fact] = ()) -> list[Fact]:
+        """Return the `k` facts that best match a query, the best first: of all, or `among` some."""
+        facts = {fact.topic: fact for fact in among or await self.all()}
         if not facts:
             return []
         passages = [Passage(fact.text, topic) for topic, fact in facts.items()]
@@ -92,11 +93,6 @@ class Memories:
 
 def _key(topic: str) -> str:
     return " ".join(re.split(r"[\s_-]+", unicodedata.normalize("NFKC", topic).casefold())).strip()
-
-
-def _read(item: str) -> Fact:
-    data = json.loads(item)
-    return Fact(data["topic"], data["text"], data["updated"])
 
 
 def _line(name: str, text: str, limit: int) -> str:

@@ -81,9 +81,11 @@ def _read_skill(file: Path) -> Skill:
             f"{file} must start with YAML between two lines of ---, "
             f"in at most {MAX_FRONTMATTER:,} characters."
         )
+    # Errors count lines from the file's first, and pasted text brings no-break spaces.
+    source = "\n" * text.count("\n", 0, found.start(1)) + found[1].replace("\xa0", " ")
     try:
         # This loader builds only text, lists and dicts, so a skill can be called "no" or "1.0".
-        fields = yaml.load("\n" * text.count("\n", 0, found.start(1)) + found[1], yaml.BaseLoader)
+        fields = yaml.load(source, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise UsageError(
             f"{file} has invalid YAML. Put a value that holds ': ' in quotes. {error}"

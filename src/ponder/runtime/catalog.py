@@ -93,7 +93,7 @@ class Catalog:
         while name in taken:
             name += "_"
         made = tool(self._search, name=name, description=prompts.search_tools, repeatable=True)
-        self.search = replace(made, role="search")
+        self.search = replace(made, role="search", worded=("query",))
 
     def narrow(self, tools: Sequence[T]) -> list[T]:
         """What a model is shown of these tools, with the search if any of them are left out."""

@@ -39,6 +39,7 @@ class ToolOptions(TypedDict, total=False):
     timeout: float | None
     category: str | None
     shortcut_for: str | None
+    worded: tuple[str, ...]
     scoped: bool
 
 
@@ -70,6 +71,9 @@ class Tool(Generic[P, R]):
     shortcut_for: str | None = None
     """The name of a tool that can do all that this one can. A model whose profile has
     `hide_shortcuts` is shown only that one, since each further choice costs it accuracy."""
+    worded: tuple[str, ...] = ()
+    """The parameters that a model words itself, such as a title. The check for made-up arguments
+    leaves them alone."""
     scoped: bool = False
     """The function is async and takes a `Run` first. Its effects are journaled one by one, as an
     engine's are, so it can pause; `repeatable` and `timeout` are for those effects to settle."""
@@ -130,7 +134,9 @@ class Tool(Generic[P, R]):
         if schema.get("type", "object") != "object":
             raise UsageError(f"Tool {self.name}: its parameters must be a schema of type object.")
         schema = {"type": "object", "properties": {}} | schema
-        return ToolSpec(self.name, self.description, schema, self.shortcut_for)
+        if unknown := {*self.worded} - schema["properties"].keys():
+            raise UsageError(f"Tool {self.name}: worded= names no parameter {min(unknown)!r}.")
+        return ToolSpec(self.name, self.description, schema, self.shortcut_for, self.worded)
 
     @cached_property
     def defaults(self) -> Json:
