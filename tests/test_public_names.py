@@ -18,7 +18,7 @@ PUBLIC = {
         Limits Message ModelCall ModelError Outcome Pause PauseAnswered PlanStep Policy PonderError
         Prompts ReasoningDelta Reject ReplayMismatch Respond Restart Retry Run RunError State Step
         StoreError TextDelta Tool ToolContext ToolError ToolRegistry Toolkit UnknownOutcome
-        MessageReceived TranscriptEntry UnknownRun UnreadableReply Usage UsageError
+        Attachment MessageReceived TranscriptEntry UnknownRun UnreadableReply Usage UsageError
         register_engine tool
     """,
     "ponder.cli": "main",

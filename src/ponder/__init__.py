@@ -26,7 +26,7 @@ from ponder.core.events import (
     Step,
     TextDelta,
 )
-from ponder.core.messages import Call, Image, Message
+from ponder.core.messages import Attachment, Call, Image, Message
 from ponder.core.outcome import Diagnostic, Outcome, PlanStep
 from ponder.core.pauses import Approve, Pause, Reject, Respond, Retry
 from ponder.core.prompts import Prompts
@@ -41,6 +41,7 @@ __all__ = [
     "AgentFinished",
     "AgentStarted",
     "Approve",
+    "Attachment",
     "Call",
     "ContextPolicy",
     "Diagnostic",

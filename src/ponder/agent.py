@@ -35,7 +35,7 @@ from ponder.runtime.handoffs import with_handoffs
 from ponder.runtime.leases import check_user, find
 from ponder.runtime.runner import Runner
 from ponder.runtime.spec import Listener, Spec, expect, models_of, shape_of
-from ponder.runtime.tasks import Task
+from ponder.runtime.tasks import Attachable, Task
 from ponder.stores import MemoryStore, open_store
 from ponder.tools import Tool, ToolRegistry, ToolSource, tool
 
@@ -74,6 +74,8 @@ class RunOptions(ResumeOptions, total=False):
     """Continue the conversation of this name."""
     run_id: str | None
     """If this task was sent with this id before, that run is returned. With another, it raises."""
+    attachments: Sequence[Attachable] | Attachable | None
+    """Images, PDFs and text files for the task, each a `Path`, an `Attachment` or an `Image`."""
     context: Any
     documents: Sequence[Any] | None
     """`context` and `documents` are shown to the model, and stored with the run."""
@@ -323,6 +325,7 @@ class Agent(Generic[T]):
             options.get("on_pending", "refuse"),
             options.get("user"),
             options.get("on_busy", "reject"),
+            attachments=options.get("attachments") or (),
         )
         outcome = await Runner(job).execute(command)
         findable = command.run_id or command.thread

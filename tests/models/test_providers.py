@@ -139,14 +139,20 @@ def props(tools):
         ({"/props": props(True)}, Profile("native", 2048)),
         ({"/props": props(False)}, Profile("json", 2048)),
         ({"/props": Raw({"chat_template": "{{ messages }}"})}, Profile("json")),
-        ({"/api/show": Raw({"capabilities": ["completion"]})}, Profile("json")),
+        ({"/api/show": Raw({"capabilities": ["completion"]})}, Profile("json", images=False)),
+        ({"/api/show": Raw({"capabilities": ["completion", "vision"]})}, Profile("json")),
+        (
+            {"/props": Raw({"chat_template": "", "modalities": {"vision": False}})},
+            Profile("json", images=False),
+        ),
+        ({"/props": Raw({"chat_template": "", "modalities": {"vision": True}})}, Profile("json")),
         (
             {
                 "/api/show": Raw(
                     {"capabilities": ["tools"], "parameters": "top_k 2\nnum_ctx   9000"}
                 )
             },
-            Profile("native", 9000),
+            Profile("native", 9000, images=False),
         ),
         ({"/props": Raw(b"<html>"), "/api/show": error(500)}, Profile("native")),
         ({}, Profile("native")),

@@ -7,6 +7,7 @@ hosted model needs none of them.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Literal
 
 from ponder.calling import native, parsing, repairs
@@ -18,6 +19,8 @@ from ponder.core.model import Completion, Mode, Model, OnDelta, Profile, Request
 from ponder.core.usage import Usage
 
 EAGER = 1024  # characters; past this, a stream is reparsed only after 2% of growth, to stay linear
+
+_files, _images = attrgetter("files"), attrgetter("images")
 
 
 @dataclass(slots=True)
@@ -35,7 +38,11 @@ async def exchange(
     model: Model, profile: Profile, turn: Turn, on_delta: OnDelta | None
 ) -> Exchange:
     """Send a turn to a model and parse its reply. `on_delta` gets the reply without its markup."""
-    request = write_request(turn, profile.tool_calls)
+    if any(map(_files, turn.messages)) or (not profile.images and any(map(_images, turn.messages))):
+        from ponder.calling.attachments import check
+
+        check(model.name, profile, turn)
+    request = write_request(turn, profile.tool_calls, profile.pdfs)
     mode = request.mode
     relay = _Relay(turn, profile, mode, on_delta) if on_delta else None
     completion = await model.complete(request, relay)
@@ -56,8 +63,12 @@ async def exchange(
     return Exchange(reading, _message(sent, reading, thinking, text), completion.usage)
 
 
-def write_request(turn: Turn, mode: Mode) -> Request:
+def write_request(turn: Turn, mode: Mode, pdfs: bool = True) -> Request:
     """Write a turn as a request for a model whose calling mode is `mode`."""
+    if any(map(_files, turn.messages)):
+        from ponder.calling.attachments import inline
+
+        turn = inline(turn, pdfs)
     if mode == "native" and not turn.as_json:
         return native.write(turn)
     from ponder.calling import prompted

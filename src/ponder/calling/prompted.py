@@ -151,7 +151,9 @@ def _merge(messages: list[Message]) -> Message:
     if len(messages) == 1:
         return messages[0]
     images = tuple(image for message in messages for image in message.images)
-    return replace(messages[0], content="\n\n".join(m.content for m in messages), images=images)
+    files = tuple(file for message in messages for file in message.files)
+    content = "\n\n".join(message.content for message in messages)
+    return replace(messages[0], content=content, images=images, files=files)
 
 
 def _describe(tool: ToolSpec) -> str:

@@ -135,7 +135,7 @@ def check_arguments(turn: Turn, reading: Reading) -> Reading:
 
 
 def _doubt(turn: Turn, calls: Sequence[Call]) -> str | None:
-    if not calls or not turn.opening or any(message.images for message in turn.messages):
+    if not calls or not turn.opening or any(m.images or m.files for m in turn.messages):
         return None
     text = "\n".join(message.content for message in turn.messages).casefold()
     said = {*_marks(text), *_initials(turn.messages)}

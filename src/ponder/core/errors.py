@@ -103,6 +103,10 @@ class ModelError(PonderError):
         self.status = status
 
 
+class Unsupported(ModelError):
+    """A model can't take one of a request's attachments, so the request was not sent."""
+
+
 class ContextOverflow(ModelError):
     """The request does not fit the model's context."""
 

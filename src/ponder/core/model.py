@@ -31,8 +31,8 @@ LONG_HISTORY = 8
 class Profile:
     """What Ponder needs to know about a model to write its requests and read its replies.
 
-    The fields after `priced` are repairs for the slips of small models. Each can overrule a model
-    that was right, so all are off by default. `with_repairs` turns them all on.
+    The fields from `recover_calls` to `guess_reasoning` are repairs for the slips of small models.
+    Each can overrule a model that was right, so all are off until `with_repairs` turns them on.
     """
 
     tool_calls: Mode = "native"
@@ -55,6 +55,10 @@ class Profile:
     """Whether a call to an unknown name goes to the tool that differs only in case or markup."""
     guess_reasoning: bool = False
     """Whether the prose before a `</think>` that was never opened is taken for reasoning."""
+    images: bool = True
+    """Whether the model sees images. Unless it is known not to, they are sent."""
+    pdfs: bool = False
+    """Whether it takes a PDF as it is, in a message's `files`. If not, it is sent the text."""
 
     def with_repairs(self, on: bool = True) -> Profile:
         """Return this profile with every repair for small models turned on, or off."""
@@ -75,6 +79,7 @@ class Request:
     """The input of one model call.
 
     In the json and text modes, the tools and earlier tool calls are already in the messages' text.
+    So are text files, in every mode: a message's `files` are PDFs, for a model that takes them.
     """
 
     messages: Sequence[Message]

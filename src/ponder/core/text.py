@@ -5,17 +5,19 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ponder.core.codec import decode, dumps, preserve
-from ponder.core.messages import Json, Message
+from ponder.core.messages import Attachment, Json, Message
 from ponder.core.prompts import Prompts, fill
 
 READ_RESULT = "read_result"
 """The name of the tool with which a model reads on in a long result."""
+
+LARGE_PAGE = 50_000  # characters
 
 _HOLDING_TEXT = ("object", "frame", "tuple", "map", "set", "text")
 _QUOTED = re.compile(r'"((?:[^"\\\n]|\\.)*+)("?)')  # a page of a result can end inside one
@@ -87,7 +89,12 @@ def clip(text: str, length: int = 6000) -> str:
 
 
 def preview(message: Message, size: int, prompts: Prompts) -> Message:
-    """A tool result that is longer than `size` characters as its first page."""
+    """A message with a tool result, or each file, that is longer than `size` as its first page."""
+    if message.files:
+        if size not in message.cache:
+            files = tuple(first_page(file, size, prompts) for file in message.files)
+            message.cache[size] = replace(message, files=files)
+        return message.cache[size]  # type: ignore[no-any-return]
     # A page that the model read on to has a footer of its own, and is not cut again.
     slack = len(prompts.preview) + 50 if message.tool == READ_RESULT else 0
     if message.role != "tool" or len(message.content) <= size + slack:
@@ -96,6 +103,28 @@ def preview(message: Message, size: int, prompts: Prompts) -> Message:
         message.cache[size] = replace(message, content=page(message, 0, size, prompts))
     shortened: Message = message.cache[size]
     return shortened
+
+
+def first_page(file: Attachment, size: int, prompts: Prompts) -> Attachment:
+    """A file as text alone, and no more of it than a page. One that has no text stays as it is."""
+    if not file.text:
+        return file
+    # A file stays in its thread, so it must leave a large window room for the turns that follow.
+    size = min(size, max(LARGE_PAGE, size // 2))
+    return replace(file, data=b"", text=page(Message("tool", file.text), 0, size, prompts))
+
+
+def pageable(messages: Iterable[Message]) -> Iterator[Message]:
+    """All that a model can read on in: tool results, and each file's text as if it were one."""
+    for message in messages:
+        yield from [message] if message.role == "tool" else ()
+        yield from (Message("tool", file.text) for file in message.files if file.text)
+
+
+def names_attached(message: Message) -> tuple[str, ...]:
+    """The names of a message's images and files."""
+    images = (image.name or "image" for image in message.images)
+    return (*images, *(file.name or "attachment" for file in message.files))
 
 
 def page(message: Message, start: int, size: int, prompts: Prompts) -> str:

@@ -346,7 +346,8 @@ class _Crew:
         if "results" in Template(stage.prompt).get_identifiers() and (
             long := self.progress.attachments(inputs)
         ):
-            brief = [Message("user", self.task), *long, Message("user", text, images=run.images)]
+            step = Message("user", text, images=run.images, files=run.files)
+            brief = [Message("user", self.task), *long, step]
         report = await run.delegate(
             executor, brief, history=True, model=stage.model, stage=stage.name
         )

@@ -178,7 +178,8 @@ async def critique(
         chat.add(request)
     else:
         opening = [Message("user", run.task), *long] if long else []
-        chat = run.chat(task=[*opening, Message("user", request, images=run.images)])
+        asked = Message("user", request, images=run.images, files=run.files)
+        chat = run.chat(task=[*opening, asked])
     try:
         review = await stage.ask(run, chat, _Critique)
     except UnreadableReply as error:

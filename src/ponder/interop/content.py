@@ -8,21 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ponder.core.codec import as_text
-from ponder.core.messages import Image
-
-
-@dataclass(frozen=True, slots=True)
-class Attachment:
-    """Bytes that a model can't read. The model gets their type and size; the caller gets them."""
-
-    data: bytes
-    media_type: str
-    name: str = ""
-
-    def for_model(self) -> str:
-        return (
-            f"[{self.name or 'attachment'}: {self.media_type}, {len(self.data)} bytes, not shown]"
-        )
+from ponder.core.messages import Attachment, Image
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,9 +23,10 @@ from langchain_core.runnables import Runnable, RunnableBinding
 
 from ponder.core.codec import decode, encode
 from ponder.core.errors import ModelError, UsageError
-from ponder.core.messages import Call, Image, Json, Message, ToolSpec
+from ponder.core.messages import PDF, Attachment, Call, Image, Json, Message, ToolSpec
 from ponder.core.model import Completion, Mode, OnDelta, Profile, Request
 from ponder.interop.foreign_model import UNFINISHED, ForeignModel
+from ponder.models.formats import pdf_data, pdf_fields
 from ponder.models.prices import Price, Tokens
 from ponder.models.remote import Options
 
@@ -47,6 +48,8 @@ class LangChainModel(ForeignModel):
         context: The context window in tokens, if the model's profile doesn't give it.
         price: For `usage.cost` and `Limits(cost=)`.
         repairs: Whether to turn on every repair for small models.
+        images: Whether the model sees images. By default yes, unless its profile denies it.
+        pdfs: Whether PDFs are sent as they are, not as text. By default, if its profile says so.
     """
 
     _overflow = ContextOverflowError
@@ -59,6 +62,8 @@ class LangChainModel(ForeignModel):
         context: int | None = None,
         price: Price | None = None,
         repairs: bool = False,
+        images: bool | None = None,
+        pdfs: bool | None = None,
     ) -> None:
         if not isinstance(model, Runnable) or not hasattr(model, "bind_tools"):
             raise UsageError(f"{type(model).__name__} is not a LangChain chat model.")
@@ -74,7 +79,12 @@ class LangChainModel(ForeignModel):
         kind = getattr(model, "_llm_type", type(model).__name__)
         names = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
         name = next((name for name in names if name and isinstance(name, str)), kind)
-        profile = Profile(tool_calls, known.get("max_input_tokens") if context is None else context)
+        profile = Profile(
+            tool_calls,
+            known.get("max_input_tokens") if context is None else context,
+            images=known.get("image_inputs", True) if images is None else images,
+            pdfs=known.get("pdf_inputs", False) if pdfs is None else pdfs,
+        )
         super().__init__(name, f"langchain/{kind}", profile.with_repairs(repairs), price)
 
     async def _attempt(
@@ -122,7 +132,7 @@ class LangChainModel(ForeignModel):
             elif role == "system":
                 yield from (SystemMessage(message.content) for message in group)
             else:
-                yield from (_user(message.content, message.images) for message in group)
+                yield from (_user(m.content, m.images, m.files) for m in group)
 
     def _reply(self, message: Message) -> AIMessage:
         calls = [{"name": c.name, "args": c.arguments, "id": c.id} for c in message.calls]
@@ -156,11 +166,21 @@ def _results(results: list[Message]) -> Iterator[BaseMessage]:
             yield _user(f"From {result.tool} (call {result.call_id}):", result.images)
 
 
-def _user(text: str, images: Sequence[Image]) -> HumanMessage:
-    if not images:
+def _user(text: str, images: Sequence[Image], files: Sequence[Attachment] = ()) -> HumanMessage:
+    if not (images or files):
         return HumanMessage(text)
     blocks: list[str | Json] = [{"type": "text", "text": text}] if text else []
-    return HumanMessage(blocks + [_image(image) for image in images])
+    return HumanMessage([*map(_pdf, files), *blocks, *map(_image, images)])
+
+
+def _pdf(file: Attachment) -> Json:
+    name = pdf_fields(file)["filename"]
+    return {
+        "type": "file",
+        "base64": pdf_data(file),
+        "mime_type": PDF,
+        "extras": {"filename": name},
+    }
 
 
 def _image(image: Image) -> Json:

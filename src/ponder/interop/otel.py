@@ -299,6 +299,7 @@ def _message(message: Message) -> Json:
     elif message.content:
         parts.append({"type": "text", "content": message.content})
     parts += [{"type": "text", "content": "[image]"} for _ in message.images]
+    parts += [{"type": "text", "content": "[file]"} for _ in message.files]
     parts += [
         {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
         for call in message.calls

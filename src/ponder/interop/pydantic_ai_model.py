@@ -26,6 +26,8 @@ _FINISH = {"length": "length", "content_filter": "refusal"}
 # These always say why a stream ended. Other models may not, so their silence proves nothing.
 _ALWAYS_SAY_WHY = ("openai", "azure", "deepseek", "ollama", "openrouter")
 
+_PDF_PROVIDERS = ("openai", "anthropic", "google", "google-gla", "google-vertex", "google-cloud")
+
 
 class PydanticAIModel(ForeignModel):
     """Any Pydantic AI model, or its name, such as "bedrock:…", with its own settings and retries.
@@ -35,6 +37,9 @@ class PydanticAIModel(ForeignModel):
         context: The context window in tokens, if the profile doesn't give it.
         price: For `usage.cost` and `Limits(cost=)`. By default, the model's listed price.
         repairs: Whether to turn on every repair for small models.
+        images: Whether the model sees images.
+        pdfs: Whether PDFs are sent as they are, not as text. By default, to the providers that
+            are known to take them.
     """
 
     _overflow = ModelContextWindowExceededError
@@ -47,6 +52,8 @@ class PydanticAIModel(ForeignModel):
         context: int | None = None,
         price: Price | None = None,
         repairs: bool = False,
+        images: bool = True,
+        pdfs: bool | None = None,
     ) -> None:
         if not isinstance(model, Model | str):
             raise UsageError(f"{type(model).__name__} is not a Pydantic AI model.")
@@ -57,7 +64,9 @@ class PydanticAIModel(ForeignModel):
         self._known = _profile_of(model)
         if tool_calls == "auto":
             tool_calls = "native" if self._known.get("supports_tools", True) else "text"
-        profile = Profile(tool_calls, model.context_window if context is None else context)
+        context = model.context_window if context is None else context
+        pdfs = model.system in _PDF_PROVIDERS if pdfs is None else pdfs
+        profile = Profile(tool_calls, context, images=images, pdfs=pdfs)
         tariff = price or listed_tariff(model.system, model.model_name)
         super().__init__(
             model.model_name, f"pydantic-ai/{model.system}", profile.with_repairs(repairs), tariff
@@ -161,8 +170,9 @@ def _settings(request: Request, options: Options) -> ModelSettings:
 def _request_part(message: Message) -> ai.ModelRequestPart:
     if message.role == "system":
         return ai.SystemPromptPart(message.content)
-    parts = [*filter(None, [message.content]), *map(_image, message.images)]
-    content: Any = parts if message.images else message.content
+    files = (ai.BinaryContent(file.data, media_type=file.media_type) for file in message.files)
+    parts = [*files, *filter(None, [message.content]), *map(_image, message.images)]
+    content: Any = parts if message.images or message.files else message.content
     if message.role == "user":
         return ai.UserPromptPart(content)
     outcome: Any = "failed" if message.is_error else "success"

@@ -13,6 +13,8 @@ from typing import Literal, NamedTuple
 from ponder.core.codec import as_text, decode
 from ponder.core.messages import Json
 from ponder.core.pauses import Pause
+from ponder.core.text import names_attached
+from ponder.journal.codec import read_message
 from ponder.journal.log import Journal
 from ponder.journal.records import End, Received, Start
 from ponder.journal.views import open_pauses
@@ -35,6 +37,8 @@ class TranscriptEntry(NamedTuple):
     """The agent that gave an answer."""
     pauses: tuple[Pause, ...] = ()
     """On the message that began a run: what the run waits for now."""
+    attachments: tuple[str, ...] = ()
+    """The names of the images and files that came with it."""
 
 
 def conversation(
@@ -87,4 +91,8 @@ def _said(messages: list[Json], at: float, run_id: str, status: str) -> list[Tra
         for m in messages
         if m["role"] == "user" or (m["role"] == "assistant" and "calls" not in m)
     )
-    return [TranscriptEntry(m["role"], m.get("content", ""), when, run_id, status) for m in shown]
+    return [
+        TranscriptEntry(m["role"], m.get("content", ""), when, run_id, status, attachments=names)
+        for m in shown
+        for names in [names_attached(read_message(m, ""))]
+    ]

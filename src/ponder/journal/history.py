@@ -140,7 +140,7 @@ class _Refusals:
             self.by_anyone += 1
             if replies or end.stop_reason == "model_error":
                 self.by_provider += 1
-                self._without_images += not any(message.images for message in journal.task())
+                self._without_images += not any(m.images or m.files for m in journal.task())
                 self.blames_images |= self._without_images >= 2
 
 
@@ -231,9 +231,12 @@ def _screened(
 
 
 def _without_images(message: Message, prompts: Prompts) -> Message:
-    if not message.images:
+    if not (message.images or message.files):
         return message
-    return replace(message, images=(), content=f"{message.content}\n{prompts.no_image}".strip())
+    files = tuple(replace(file, data=b"") for file in message.files if file.text)
+    lost = message.images or len(files) < len(message.files)
+    content = f"{message.content}\n{prompts.no_image}".strip() if lost else message.content
+    return replace(message, images=(), files=files, content=content)
 
 
 def _summary(journal: Journal) -> Summary | None:

@@ -17,6 +17,7 @@ from ponder.core.messages import Json, Message, ToolSpec
 from ponder.core.model import Mode, Request
 from ponder.core.prompts import Prompts
 from ponder.core.text import preview
+from ponder.journal import attachments
 from ponder.journal.codec import effect_of, read_message, result_message
 from ponder.journal.log import Journal
 from ponder.journal.records import Asked, Received, Record, Result, Shared
@@ -53,7 +54,7 @@ class Trail:
         earlier, before, now = self._key, self._messages, list(turn.messages)
         self._key, self._messages = key, now
         kept = len(before) if before == now[: len(before)] else _common_prefix(before, now)
-        added = [*map(journal.ref, now[kept:])]
+        added = [m.ref or _store(journal, history, m, page, turn.prompts) for m in now[kept:]]
         return [self._settings_key, earlier, kept, *(_fold(added, history) if history else added)]
 
 
@@ -67,7 +68,14 @@ def read_request(
         for name in ("tools", "output", "prompts")
     )
     prompts, earlier = Prompts(**replaced), {each.ref: each for each in (*history, *work)}
-    messages = [earlier.get(ref) or read_ref(journal, ref) for ref in _refs(journal, ask, history)]
+
+    def find(ref: str) -> Message:
+        record = journal.get(Record, ref)
+        if isinstance(record, Shared) and "attached" in record.value:
+            return attachments.restore(record.value, ref, find, prompts)
+        return earlier.get(ref) or read_ref(journal, ref)
+
+    messages = [*map(find, _refs(journal, ask, history))]
     page, shared = settings["page"], Shared.suffix
     turn = Turn(
         # A shared message was stored as it was sent; any other is stored whole.
@@ -91,6 +99,14 @@ def read_ref(journal: Journal, ref: str) -> Message:
         case Result() as result:
             return result_message(journal.call(effect_of(ref)).called, result)
     return Message("user", "[This message is no longer in the store.]")
+
+
+def _store(
+    journal: Journal, history: Sequence[Message], message: Message, page: int, prompts: Prompts
+) -> str:
+    if message.images or message.files:
+        return attachments.store(journal, history, message, page, prompts)
+    return journal.ref(message)
 
 
 def _shared(journal: Journal, key: str) -> Any:

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 
-from ponder.core.messages import Call, Image, Json, Message, ToolSpec
+from ponder.core.messages import PDF, Attachment, Call, Image, Json, Message, ToolSpec
 from ponder.core.model import Request
 from ponder.models.failures import Failure, late_error
-from ponder.models.formats import ANTHROPIC, arrange, strict_form
+from ponder.models.formats import ANTHROPIC, arrange, pdf_data, strict_form
 from ponder.models.prices import Tokens
 from ponder.models.remote import (
     Delta,
@@ -46,6 +46,7 @@ class Anthropic(RemoteModel):
 
     _usual_provider = "anthropic"
     _path = "/v1/messages"
+    _pdf_providers = ("anthropic",)
     _stale = r"signature|thinking.{0,40}block|block.{0,40}thinking"
 
     def _reader(self) -> Reader:
@@ -98,7 +99,8 @@ class Anthropic(RemoteModel):
     def _blocks(self, message: Message) -> list[Json]:
         if message.role == "assistant":
             return list(_assistant(message, self._opaque(message) or []))
-        content = [*map(_image, message.images), *_text(message.content)]
+        content = [*map(_document, message.files), *map(_image, message.images)]
+        content += _text(message.content)
         if message.role != "tool":
             return content
         result: Json = {"type": "tool_result", "tool_use_id": _id(message.call_id)}
@@ -150,6 +152,11 @@ def _image(image: Image) -> Json:
     else:
         return {"type": "image", "source": {"type": "url", "url": image.source}}
     return {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
+
+
+def _document(file: Attachment) -> Json:
+    source = {"type": "base64", "media_type": PDF, "data": pdf_data(file)}
+    return {"type": "document", "source": source} | ({"title": file.name} if file.name else {})
 
 
 def _id(call_id: str) -> str:

@@ -11,7 +11,7 @@ from ponder.core.codec import dumps
 from ponder.core.messages import Call, Image, Json, Message, ToolSpec
 from ponder.core.model import Request
 from ponder.models.failures import late_error
-from ponder.models.formats import OPENAI, image_url, strict_form
+from ponder.models.formats import OPENAI, image_url, pdf_fields, strict_form
 from ponder.models.prices import Tokens
 from ponder.models.remote import (
     Delta,
@@ -44,6 +44,7 @@ class OpenAIChat(RemoteModel):
     """Whether to send reasoning back with its tool calls. With None, only to its own provider."""
 
     _path = "/chat/completions"
+    _pdf_providers = ("openai", "openrouter")
     _stale = (
         r"(invalid|corrupted).{0,20}signature|signature.{0,20}(invalid|not valid)|encrypted.content"
     )
@@ -96,7 +97,7 @@ class OpenAIChat(RemoteModel):
                 return [
                     {"role": "tool", "tool_call_id": message.call_id, "content": message.content}
                 ]
-            return [{"role": message.role, "content": _content(message.content, message.images)}]
+            return [{"role": message.role, "content": _content(message)}]
 
         def convert(messages: Sequence[Message]) -> list[bytes]:
             items: list[bytes] = []
@@ -141,8 +142,11 @@ def _assistant(message: Message, opaque: Json, sign: bool, reason: bool | None) 
     return written | {"content": message.content or None, "tool_calls": calls}
 
 
-def _content(text: str, images: Sequence[Image]) -> str | list[Json]:
-    return _parts(text, images) if images else text
+def _content(message: Message) -> str | list[Json]:
+    if not (message.images or message.files):
+        return message.content
+    files: list[Json] = [{"type": "file", "file": pdf_fields(file)} for file in message.files]
+    return files + _parts(message.content, message.images)
 
 
 def _parts(text: str, images: Sequence[Image]) -> list[Json]:

@@ -1,4 +1,4 @@
-"""Forms that several providers need: strict JSON Schemas, image URLs and ordered reply blocks."""
+"""Forms that several providers need: strict JSON Schemas, data URLs and ordered reply blocks."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ponder.core.codec import dumps
-from ponder.core.messages import Call, Image, Json, Message
+from ponder.core.errors import UsageError
+from ponder.core.messages import PDF, Attachment, Call, Image, Json, Message
 from ponder.core.schema import branches, map_children
 
 _SHAPE = {"type", "properties", "required", "items", "anyOf", "enum", "const", "description"}
@@ -107,3 +108,16 @@ def image_url(image: Image) -> str:
     if isinstance(image.source, str):
         return image.source
     return f"data:{image.media_type};base64,{b64encode(image.source).decode()}"
+
+
+def pdf_data(file: Attachment) -> str:
+    """Return a PDF's bytes as base64."""
+    if file.media_type != PDF or not file.data:
+        raise UsageError(f"The files of a Request must be PDFs, and {file.name!r} is not one.")
+    return b64encode(file.data).decode()
+
+
+def pdf_fields(file: Attachment) -> Json:
+    """Return a PDF as both of OpenAI's APIs take it. They tell its type by its name."""
+    name = file.name if file.name.lower().endswith(".pdf") else f"{file.name or 'attachment'}.pdf"
+    return {"filename": name, "file_data": f"data:{PDF};base64,{pdf_data(file)}"}

@@ -105,6 +105,8 @@ class Local:
             max_tokens=self.max_tokens,
             extra={"chat_template_kwargs": {"enable_thinking": self.thinking}, **self.extra},
             price=self.price,
+            images=False,  # it is loaded without a vision projector
+            pdfs=False,
             stream=True,  # the server then notices at the next token that a caller has gone
             timeout=3600,  # a CPU takes minutes over a long prompt, and others may be ahead
             concurrency=1,

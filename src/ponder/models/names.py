@@ -74,18 +74,29 @@ class Fallback:
 
     async def complete(self, request: Request, on_delta: OnDelta | None = None) -> Completion:
         """Return the first member's reply that succeeds, or raise the last `ModelError`."""
-        failure = ModelError(f"The request has native tool calls, and none of {self.name} does.")
         native = bool(request.tools) or any(message.calls for message in request.messages)
+        needs = {
+            "native tool calls": native,
+            "images": any(message.images for message in request.messages),
+            "PDFs": any(message.files for message in request.messages),
+        }
+        has = " and ".join(name for name, needed in needs.items() if needed)
+        failure = ModelError(f"The request has {has}, and none of {self.name} does.")
         audience = None if on_delta is None else Audience(on_delta)
         for model in self.models:
             try:
-                if not native or (await model.profile()).tool_calls == "native":
+                if not has or _can_take(await model.profile(), *needs.values()):
                     return await model.complete(request, audience)
             except ModelError as error:
                 failure = error
                 if audience:
                     audience.withdraw(error)
         raise failure
+
+
+def _can_take(profile: Profile, native: bool, images: bool, pdfs: bool) -> bool:
+    lacks_calls = native and profile.tool_calls != "native"
+    return not (lacks_calls or (images and not profile.images) or (pdfs and not profile.pdfs))
 
 
 def _chain(given: object) -> tuple[Model, ...]:

@@ -11,7 +11,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from ponder.core.codec import dumps
 from ponder.core.errors import UsageError
-from ponder.core.model import Profile
+from ponder.core.model import Mode, Profile
 from ponder.models.failures import Broken, Failure
 
 Fetch: TypeAlias = Callable[[str, bytes | None], Awaitable[Any]]
@@ -133,15 +133,16 @@ async def probe(fetch: Fetch, model: str) -> Profile:
     """
     match await _ask(fetch, "/props", None):
         case {"chat_template_caps": {"supports_tools": tools}} as props:
-            return Profile("native" if tools else "json", _slot_size(props))
+            return _from_props(props, tools)
         case {"chat_template": str(template)} as props:
-            return Profile("native" if "tools" in template else "json", _slot_size(props))
+            return _from_props(props, "tools" in template)
     match await _ask(fetch, "/api/show", dumps({"model": model})):
         case {"capabilities": list(capabilities)} as shown:
             # The model's own context length is of no use: Ollama runs it with a shorter one.
             size = re.search(r"^num_ctx\s+(\d+)", str(shown.get("parameters")), re.MULTILINE)
             context = int(size[1]) if size else None
-            return Profile("native" if "tools" in capabilities else "json", context)
+            mode: Mode = "native" if "tools" in capabilities else "json"
+            return Profile(mode, context, images="vision" in capabilities)
     return Profile()
 
 
@@ -152,6 +153,12 @@ async def _ask(fetch: Fetch, path: str, body: bytes | None) -> Any:
         if isinstance(failure, Broken) or failure.status in _DOWN:
             raise
         return None
+
+
+def _from_props(props: Any, tools: bool) -> Profile:
+    modalities = props.get("modalities")  # an older llama.cpp does not say
+    blind = isinstance(modalities, dict) and modalities.get("vision") is False
+    return Profile("native" if tools else "json", _slot_size(props), images=not blind)
 
 
 def _slot_size(props: Any) -> int | None:

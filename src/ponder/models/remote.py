@@ -102,6 +102,8 @@ class RemoteModel(Settings, ABC):
     _shared: _Shared
     _usual_provider: ClassVar[str] = "openai"
     _path: ClassVar[str]
+    _pdf_providers: ClassVar[tuple[str, ...]] = ()
+    """The providers that take PDFs through this API."""
     _stale: ClassVar[str]
     """Matches the error for reasoning that the provider will no longer take back."""
 
@@ -244,6 +246,8 @@ class RemoteModel(Settings, ABC):
             tool_calls=found.tool_calls if self.tool_calls == "auto" else self.tool_calls,
             context=self.context or found.context,
             priced=self._shared.tariff is not None,
+            images=found.images if self.images is None else self.images,
+            pdfs=self._address.provider in self._pdf_providers if self.pdfs is None else self.pdfs,
         ).with_repairs(self.repairs)
         chosen: Json = {
             "recover_calls": self.recover_calls,

@@ -8,7 +8,7 @@ from ponder.core.codec import dumps
 from ponder.core.messages import Call, Json, Message, ToolSpec
 from ponder.core.model import Request
 from ponder.models.failures import late_error
-from ponder.models.formats import OPENAI, arrange, image_url, strict_form
+from ponder.models.formats import OPENAI, arrange, image_url, pdf_fields, strict_form
 from ponder.models.prices import Tokens
 from ponder.models.remote import Delta, Items, Options, Reader, RemoteModel, count, encoded, history
 
@@ -21,6 +21,7 @@ class OpenAIResponses(RemoteModel):
     """
 
     _path = "/responses"
+    _pdf_providers = ("openai", "azure", "openrouter")
     _stale = (
         r"invalid_encrypted_content|could not be (verified|decrypted)|type 'reasoning'|\brs_\w+"
     )
@@ -84,11 +85,12 @@ def _assistant(message: Message, layout: list[Json]) -> Iterator[Json]:
 
 
 def _content(message: Message) -> str | list[Json]:
-    if not message.images:
+    if not (message.images or message.files):
         return message.content
     text: list[Json] = [{"type": "input_text", "text": message.content}] if message.content else []
     urls = map(image_url, message.images)
-    return text + [{"type": "input_image", "image_url": url, "detail": "auto"} for url in urls]
+    images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in urls]
+    return [{"type": "input_file", **pdf_fields(file)} for file in message.files] + text + images
 
 
 def _form(key: str, schema: Json, *, strict: bool) -> Json:

@@ -44,6 +44,10 @@ class Settings:
     """The most tokens in one reply."""
     context: int | None = None
     """The context window in tokens, for a server that doesn't tell."""
+    images: bool | None = None
+    """Whether the model sees images. By default it is taken to, unless its server denies it."""
+    pdfs: bool | None = None
+    """Whether PDFs are sent as they are, not as text. By default, where the provider takes them."""
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """More fields for the body of each request."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)

@@ -15,6 +15,7 @@ from ponder.core.errors import (
     ModelError,
     ToolError,
     UnreadableReply,
+    Unsupported,
     UsageError,
     describe,
 )
@@ -192,17 +193,20 @@ class _ModelCall:
         return record
 
     async def _with_any_model(self) -> Exchange:
+        failure: Exception | None = None
         for model in self.question.models:
             try:
                 return await self._with(model, await model.profile())
             except UsageError:
                 raise
             except Exception as error:
-                failure = error
+                # Where the one model that could take an attachment is down, that is the cause.
+                failure = failure if failure and isinstance(error, Unsupported) else error
                 self._withdraw(describe(error))
                 if model is not self.question.models[-1]:
                     why = f"{model.name} failed, so the next model was used: {describe(error)}"
                     self.scope.warn("model_fallback", why, "Check that provider.")
+        assert failure
         refused = isinstance(failure, ModelError) and failure.status in codec.REFUSED
         blocked = refused or isinstance(failure, ContextOverflow)
         raise Failed("model_error", failure, blocked=blocked) from failure
@@ -261,6 +265,8 @@ class _ModelCall:
             room = min(room or window.overflow, window.overflow // 2)
             page = max(SMALLEST_PAGE, min(page, window.overflow * CHARS_PER_TOKEN) // 4)
         window.update(window.page_for(page))
+        if window.attached:
+            await window.show_attachments(profile, room)
         if window.noted != (state := (scope.journal.setbacks, bool(tools))):
             window.noted, past = state, scope.attempt.past
             if scope.journal.side_effects or past.runs or past.summarised:
@@ -271,7 +277,10 @@ class _ModelCall:
                 if (limit := frame.budget.exhausted()) in ("tokens", "cost"):
                     raise Stopped(str(limit), frame)
         scope.page = window.page
-        if window.paged and tools and all(tool.name != READ_RESULT for tool in tools):
+        if window.attached:
+            self._warn_of_attachments()
+        reads = (window.paged and tools) or (window.clipped and not scope.aside)
+        if reads and all(tool.name != READ_RESULT for tool in tools):
             tools = [*tools, compaction.reader_spec(asked.prompts.read_result)]
         repeating = scope.loops.repeated and profile.curb_repeats
         form = asked.thought, asked.parallel, asked.finish, asked.as_json
@@ -362,6 +371,14 @@ class _ModelCall:
     def _withdraw(self, reason: str) -> None:
         if self.streamed:
             self._on_delta("restart", reason)
+
+    def _warn_of_attachments(self) -> None:
+        for name in self.window.clipped:
+            why = f"{name} is long, so the model was shown its start, and can read on."
+            self.scope.warn("attachment_paged", why, "To show it whole, use a larger context.")
+        for name in self.window.left_out:
+            why = f"The model can't take {name}, and was told so in its place."
+            self.scope.warn("attachment_left_out", why, "Use a model that takes it.")
 
     def _warn_of_limits(self, model: Model) -> None:
         for frame in self.scope.frame.lineage:

@@ -59,7 +59,13 @@ class Ask:
         """A hash of everything that decides the reply, for use as the key of a cache."""
         turn = self._turn
         said = [
-            [m.role, m.content, [[c.name, c.arguments] for c in m.calls], m.images, m.tool]
+            [
+                m.role,
+                m.content,
+                [[c.name, c.arguments] for c in m.calls],
+                m.images + m.files,
+                m.tool,
+            ]
             for m in self.messages
         ]
         tools = [[tool.name, tool.description, tool.parameters] for tool in self.tools]

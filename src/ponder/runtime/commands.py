@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -10,7 +10,7 @@ from ponder.core.events import Step
 from ponder.core.outcome import Diagnostic
 from ponder.core.pauses import Answer, Respond
 from ponder.runtime.inbox import Mail
-from ponder.runtime.tasks import Task
+from ponder.runtime.tasks import Attachable, Task
 
 
 @dataclass(eq=False)
@@ -26,6 +26,7 @@ class Begin:
     on_pending: str = "refuse"
     user: str | None = None
     on_busy: str = "reject"
+    attachments: Sequence[Attachable] | Attachable = ()
 
 
 @dataclass(eq=False)

@@ -7,7 +7,9 @@ in a long result.
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import accumulate, chain
@@ -18,10 +20,10 @@ from ponder.core.errors import ContextOverflow, ToolError, UnreadableReply, desc
 from ponder.core.messages import Message, ToolSpec
 from ponder.core.model import Model
 from ponder.core.prompts import Prompts, fill
-from ponder.core.text import READ_RESULT, clip, page, preview, result_id
-from ponder.journal.codec import belongs_to, effect_of, result_message, scope_path
+from ponder.core.text import READ_RESULT, clip, names_attached, page, pageable, preview, result_id
+from ponder.journal.codec import belongs_to, effect_of, read_message, result_message, scope_path
 from ponder.journal.log import CallState
-from ponder.journal.records import Compacted, Done, Result, Return, Summary
+from ponder.journal.records import Compacted, Done, Received, Result, Return, Summary
 from ponder.journal.transcript import BRIEFEST, SideEffect, condense, side_effects
 from ponder.models import Fallback
 from ponder.runtime.context import (
@@ -38,6 +40,7 @@ from ponder.tools import Tool
 
 ASSUMED_CONTEXT = 100_000  # tokens, for a model that does not say
 KEPT_SIDE_EFFECTS = 200  # in a thread's summary; older ones are counted
+KEPT_NAMES = 20  # of attachments, in a summary
 
 
 async def make_room(scope: Scope, key: str, question: Question, room: int) -> None:
@@ -64,7 +67,7 @@ async def make_room(scope: Scope, key: str, question: Question, room: int) -> No
             scope.journal.add(Compacted(text=text, cut=window.cut_at), key)
     # The latest exchange is never cut, but its results can be shown in smaller pages.
     while window.size > room and window.page > SMALLEST_PAGE:
-        longest = max((len(m.content) for m in window.shown if m.role == "tool"), default=0)
+        longest = max((len(m.content) for m in pageable(window.shown)), default=0)
         if longest <= SMALLEST_PAGE:
             break
         window.update(max(SMALLEST_PAGE, min(window.page, longest) // 2))
@@ -146,8 +149,10 @@ async def _summarise(
         inner.aside = inner.held = True
         try:
             summary = await inner.enter(write)
-            longest = room * CHARS_PER_TOKEN // 6
-            return clip(summary, longest * len(summary) // weight(summary)) if summary else None
+            if not summary:
+                return None
+            summary = clip(summary, room * CHARS_PER_TOKEN // 6 * len(summary) // weight(summary))
+            return _with_names(summary, earlier, messages, inner.frame.spec.prompts)
         except UnreadableReply as error:
             cause: Exception = error
         except Stopped as stop:
@@ -167,7 +172,20 @@ async def _summarise(
 
 def _line(message: Message) -> str:
     calls = " ".join(f"{call.name}({as_text(call.arguments)})" for call in message.calls)
-    return f"{message.role}: {message.content} {calls}".strip()
+    files = (as_text({"file": f.name, "text": clip(f.text or "", 1000)}) for f in message.files)
+    return " ".join(filter(None, [f"{message.role}:", message.content, calls, *files]))
+
+
+def _with_names(summary: str, earlier: str, messages: Sequence[Message], prompts: Prompts) -> str:
+    """A summary that ends with the names of the attachments behind it, whatever a model wrote."""
+    before, _, after = prompts.attached.partition("$names")
+    listed = re.search(rf"\n{re.escape(before)}(\[.*\]){re.escape(after)}$", earlier)
+    names: list[str] = []
+    with suppress(ValueError):
+        names += map(str, json.loads(listed[1])) if listed else ()
+    names += (name for m in messages if m.role == "user" for name in names_attached(m))
+    latest = [*dict.fromkeys(names)][-KEPT_NAMES:]
+    return f"{summary}\n{fill(prompts.attached, names=as_text(latest))}" if latest else summary
 
 
 # The note of side effects
@@ -278,8 +296,10 @@ def reader(scope: Scope) -> Tool:
             result_message(journal.call(effect_of(result.key)).called, result)
             for result in reversed(journal.of_kind(Result))
         )
-        known = chain(results, frame.history, frame.task)
-        message = next((m for m in known if m.role == "tool" and result_id(m) == id), None)
+        heard = (read_message(r.message, r.key) for r in journal.of_kind(Received) if frame.hears)
+        chat = frame.question.chat.messages if frame.question else ()
+        known = pageable(chain(results, frame.history, frame.task, heard, chat))
+        message = next((m for m in known if result_id(m) == id), None)
         if message is None:
             raise ToolError(f"No result has the id {id!r}.")
         start = message.content.find(find, max(offset, 0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,17 +11,20 @@ from ponder.calling import Turn
 from ponder.core.codec import as_text, decode, dumps
 from ponder.core.errors import UsageError
 from ponder.core.messages import Call, Message, ToolSpec
-from ponder.core.model import Model
+from ponder.core.model import Model, Profile
 from ponder.core.prompts import Prompts, fill
 from ponder.core.shape import Shape
 from ponder.core.text import map_content, map_text, preview
-from ponder.journal.records import Compacted, Start
+from ponder.journal.records import Compacted, Received, Start
 from ponder.journal.requests import Trail
+from ponder.runtime.fitting import PICTURE_TOKENS, Fitting, file_tokens
 from ponder.runtime.spec import Spec
-from ponder.runtime.tasks import Task, read_messages
+from ponder.runtime.tasks import Task, read_files, read_messages
 
 CHARS_PER_TOKEN = 3  # low on purpose: figures and JSON take more tokens than prose
 SMALLEST_PAGE = 200  # characters
+
+_BESIDE_THE_TASK = ("@", Received.suffix)  # how the references of history and of steering begin
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +128,13 @@ class Window:
         """How many characters of a result are shown."""
         self.paged = False
         """Some result was too long to show whole."""
+        self.attached = False
+        """Some message has an image or a file."""
+        self.clipped: list[str] = []
+        """The names of the files that are shown only in part."""
+        self.left_out: list[str] = []
+        """The names of the attachments that the model can take in no form."""
+        self._fitting: Fitting | None = None
         self.summary = ""
         """The summary of the messages that are left out."""
         self.note: Message | None = None
@@ -165,12 +176,24 @@ class Window:
     def page_for(self, full: int) -> int:
         """The page size to go on with. Pages that had to shrink stay small, which keeps the
         prefix stable, until a new result would be cut by that."""
-        if self.page >= full or not self.paged:
+        if self.page >= full or not (self.paged or self.clipped):
             return full
         added = self._messages[self._seen :]
         return (
             full if any(preview(m, self.page, self._prompts) is not m for m in added) else self.page
         )
+
+    async def show_attachments(self, profile: Profile, room: int | None) -> None:
+        """Lay the attachments out for a model, in a request of `room` tokens."""
+        fitting = Fitting(profile, 0 if self.overflow else (room or math.inf) * 2 / 3)
+        if fitting == self._fitting:
+            return
+        for index, message in enumerate(self._messages):
+            if message.files and not message.ref:  # an engine can add a file of its own
+                (self._messages[index],) = await read_files([message])
+            self._messages[index].cache["read"] = True
+        self._fitting = fitting
+        self.rebuild()
 
     def summarise(self, text: str) -> None:
         """Show a summary in the place of all that is left out."""
@@ -181,7 +204,7 @@ class Window:
         """Lay the window out again, after a change to its cut, summary, note or page size."""
         messages, cut, task = self._messages, self._cut, self._task
         note, gap = [self.note] if self.note else [], self._gap()
-        self.shown, self.size = [], 0
+        self.shown, self.size, self.clipped, self.left_out = [], 0, [], []
         if task < cut:
             self._show([*messages[: self._first], *note, messages[task], *gap, *messages[cut:]])
         else:
@@ -221,9 +244,21 @@ class Window:
         for message in messages:
             if message.role == "tool" and len(message.content) > self.page:
                 message, self.paged = preview(message, self.page, self._prompts), True
+            if message.images or message.files:
+                message = self._fit(message)
             self.shown.append(message)
             self.size += tokens(message)
         self._seen = len(self._messages)
+
+    def _fit(self, message: Message) -> Message:
+        if self._fitting is None or (message.files and "read" not in message.cache):
+            self.attached, self._fitting = True, None
+            return Message(message.role)  # until `show_attachments` lays the window out again
+        needed = message.role == "user" and not message.ref.startswith(_BESIDE_THE_TASK)
+        fitted = self._fitting(message, self.page, self._prompts, needed=needed)
+        self.clipped += fitted.clipped
+        self.left_out += fitted.left_out
+        return fitted.message
 
 
 def open_chat(
@@ -255,7 +290,7 @@ def open_chat(
 def as_messages(task: Task) -> list[Message]:
     """A task as messages. Raises `UsageError` if it is empty."""
     messages = [Message("user", task)] if isinstance(task, str) else read_messages(task)
-    if not any(m.role == "user" and (m.content.strip() or m.images) for m in messages):
+    if not any(m.role == "user" and (m.content.strip() or m.images or m.files) for m in messages):
         raise UsageError("The task is empty.")
     return messages
 
@@ -296,7 +331,8 @@ def tokens(message: Message) -> int:
     size = weight(message.content)
     for call in message.calls:
         size += weight(str(call.arguments)) + 40
-    return size // CHARS_PER_TOKEN + 4 + 1000 * len(message.images)
+    files = sum(map(file_tokens, message.files)) if message.files else 0
+    return size // CHARS_PER_TOKEN + 4 + PICTURE_TOKENS * len(message.images) + files
 
 
 def weight(text: str) -> int:

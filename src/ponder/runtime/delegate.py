@@ -153,7 +153,7 @@ async def delegate(
     if not recorded:
         _check_bounds(above, spec)
         last = next((m for m in reversed(task) if m.role == "user"), task[-1])
-        asked = journal.ref(last if last.ref else replace(last, images=()))
+        asked = journal.ref(last if last.ref else replace(last, images=(), files=()))
         who: Json = {"agent": spec.name, "engine": spec.engine_name, "stage": stage}
         who |= {"speaks": spec.in_team or None, "remembers": history == "own" or None}
         journal.add(Delegated(**who, task=asked, held=hooks.holds_drafts(spec.packs) or None), key)

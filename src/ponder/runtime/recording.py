@@ -15,7 +15,7 @@ from ponder.journal.log import Journal
 from ponder.journal.records import Emitted, Once, Source
 from ponder.runtime.halts import Failed
 from ponder.runtime.scope import Pass, Scope
-from ponder.runtime.tasks import read_messages
+from ponder.runtime.tasks import read_files, read_messages
 from ponder.tools.tool import call_off_loop
 
 
@@ -46,7 +46,8 @@ def _name_of(function: Callable[..., Any]) -> str:
 
 async def recall(scope: Scope, load: Callable[[], Any]) -> None:
     async def loaded() -> list[Json]:
-        return [write_message(each) for each in read_messages(await call_off_loop(load) or ())]
+        messages = await read_files(read_messages(await call_off_loop(load) or ()))
+        return [*map(write_message, messages)]
 
     frame, stored = scope.frame, await once(scope, loaded, "recall")
     if frame.parent:  # a sub-agent's memory is not the run's history

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
 
 from ponder.calling import Turn
 from ponder.core.codec import decode
 from ponder.core.errors import PonderError, UsageError
-from ponder.core.messages import Call, Image, Json, Message, ToolSpec
+from ponder.core.messages import Attachment, Call, Image, Json, Message, ToolSpec
 from ponder.core.model import ToolChoice
 from ponder.core.outcome import Diagnostic
 from ponder.core.passages import Passage
@@ -22,6 +21,7 @@ from ponder.runtime import delegate, recording
 from ponder.runtime.act import act
 from ponder.runtime.ask import ask
 from ponder.runtime.ask_hooks import Reply
+from ponder.runtime.attachments import handed_on, read_on
 from ponder.runtime.branches import Branches
 from ponder.runtime.catalog import SearchSettings
 from ponder.runtime.closing import Notice
@@ -64,6 +64,11 @@ class Run:
     def images(self) -> tuple[Image, ...]:
         """The images that the user sent with the task."""
         return tuple(image for m in self.messages if m.role == "user" for image in m.images)
+
+    @property
+    def files(self) -> tuple[Attachment, ...]:
+        """The PDFs and text files that the user sent with the task."""
+        return tuple(file for message in self.messages for file in message.files)
 
     @property
     def tools(self) -> list[Tool]:
@@ -240,7 +245,10 @@ class Run:
             question = Question(chat, turn, shape, models, name, stage, final)
             if not scope.aside:
                 self._frame.question = question if specs else None
-            return await ask(scope, scope.claim(Asked, name, stage or "")[0], question)
+            reply = await ask(scope, scope.claim(Asked, name, stage or "")[0], question)
+            if reply.calls and not specs:
+                return await read_on(scope, question, reply)
+            return reply
 
     async def act(
         self, calls: Iterable[Call], *, tools: Iterable[Tool] = (), parallel: bool = True
@@ -270,7 +278,7 @@ class Run:
 
         Either shares this run's journal, `deps`, budget, policy and hooks. An engine also works
         under this agent's name, with its tools and rules. A task that is given as text comes
-        with the images of this one.
+        with the attachments of this one.
 
         Args:
             output: The answer's type. By default an agent's own, and text for an engine.
@@ -282,8 +290,11 @@ class Run:
         with self._scope:
             spec = delegate.spec_for(self._frame, worker, output, instructions, model)
             messages = self.messages if task is None else as_messages(task)
-            if isinstance(task, str) and self.images:
-                messages = [replace(messages[0], images=self.images)]
+            if isinstance(task, str):
+                sees = bool(history)
+                messages = [
+                    handed_on(self._scope, task, sees_thread=sees, hears=sees or spec.inner)
+                ]
             return await delegate.delegate(self._scope, spec, messages, history, stage)
 
     def as_completed(

@@ -24,6 +24,7 @@ from ponder.runtime.inbox import Inbox, Mail, check_same
 from ponder.runtime.leases import ThreadPaused
 from ponder.runtime.pauses import Answers, match_answers
 from ponder.runtime.queued import requeue
+from ponder.runtime.tasks import read_task
 
 PATIENCE = 5.0  # seconds to wait for the lease of a run that is going
 GRACE = 1.0  # and for that of a paused run, which a new turn may be about to keep open
@@ -263,7 +264,10 @@ async def _start(job: Job, command: Begin, queued: bool) -> Start:
         raise UsageError("on_busy= is for the messages of a thread. Give a thread= too.")
     if command.user is not None:
         leases.check_user(command.user)
-    messages = as_messages(command.task)
+    given = command.task
+    if command.attachments or not isinstance(given, str):
+        given = await read_task(given, command.attachments, job.spec.limits.task_bytes)
+    messages = as_messages(given)
     task: Json = {
         "messages": [write_message(message) for message in messages],
         "context": encode(command.context),

@@ -38,7 +38,7 @@ def _event(kind: type[Any], name: str) -> Any:
 
 RunInfo = _like(store.RunInfo)
 Pause = _like(pauses.Pause, answers=list[Literal["approve", "reject", "respond", "retry"]])
-Message = _like(messages.Message, images=list[str])
+Message = _like(messages.Message, images=list[str], files=list[str])
 Tool = _like(messages.ToolSpec, "Tool")
 Request = _like(model.Request, messages=_many(Message), tools=_many(Tool))
 

@@ -75,7 +75,7 @@ def _value(value: Any) -> Any:
         case Pause():
             return pause(value)
         case Message():
-            return shown(value)
+            return shown(value) | {"files": [file.name for file in value.files]}
         case [Pause() | Message(), *_]:
             return [_value(item) for item in value]
     if isinstance(value, Answer):

@@ -51,7 +51,8 @@ class ScriptedModel:
 
     `requests` keeps what the model was sent. Tokens are counted at four characters each.
     With `priced`, a run may have a cost limit; give each cost in a `Say`'s usage. With `repairs`,
-    replies get the repairs for small models, as those of `Local` do.
+    replies get the repairs for small models, as those of `Local` do. `images` and `pdfs` say which
+    attachments it takes as they are.
     """
 
     def __init__(
@@ -62,6 +63,8 @@ class ScriptedModel:
         context: int | None = None,
         priced: bool = False,
         repairs: bool = False,
+        images: bool = True,
+        pdfs: bool = False,
         name: str = "scripted",
     ) -> None:
         if isinstance(script, str | dict):
@@ -71,7 +74,8 @@ class ScriptedModel:
         self.name = name
         self.requests: list[Request] = []
         self._script = script if callable(script) else list(script)
-        self._profile = Profile(tool_calls, context, priced).with_repairs(repairs)
+        self._profile = Profile(tool_calls, context, priced, images=images, pdfs=pdfs)
+        self._profile = self._profile.with_repairs(repairs)
 
     async def profile(self) -> Profile:
         """Return the profile that the constructor's options describe."""
