@@ -25,6 +25,7 @@ nav:
           - handoffs.md
           - guardrails.md
           - memory.md
+          - skills.md
           - attachments.md
       - Patterns:
           - patterns/react.md
