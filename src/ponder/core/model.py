@@ -146,7 +146,10 @@ def convert_history(
             continue
         if not latest and _starts_reply(messages[index - 1], message):
             latest = index
-        if cached := message.cache.pop(key, None):
+        if cached := message.cache.get(key):
+            # Only the messages of earlier turns last until the next, so their prefix stays too.
+            if message.ref[:1] != "@" or messages[latest].ref[:1] == "@":
+                message.cache.pop(key, None)
             if cached[0] == messages[:index]:  # quick, since the items are the same objects
                 start, done = index, cached[1]
             break

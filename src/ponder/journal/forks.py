@@ -40,7 +40,7 @@ def fork_records(
     begun = {call.called.key for call in Journal("", kept).doubts()}
     added = [record for record in later if effect_of(record.key) in begun]
     if result:
-        edited = replace(write_result(result.value), key=step.key + Result.suffix)
+        edited = replace(write_result(result.value), key=step.key + Result.suffix, unchecked=True)
         added += [source[step.key], edited]
     return _without_unused_approvals(kept + [replace(each, at=kept[-1].at) for each in added])
 

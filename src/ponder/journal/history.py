@@ -4,15 +4,23 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
+from operator import attrgetter
 
-from ponder.core.codec import as_text, decode
+from ponder.core.codec import as_text, decode, dumps
 from ponder.core.messages import Message
 from ponder.core.prompts import Prompts, fill
 from ponder.core.store import Store, list_runs
-from ponder.journal.codec import belongs_to, effect_of, read_records, scope_of, scope_path
+from ponder.journal.codec import (
+    belongs_to,
+    effect_of,
+    read_records,
+    scope_of,
+    scope_path,
+    write_message,
+)
 from ponder.journal.log import CallState, Journal, is_linked, link
-from ponder.journal.records import Asked, Delegated, Link, Return, Summary
+from ponder.journal.records import Asked, Compacted, Delegated, Link, Return, Summary
 from ponder.journal.transcript import (
     SideEffect,
     exchanges,
@@ -34,6 +42,16 @@ class EarlierRun:
     """The sub-agents whose packs refused this run's input."""
     work: dict[str, list[Message]] = field(default_factory=dict)
     """The tool calls and reports of the sub-agents that keep their own history, by their names."""
+    summaries: list[Compacted] = field(default_factory=list)
+    """Those that its agents wrote of earlier turns, for want of room."""
+    tokens: dict[int, int] = field(default_factory=dict)
+    """What its messages take in a request, by the size of a page, once that has been counted."""
+
+    @cached_property
+    def size(self) -> int:
+        """About how many bytes it takes in memory, with its messages also as they are sent."""
+        messages = [*self.messages, *(m for own in self.work.values() for m in own)]
+        return sum(1000 + 2 * len(dumps(write_message(m))) for m in messages) + 500 * len(self.done)
 
 
 @dataclass
@@ -49,6 +67,16 @@ class History:
     """The size in tokens of a request that the model refused as too long, in the run before."""
     waiting: list[tuple[CallState, SideEffect]] = field(default_factory=list)
     """The calls of kept runs that a person has yet to decide on."""
+    through: Link | None = None
+    """The last run that the summary stands for."""
+    is_final: bool = True
+    """Only deleting a run of this very thread can change it."""
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it takes in memory."""
+        runs: int = sum(map(attrgetter("size"), self.runs))
+        return runs + len(self.summary) + 500 * len(self.summarised)
 
     def messages(self, prompts: Prompts) -> list[Message]:
         """The conversation so far."""
@@ -68,24 +96,31 @@ class History:
         return [m for run in self.runs if run.work for own in run.work.values() for m in own]
 
 
-async def load_history(store: Store, journal: Journal, prompts: Prompts) -> History:
-    """Walk back from a run through those that it follows, as far as the latest summary reaches."""
+async def load_history(
+    store: Store, journal: Journal, prompts: Prompts, known: History | None = None
+) -> History:
+    """Walk back from a run through those that it follows, as far as the latest summary reaches.
+
+    `known` is the history of the run that this one follows, which can spare the rest of the walk.
+    """
     history, reader = History(), _Reader(store)
     summary, covered = _summary(journal), False
     refusals = _Refusals()
-    seen, links = {journal.run_id}, _links(journal)
+    seen, links, has_gap = {journal.run_id}, _links(journal), False
     while links:
         previous = links.pop()
         covered = covered or (summary is not None and previous == summary.through)
         if summary and covered and summary.done is not None:
             break  # an older summary has no side effects, so the runs behind it are read for them
         earlier = await reader.read(previous)
+        history.is_final &= _is_final(earlier, previous, journal, has_gap)
         if "since" in previous:
             history.runs += [_late_part(earlier, previous, prompts)] if earlier.records else []
             continue
         if earlier.run_id in seen or not earlier.records:
             through = summary.through if summary and not covered else None
             links += await _before_deleted(store, previous, through, seen)
+            known, has_gap = None, True
         else:
             # A run of format 1 was shown refused turns, and its stored requests count on that.
             later = refusals if journal.start.format > 1 else None
@@ -99,15 +134,45 @@ async def load_history(store: Store, journal: Journal, prompts: Prompts) -> Hist
                 windows = (ask.window for ask in earlier.of_kind(Asked) if ask.window)
                 history.window = min(windows, default=None)
             summary, links = summary or _summary(earlier), _links(earlier)
+            is_plain = min(journal.start.format, earlier.start.format) > 1 and refusals.is_clear
+            if known and is_plain and not covered and _take_over(history, known, summary):
+                break
+            known = None
         seen.add(earlier.run_id)
     for kept in journal.start.kept or ():
         for call, effect in waiting_calls(await reader.read(kept), prompts):
             history.waiting.append((call, effect._replace(ref=_prefix(kept) + effect.ref)))
     history.runs.reverse()
     if summary:
-        history.summary = summary.text
+        history.summary, history.through = summary.text, summary.through
         history.summarised += (SideEffect(*stored) for stored in summary.done or ())
     return history
+
+
+def _take_over(history: History, known: History, summary: Summary | None) -> bool:
+    """End a walk with the runs that are known, if it is clear which of them a summary leaves."""
+    runs = known.runs
+    if summary is None:
+        history.summary, history.through = known.summary, known.through
+        history.summarised = [*known.summarised]
+    elif summary.done is None:
+        return False
+    elif summary.through != known.through:
+        links = [run.link for run in runs]
+        if summary.through not in links:
+            return False
+        runs = runs[links.index(summary.through) + 1 :]
+    history.runs += reversed(runs)
+    return True
+
+
+def _is_final(earlier: Journal, named: Link, journal: Journal, has_gap: bool) -> bool:
+    """Whether what a link stands for is in a run's own thread, and can't grow."""
+    if named["thread"] != journal.start.thread:
+        return False
+    # A result that an outage held up is added later. And a gap can hide that a run was kept.
+    may_go_on = has_gap and earlier.records and earlier.info().status != "ok"
+    return "upto" in named or not (earlier.doubts() or may_go_on)
 
 
 def _links(journal: Journal) -> list[Link]:
@@ -131,6 +196,11 @@ class _Refusals:
     def __init__(self) -> None:
         self.by_anyone = self.by_provider = self._without_images = 0
         self.blames_images = False
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the runs counted so far make no difference to those before them."""
+        return vars(self) == vars(_Refusals())
 
     def count(self, journal: Journal) -> None:
         end, replies = journal.end, _replies(journal)
@@ -157,6 +227,7 @@ def _earlier_run(
     if later:
         said, done = _screened(journal, said, done, [each.key for each in blocking], later, prompts)
     run = _of_the_thread(named, said, done)
+    run.summaries = [each for each in journal.of_kind(Compacted) if each.through]
     run.blocked_by = frozenset(each.agent for each in blocking if isinstance(each, Delegated))
     for each in journal.of_kind(Delegated) if said else ():
         if each.remembers and (report := journal.get(Return, each.key)) and not report.blocked:

@@ -186,6 +186,16 @@ class Asked(Effect):
 
 
 @record
+class Reserved(Record):
+    """A model call is under way, and a hook or a summary has effects under its key."""
+
+    kind, suffix = "reserved", ":reserved"
+
+    name: str
+    stage: str | None = None
+
+
+@record
 class Partial(Record):
     """The text of a streamed reply that was cancelled."""
 
@@ -203,6 +213,10 @@ class Compacted(Record):
     text: str
     cut: int
     """The position of the first message that is still shown, counted from the task."""
+    through: str | None = None
+    """Its last message, if it covers only earlier turns. Later turns can then start from it."""
+    reader: str | None = None
+    """With `through`: the agent that it was written for, after those that it works under."""
 
 
 @record
@@ -261,6 +275,8 @@ class Result(Record):
     """How the tool itself fared, where a hook changed that."""
     repeats: str | None = None
     """The key of the identical call that this one was refused for."""
+    unchecked: bool | None = None
+    """A fork gave this value, and it has yet to be validated as the tool's return type."""
 
 
 @record

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from ponder.calling import Turn, write_request
@@ -155,10 +155,10 @@ def _fold(refs: list[str], history: Sequence[Message]) -> list[Any]:
     Naming every message in every run would make a thread's size quadratic.
     """
     folded: list[Any] = []
-    for is_history, group in groupby(refs, key=lambda ref: ref.startswith("@")):
+    for mark, group in groupby(refs, key=itemgetter(0)):
         stretch = list(group)
         short = [stretch[-1], len(stretch)]
-        folded += [short] if is_history and _unfold([short], history) == stretch else stretch
+        folded += [short] if mark == "@" and _unfold([short], history) == stretch else stretch
     return folded
 
 

@@ -57,13 +57,13 @@ def condense(effects: Sequence[SideEffect], keep: int) -> list[SideEffect]:
 
 
 def side_effects(
-    journal: Journal, prompts: Prompts, reader: str = ""
+    journal: Journal, prompts: Prompts, reader: str = "", calls: Sequence[CallState] | None = None
 ) -> Iterator[tuple[CallState, SideEffect]]:
     """A run's side effects that took effect or may have, those of its sub-agents included.
 
     Where a pack screens a sub-agent's output, its results are only for a `reader` scope inside it.
     """
-    for call in journal.side_effects:
+    for call in journal.side_effects if calls is None else calls:
         tool, arguments = call.called.tool, call.arguments
         if call.took_effect and (tool, arguments) != ("save_memory", {}):  # no act for the user
             result = _told(journal, call, prompts, reader) if call.result else prompts.unknown

@@ -12,11 +12,12 @@ from ponder.core.codec import dumps, preserve
 from ponder.core.errors import ToolError, UsageError, describe
 from ponder.core.messages import Call, Json
 from ponder.core.prompts import fill
-from ponder.journal.codec import result_message, result_text, write_result
+from ponder.journal.codec import result_message, result_text
 from ponder.journal.log import CallState
 from ponder.journal.records import Result
 from ponder.runtime import pauses
 from ponder.runtime.context import ToolResult
+from ponder.runtime.given import hook_result
 from ponder.runtime.halts import Halt
 from ponder.runtime.hooks import Link, chain, links
 from ponder.runtime.scope import Interception, Scope
@@ -94,11 +95,12 @@ async def around_call(pending: Pending, tool: Tool, decided: Result | None) -> R
         if given is None and shown and shown[-1][0].value is not None:
             raise UsageError("An around_call hook must return the result, or a value in its place.")
         if not isinstance(given, ToolResult):
-            return show(write_result(given))
+            return show(hook_result(tool, given))
         is_view = any(given is view for view, _ in shown)
         if is_view and (not hooked or values[id(given)] == dumps(preserve(given.value))):
             return given
-        result = write_result(given.value) if given.error is None else Result(error=given.error)
+        failed = given.error is not None
+        result = Result(error=given.error) if failed else hook_result(tool, given.value)
         # A copy with another value still has the old message, which must not be what is read.
         if all(given.message is not view.message for view, _ in shown):
             result.text = (

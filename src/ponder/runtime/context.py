@@ -158,6 +158,20 @@ class Window:
         """The position of the first message after the cut, counted from the task."""
         return self._cut - self._task
 
+    @property
+    def last_cut(self) -> str:
+        """The reference of the last message that is left out, if it comes before the task."""
+        return self._messages[self._cut - 1].ref if self._first < self._cut <= self._task else ""
+
+    def start_from(self, summary: str, through: str) -> bool:
+        """Show a summary in the place of the messages up to a reference, if that is still shown."""
+        for index in range(self._cut, self._task):
+            if self._messages[index].ref == through:
+                self._cut = index + 1
+                self.summarise(summary)
+                return True
+        return False
+
     def update(self, page: int) -> None:
         """Take in the messages that were added. Each result is shown up to `page` characters."""
         messages = self._messages
@@ -200,6 +214,17 @@ class Window:
         self.summary, self._summarised = text, self._cut
         self.rebuild()
 
+    def set_note(self, text: str) -> None:
+        """Show a note of side effects, or none."""
+        if text == (self.note.content if self.note else ""):
+            return
+        old, self.note = self.note, Message("user", text) if text else None
+        if old or not self.note or self._cut > self._first:
+            self.rebuild()
+        else:  # a long history need not be laid out again
+            self.shown.insert(self._task, self.note)
+            self.size += tokens(self.note)
+
     def rebuild(self) -> None:
         """Lay the window out again, after a change to its cut, summary, note or page size."""
         messages, cut, task = self._messages, self._cut, self._task
@@ -241,14 +266,15 @@ class Window:
         return [Message("user", "\n".join(parts))] if parts else []
 
     def _show(self, messages: Iterable[Message]) -> None:
+        size, shown = self.size, self.shown
         for message in messages:
             if message.role == "tool" and len(message.content) > self.page:
                 message, self.paged = preview(message, self.page, self._prompts), True
             if message.images or message.files:
                 message = self._fit(message)
-            self.shown.append(message)
-            self.size += tokens(message)
-        self._seen = len(self._messages)
+            shown.append(message)
+            size += message.cache.get("tokens") or tokens(message)
+        self.size, self._seen = size, len(self._messages)
 
     def _fit(self, message: Message) -> Message:
         if self._fitting is None or (message.files and "read" not in message.cache):
@@ -280,11 +306,11 @@ def open_chat(
         *notes,
         start.context is not None and fill(prompts.context, context=as_text(decode(start.context))),
         documents and fill(prompts.documents, documents=documents),
-        *(message.content for message in given if message.role == "system"),
+        *[message.content for message in given if message.role == "system"],
     ]
     system = "\n\n".join(part for part in parts if part)
     opening = [Message("system", system)] if system else []
-    return Chat([*opening, *(m for m in given if m.role != "system")], prompts, side=side)
+    return Chat(opening + [m for m in given if m.role != "system"], prompts, side=side)
 
 
 def as_messages(task: Task) -> list[Message]:
@@ -331,8 +357,11 @@ def tokens(message: Message) -> int:
     size = weight(message.content)
     for call in message.calls:
         size += weight(str(call.arguments)) + 40
-    files = sum(map(file_tokens, message.files)) if message.files else 0
-    return size // CHARS_PER_TOKEN + 4 + PICTURE_TOKENS * len(message.images) + files
+    count = size // CHARS_PER_TOKEN + 4 + PICTURE_TOKENS * len(message.images)
+    if message.files:  # not cached, since it changes once a file's text has been read
+        return count + sum(map(file_tokens, message.files))
+    message.cache["tokens"] = count
+    return count
 
 
 def weight(text: str) -> int:

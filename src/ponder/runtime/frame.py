@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 from ponder.core.controls import ContextPolicy, Limits, State, ToolNames
 from ponder.core.errors import StoreError
@@ -25,6 +25,9 @@ from ponder.runtime.halts import Failed
 from ponder.runtime.inbox import Inbox
 from ponder.runtime.spec import Hooks, Listener, Spec
 from ponder.tools import Tool, ToolRegistry
+
+if TYPE_CHECKING:
+    from ponder.journal.ledger import Ledger
 
 DEFAULT_LIMITS = Limits()
 LONGEST_CYCLE = 4  # steps
@@ -102,6 +105,8 @@ class Attempt:
     """The calls to tools that must not repeat, by tool name."""
     elsewhere: list[CallState] = field(default_factory=list)
     """The calls that the thread's other runs made, or got pending, while this one was open."""
+    ledger: Ledger | None = None
+    """The run's side effects, once a chat has needed a note of them."""
     progress: asyncio.Event = field(default_factory=asyncio.Event)
     """Set whenever a tool call or a branch ends."""
 

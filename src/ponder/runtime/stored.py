@@ -58,6 +58,8 @@ async def read_thread(
 
 async def forget(store: Store, user: str) -> None:
     """Stop a user's runs, and erase everything of theirs."""
+    from ponder.journal.recent import forget_histories
+
     leases.check_user(user or "")
     known = conversations(store)
     for _ in range(MAX_SWEEPS):
@@ -68,6 +70,7 @@ async def forget(store: Store, user: str) -> None:
             with suppress(UnknownRun):
                 await cancel(store, info.run_id, None)
         await known.erase(user)
+        forget_histories(user)
         if not await known.runs(user=user, limit=1):  # a message that waited may have just begun
             return
     raise Busy(f"New runs of user {user!r} keep beginning, so they can't be forgotten yet.")
