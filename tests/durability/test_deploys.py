@@ -324,3 +324,26 @@ async def test_a_pack_that_ran_under_a_pause_can_be_rolled_back():
     paused = await desk.pause("ask:a pay:1")
     await desk.agent(program, Pack("extra", before=partial(desk.perform, "once:clock"))).resume("r")
     assert (await desk.answer(desk.agent(program), paused)).output == program
+
+
+@pytest.mark.parametrize("added", ["ask", "once", "both"])
+async def test_the_answer_to_a_hooks_question_stays_with_its_model_call(added):
+    async def consent(ctx, request, proceed):
+        await ctx.ask_human("Send this to the provider?", kind="review")
+        return await proceed(request)
+
+    async def screen(run):
+        if added != "ask":
+            await run.once(dict)
+        if added != "once":
+            await run.ask(run.chat(task="The whole file"))
+
+    model = ScriptedModel(lambda request: "Hello.")
+    old = Agent(model).use(Pack("consent", around_ask=consent))
+    new, (pause,) = old.use(Pack("screen", before=screen)), (await old.run("Hi")).pauses
+    outcome = await new.resume(pause.run_id, {pause.id: Approve()})
+    if added != "once":
+        assert model.requests == []
+        outcome = await new.resume(pause.run_id, {outcome.pauses[0].id: Approve()})
+    assert (outcome.output, model.requests[-1].messages[-1].content) == ("Hello.", "Hi")
+    assert (await new.replay(pause.run_id)).output == "Hello."

@@ -10,14 +10,23 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal, Protocol, TypeVar
 
-from ponder.core.codec import as_text, decode
 from ponder.core.errors import ReplayMismatch, UsageError, describe
 from ponder.core.outcome import Diagnostic
 from ponder.core.pauses import Reject
-from ponder.journal.codec import digest, effect_key, scope_path
-from ponder.journal.records import Asked, Branched, Called, Delegated, Effect, Patched, Waiting
+from ponder.journal.codec import belongs_to, digest, effect_key, scope_path
+from ponder.journal.records import (
+    Asked,
+    Branched,
+    Called,
+    Delegated,
+    Effect,
+    Patched,
+    Reserved,
+    Waiting,
+)
 from ponder.runtime.frame import Attempt, Frame, LoopWatch
 from ponder.runtime.halts import Halt, Sealed, Stopped, cancel, cancelling
+from ponder.runtime.matching import fits, name_of, number_of, told, unanswered
 from ponder.runtime.spec import Body, Hooks
 from ponder.tools import Tool
 
@@ -103,7 +112,11 @@ class Scope:
         self._busy: asyncio.Task[Any] | None = None
         self._interrupted = False
         self._patches: Counter[str] | None = None
-        recorded = sorted((_number(record), record) for record in self.journal.effects(path))
+        self._asking: Reserved | None = None  # the latest model call that had no record
+        self._recorded = self.journal.effects(path)
+        if self.journal.of_kind(Reserved):
+            self._recorded = [*self._recorded, *unanswered(self.journal, path)]
+        recorded = sorted((number_of(record), record) for record in self._recorded)
         self._unclaimed = deque(recorded)
         self._claimed: dict[int, tuple[type, str]] = {}  # the records taken that lie past `_floor`
         self._unnamed: list[Effect] = []  # the format 1 records taken since `_floor`
@@ -165,10 +178,14 @@ class Scope:
             self._unclaimed.remove(found)
             self._position = number = found[0]
             self._claimed[number] = kind, name
-            self._unnamed += [found[1]] if _name(found[1]) is None else []
+            self._unnamed += [found[1]] if name_of(found[1]) is None else []
+            if found[1].key not in self.journal:  # it was only reserved
+                number, found = self._new(number), None
         else:
             self._last += 1
             number = self._new(self._last)
+            if kind is Asked:
+                self._asking = Reserved(key=effect_key(self.path, number), name=name, stage=detail)
         if ordered:
             self._position = self._floor = number
             self._unnamed.clear()
@@ -213,16 +230,16 @@ class Scope:
             number, record = entry
             if isinstance(record, _ORDERED):
                 if kind in _ORDERED:
-                    if type(record) is kind and _name(record) in (name, None):
+                    if type(record) is kind and name_of(record) in (name, None):
                         return entry
                     now = f"{name}(...)" if kind is Called else f"{kind.kind!r} ({name})"
-                    raise self.mismatch(record.key, _told(record), now)
+                    raise self.mismatch(record.key, told(record), now)
                 next_call = next_call or entry
-            elif type(record) is kind and _fits(record, name, detail):
+            elif type(record) is kind and fits(record, name, detail):
                 if self._is_anothers(record, name, detail):
                     continue
                 # Without a name, a record is known only by its place between two calls.
-                if number > self._floor and not (next_call and _name(record) is None):
+                if number > self._floor and not (next_call and name_of(record) is None):
                     return entry
                 if number <= self._floor and self._has_moved(record, detail):
                     passed = entry
@@ -231,11 +248,11 @@ class Scope:
             # If it fits a record that was taken, then which of the two effects is the new one?
             earlier = (each for number, each in self._claimed.items() if number < ahead[0])
             taken = (kind, name) in earlier or any(
-                type(record) is kind and _fits(record, name, detail) for record in self._unnamed
+                type(record) is kind and fits(record, name, detail) for record in self._unnamed
             )
             if (taken and kind not in _ORDERED) or self.mode is Pass.CHECK:
                 now = f"another {kind.kind!r}" + " that it can't tell from the last" * taken
-                raise self.mismatch(ahead[1].key, _told(ahead[1]), now)
+                raise self.mismatch(ahead[1].key, told(ahead[1]), now)
         return passed
 
     def _is_anothers(self, record: Effect, name: str, prompt: str | None) -> bool:
@@ -254,12 +271,12 @@ class Scope:
 
         That takes a name that no other record has, and for a question the same words too.
         """
-        if not _name(record) or (
+        if not name_of(record) or (
             isinstance(record, Waiting) and detail not in (None, record.prompt)
         ):
             return False
-        alike = (each for each in self.journal.effects(self.path) if type(each) is type(record))
-        return sum(_name(each) == _name(record) for each in alike) == 1
+        alike = (each for each in self._recorded if type(each) is type(record))
+        return sum(name_of(each) == name_of(record) for each in alike) == 1
 
     def _gap_is_next(self) -> bool:
         """Whether the next tool call is one that a fork took out from among parallel ones."""
@@ -271,7 +288,20 @@ class Scope:
         for frame in reversed(self.frame.lineage):
             if (left := frame.budget.seconds_left) is not None and left <= 0:
                 raise Stopped("seconds", frame)
+        if self.parent and self.parent._asking:
+            self.parent._reserve(self.path)
         return number
+
+    def _reserve(self, inner: str) -> None:
+        """Record which model call a hook's or a summary's effects are for, if its reply does not.
+
+        Otherwise a deploy could give its key, and so a person's answer, to another call.
+        """
+        ask = self._asking
+        if ask and belongs_to(inner, ask.key):
+            self._asking = None
+            if ask.key not in self.journal:
+                self.journal.add(Reserved(name=ask.name, stage=ask.stage or None), ask.key)
 
     # Running code in the scope
 
@@ -324,46 +354,13 @@ class Scope:
         self._raise_if_ended()
         left = [record for _, record in self._unclaimed]
         if ordered := next((record for record in left if isinstance(record, _ORDERED)), None):
-            raise self.mismatch(ordered.key, _told(ordered), now)
+            raise self.mismatch(ordered.key, told(ordered), now)
         for record in left:
-            why = f"The engine no longer does {_told(record)}, which is recorded at {record.key}."
+            why = f"The engine no longer does {told(record)}, which is recorded at {record.key}."
             skipped = Diagnostic("effect_skipped", "info", why, "Check the change to its code.")
             if self.mode is Pass.CHECK and not self.journal.has_diagnostic(skipped):
-                raise self.mismatch(record.key, _told(record), now)
+                raise self.mismatch(record.key, told(record), now)
             if self.mode is Pass.LIVE:
                 self.journal.diagnose(skipped)
                 if record in self.journal.open_pauses() and isinstance(record, Waiting):
                     self.journal.add_answer(record, Reject("It is no longer asked."))
-
-
-def _number(record: Effect) -> int:
-    return int(record.key.rpartition("#")[2])
-
-
-def _name(record: Effect) -> str | None:
-    if isinstance(record, Called):
-        return record.tool
-    if isinstance(record, Delegated):
-        return record.agent
-    if isinstance(record, Waiting) and record.name is None and record.pause != "wait":
-        return record.prompt
-    return record.name
-
-
-def _fits(record: Effect, name: str, detail: str | None) -> bool:
-    own = _name(record)
-    if isinstance(record, Waiting):
-        if record.pause == "wait":
-            return detail is None and own in (name, None)
-        # A question can gain or lose its name, but two names are two questions.
-        return own == name or (record.prompt == detail and detail in (own, name))
-    if own is None and isinstance(record, Asked):
-        return detail in (None, record.stage or "")
-    return own in (name, None)
-
-
-def _told(record: Effect) -> str:
-    if isinstance(record, Called):
-        return f"{record.tool}({as_text(decode(record.arguments))})"
-    name = _name(record)
-    return f"{record.kind!r} ({name[:100]})" if name else repr(record.kind)
