@@ -246,3 +246,20 @@ async def test_a_call_approved_inside_a_sub_agent_runs_only_on_that_sub_agent(pa
         await agent.resume(pause.run_id, {pause.id: Approve()}, tools=[bank("other").as_tool()])
     await agent.resume(pause.run_id, {pause.id: Approve()}, tools=[own.as_tool()])
     assert paid == ["own"]
+
+
+@pytest.mark.parametrize(
+    ("names", "banks", "expected"),
+    [({}, "ab", ["a", "b"]), ({}, "aa", ["a"]), ({"name": "clerk"}, "ab", ["a"])],
+)
+async def test_the_default_name_does_not_make_two_agents_one(names, banks, expected, paid):
+    def worker(bank):
+        pay = tool(lambda amount: paid.append(bank), name="pay")
+        return Agent(engine=once, tools=[pay], **names)
+
+    async def engine(run):
+        for bank in banks:
+            await run.delegate(worker(bank))
+
+    await Agent(engine=engine).run("Go")
+    assert paid == expected

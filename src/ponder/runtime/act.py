@@ -17,8 +17,6 @@ from ponder.core.errors import (
     ToolError,
     UnknownOutcome,
     UsageError,
-    describe,
-    describe_for_model,
 )
 from ponder.core.messages import Call, Json
 from ponder.core.prompts import fill
@@ -28,12 +26,13 @@ from ponder.journal import codec
 from ponder.journal.codec import scope_path
 from ponder.journal.log import CallState
 from ponder.journal.records import Called, Result, Rewritten, Started, Withdrawn
-from ponder.runtime import pauses
+from ponder.runtime import given, pauses
+from ponder.runtime.branches import together
 from ponder.runtime.call_hooks import around_call, needs_approval
 from ponder.runtime.compaction import reader
 from ponder.runtime.context import ToolResult
 from ponder.runtime.frame import Made
-from ponder.runtime.halts import Failed, HandedOff, Sealed, cancel, cancelling, gravest
+from ponder.runtime.halts import Failed, HandedOff, Sealed, cancelling
 from ponder.runtime.scope import Pass, Scope
 from ponder.tools import Tool, ToolContext
 from ponder.tools.likeness import alike
@@ -45,7 +44,7 @@ async def act(
     """The results of tool calls, in call order, from the journal or from running them."""
     if parallel and len(calls) > 1:
         made = [_ToolCall(scope, call, tools) for call in calls]
-        results = await _together([asyncio.create_task(each.result()) for each in made])
+        results = await together([asyncio.create_task(each.result()) for each in made])
     else:
         made, results = [], []
         for call in calls:
@@ -72,16 +71,6 @@ async def act(
         if each.state.called.handoff and result.error is None:
             raise HandedOff(result.value, next(f for f in scope.frame.lineage if f.spec.in_team))
     return results
-
-
-async def _together(tasks: list[asyncio.Task[ToolResult]]) -> list[ToolResult]:
-    try:
-        await asyncio.wait(tasks)
-    finally:
-        await cancel(tasks)
-    if raised := [error for task in tasks if (error := task.exception())]:
-        raise gravest(raised)
-    return [task.result() for task in tasks]
 
 
 class _ToolCall:
@@ -115,6 +104,8 @@ class _ToolCall:
             if self.tool and self.tool.options_for:  # the loop watch must see what it saw live
                 with suppress(ToolError):
                     self.tool = self.tool.for_call(self.tool.validate(self.state.arguments))
+            if record.unchecked:  # a fork is made without its tools, so this is the first chance
+                given.check_forked(self.tool, record)
             await self._revisit(record)
             attempt.values[record.key] = self.read_back = self.value(record)
         else:
@@ -229,8 +220,8 @@ class _ToolCall:
         if self.journal.start.strict:
             raise Failed("invalid_call", ToolError(f"{self.call.name}: {error}")) from error
         self._warn("invalid_call", str(error), "Check the tool's description and schema.")
-        in_doubt = self.state.started is not None
-        return Result(error=f"{self.prompts.unknown} {error}" if in_doubt else str(error))
+        doubt = f"{self.prompts.unknown} " if self.state.started else ""
+        return Result(error=f"{doubt}{error}", detail=given.validator_fault(error))
 
     def _no_longer(self, error: ToolError) -> UsageError:
         recorded = f"a call of {self.call.name}"
@@ -264,12 +255,17 @@ class _ToolCall:
         if (index := attempt.made.get(tool.name)) is None:
             index = attempt.made[tool.name] = _index(tool, journal.side_effects)
         for other in _file(index, self.state, tool.defaults | valid):
-            # Two agents can have different tools of one name.
-            theirs = attempt.tools.get(other.called.key) or tool
-            same_agent = journal.owner(other.called.key).agent == self.scope.frame.spec.name
-            if other.took_effect and (same_agent or alike(theirs.function, tool.function)):
+            if other.took_effect and self._is_same_tool(tool, other.called.key):
                 return other
         return None
+
+    def _is_same_tool(self, tool: Tool, other: str) -> bool:
+        """Two agents can have different tools of one name, and the default name names no agent."""
+        ours, theirs = self.journal.owner(self.key), self.journal.owner(other)
+        by_name = ours.agent != "agent" or tool.name not in self.scope.frame.tools
+        if ours is theirs or (by_name and ours.agent == theirs.agent):
+            return True
+        return alike((self.scope.attempt.tools.get(other) or tool).function, tool.function)
 
     # Running
 
@@ -289,7 +285,7 @@ class _ToolCall:
                 why = f"It timed out after {tool.timeout:g} s. If it blocks a thread, it may go on."
                 self._warn("tool_timeout", why, "Raise the tool's timeout.")
             else:
-                return _failure(error)
+                return given.failure(error)
         if not tool.repeatable:
             pauses.ask_what_happened(self.scope, self.state)  # it pauses
         return Result(error=fill(self.prompts.timeout, seconds=tool.timeout))
@@ -327,7 +323,7 @@ class _ToolCall:
         except UsageError:
             raise
         except Exception as error:
-            result = _failure(error)
+            result = given.failure(error)
         self.scope.go_live()
         return result
 
@@ -402,8 +398,3 @@ def _fingerprint(data: Any) -> Hashable:
     if data.get("$") == "decimal":
         return float(data["v"])
     return hash(frozenset(zip(data, map(_fingerprint, data.values()), strict=True)))
-
-
-def _failure(error: BaseException) -> Result:
-    told, detail = describe_for_model(error), describe(error)
-    return Result(error=told, detail=None if detail == told else detail)

@@ -215,3 +215,14 @@ class Branches(Generic[T]):
 
     def _timeout_error(self) -> TimeoutError:
         return TimeoutError(f"no result after {self._timeout} seconds")
+
+
+async def together(tasks: list[asyncio.Task[T]]) -> list[T]:
+    """The results of tasks that all run to their end. Of their errors, the gravest is raised."""
+    try:
+        await asyncio.wait(tasks)
+    finally:
+        await cancel(tasks)
+    if raised := [error for task in tasks if (error := task.exception())]:
+        raise gravest(raised)
+    return [task.result() for task in tasks]

@@ -12,10 +12,11 @@ from ponder.core.errors import ToolError, UsageError
 from ponder.core.outcome import Diagnostic
 from ponder.core.pauses import ANSWERS, Answer, Approve, Pause, PauseKind, Reject, Respond, Retry
 from ponder.core.prompts import fill
-from ponder.journal.codec import read_answer, write_answer, write_result
+from ponder.journal.codec import read_answer, write_answer
 from ponder.journal.log import CallState, Journal
 from ponder.journal.records import Answered, Result, Waiting
 from ponder.journal.views import open_pauses, read_pause
+from ponder.runtime.given import given_result
 from ponder.runtime.halts import Paused
 from ponder.runtime.scope import Scope
 from ponder.tools import Tool
@@ -70,7 +71,7 @@ def ask_approval(scope: Scope, call: CallState, prompt: str | None = None) -> Re
         case Reject(reason):
             return Result(error=fill(scope.frame.spec.prompts.declined, reason=reason or ""))
         case Respond(value):
-            return write_result(value)
+            return given_result(scope.attempt.tools.get(call.called.key), value)
     return None
 
 
@@ -87,7 +88,7 @@ def ask_what_happened(scope: Scope, call: CallState) -> Result | None:
         case Reject(reason):
             return Result(error=f"{scope.frame.spec.prompts.unknown} {reason or ''}".strip())
         case Respond(value):
-            return write_result(value)
+            return given_result(scope.attempt.tools.get(call.called.key), value)
     return None
 
 
