@@ -18,7 +18,7 @@ from ponder.journal import views
 from ponder.journal.codec import FORMAT
 from ponder.journal.history import History, load_history
 from ponder.journal.log import Journal
-from ponder.journal.records import Called, End, Opening, Resume
+from ponder.journal.records import Called, End, Opening, Resume, Summary
 from ponder.runtime import hooks, leases, pauses, threads
 from ponder.runtime.compaction import summarise_thread
 from ponder.runtime.delegate import Report, ending, perform, restore_output
@@ -145,7 +145,7 @@ async def attempt(
 ) -> Outcome[Any]:
     """Drive the engine until it ends or pauses. The journal's last opening begins this attempt."""
     stored, opened = journal.saved, journal.openings[-1]
-    past = await _history(job, journal)
+    past = await _history(job, journal, leased=True)
     if opened:
         await rehearse(job, journal, answers, past)
     scope, start = _root_scope(job, journal, past, brake), journal.start
@@ -218,7 +218,8 @@ async def _summarise(scope: Scope) -> None:
     with suppress(Stopped):  # the engine's first model call will stop in the same way
         await summarise_thread(scope)
     scope.frame.state = State()
-    scope.attempt.history[:] = scope.attempt.past.messages(scope.frame.spec.prompts)
+    if scope.journal.of_kind(Summary):
+        scope.attempt.history[:] = scope.attempt.past.messages(scope.frame.spec.prompts)
 
 
 def _subscribe(listeners: Listeners, scope: Scope, listener: Listener, key: str) -> None:
@@ -301,9 +302,12 @@ async def check(job: Job, journal: Journal) -> Outcome[Any]:
     return await stored_outcome(job, journal)
 
 
-async def _history(job: Job, journal: Journal) -> History:
-    linked = journal.start.follows or journal.start.kept
-    return await load_history(job.store, journal, job.spec.prompts) if linked else History()
+async def _history(job: Job, journal: Journal, *, leased: bool = False) -> History:
+    if not (journal.start.follows or journal.start.kept):
+        return History()
+    from ponder.journal.recent import recall_history
+
+    return await (recall_history if leased else load_history)(job.store, journal, job.spec.prompts)
 
 
 def _root_scope(job: Job, journal: Journal, past: History, brake: Brake) -> Scope:

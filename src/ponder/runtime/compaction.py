@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
-from itertools import accumulate, chain
+from functools import lru_cache, partial, reduce
+from itertools import accumulate, chain, zip_longest
+from json.encoder import encode_basestring
+from operator import attrgetter
 from typing import Any
 
 from ponder.core.codec import as_text
@@ -21,15 +23,16 @@ from ponder.core.messages import Message, ToolSpec
 from ponder.core.model import Model
 from ponder.core.prompts import Prompts, fill
 from ponder.core.text import READ_RESULT, clip, names_attached, page, pageable, preview, result_id
-from ponder.journal.codec import belongs_to, effect_of, read_message, result_message, scope_path
-from ponder.journal.log import CallState
-from ponder.journal.records import Compacted, Done, Received, Result, Return, Summary
-from ponder.journal.transcript import BRIEFEST, SideEffect, condense, side_effects
+from ponder.journal.codec import effect_of, read_message, result_message, scope_path
+from ponder.journal.history import EarlierRun
+from ponder.journal.records import Compacted, Received, Result, Summary
+from ponder.journal.transcript import BRIEFEST, SideEffect, condense
 from ponder.models import Fallback
 from ponder.runtime.context import (
     CHARS_PER_TOKEN,
     SMALLEST_PAGE,
     Question,
+    Window,
     page_size,
     tokens,
     weight,
@@ -50,6 +53,10 @@ async def make_room(scope: Scope, key: str, question: Question, room: int) -> No
     """
     window, policy = question.chat.window, scope.frame.context_policy
     summarises = policy.summarise_at is not None and not (scope.aside or question.closing)
+    if policy.summarise_at is not None and not scope.aside and _start_from_earlier(scope, window):
+        write_note(scope, question, room)
+        if window.size <= room:
+            return
     was_cut = False
     # The note grows with each cut, so one cut may not be enough.
     while window.size > room * 3 // 4 and window.cut(window.size - room * 2 // 3):
@@ -64,13 +71,39 @@ async def make_room(scope: Scope, key: str, question: Question, room: int) -> No
             inner, question.models, window.summary, window.unsummarised, room
         ):
             window.summarise(text)
-            scope.journal.add(Compacted(text=text, cut=window.cut_at), key)
+            record = Compacted(text=text, cut=window.cut_at)
+            if scope.attempt.past.runs and _is_of_thread(window.last_cut):
+                record.through, record.reader = window.last_cut, _reader_of(scope)
+            scope.journal.add(record, key)
     # The latest exchange is never cut, but its results can be shown in smaller pages.
     while window.size > room and window.page > SMALLEST_PAGE:
         longest = max((len(m.content) for m in pageable(window.shown)), default=0)
         if longest <= SMALLEST_PAGE:
             break
         window.update(max(SMALLEST_PAGE, min(window.page, longest) // 2))
+
+
+def _start_from_earlier(scope: Scope, window: Window) -> bool:
+    """Give a chat the summary of the thread that its agent last wrote, if there is one.
+
+    The thread's own summary is fitted to the leading agent's model, and others may have less room.
+    """
+    if window.summary or window.side:
+        return False
+    reader, past = _reader_of(scope), scope.attempt.past
+    earlier = (each for run in reversed(past.runs) for each in reversed(run.summaries))
+    written = chain(reversed(scope.journal.of_kind(Compacted)), earlier)
+    last = next((each for each in written if each.reader == reader), None)
+    return bool(last and last.through and window.start_from(last.text, last.through))
+
+
+def _reader_of(scope: Scope) -> str:
+    return reduce(scope_path, (frame.spec.name for frame in reversed(scope.frame.lineage)), "")
+
+
+def _is_of_thread(ref: str) -> bool:
+    """Whether a reference means the same message on later turns."""
+    return ref.startswith("@") and not ref.startswith("@recalled/")
 
 
 async def summarise_thread(scope: Scope) -> None:
@@ -89,13 +122,20 @@ async def summarise_thread(scope: Scope) -> None:
         stated = None
     context = min(stated or ASSUMED_CONTEXT, history.window or stated or ASSUMED_CONTEXT)
     size, limit = policy.result_chars or page_size(stated), int(context * share)
-    shown = [[preview(m, size, spec.prompts) for m in run.messages] for run in history.runs]
-    sizes = [sum(map(tokens, messages)) for messages in shown]
+
+    def shown(run: EarlierRun) -> list[Message]:
+        return [preview(message, size, spec.prompts) for message in run.messages]
+
+    sizes = [
+        run.tokens.get(size) or run.tokens.setdefault(size, sum(map(tokens, shown(run))))
+        for run in history.runs
+    ]
     if sum(sizes) <= limit and not journal.of_kind(Summary):
         return
     while (excess := sum(sizes) - limit // 2) > 0:
         count = _batch(sizes, excess, room=int(context * policy.fill * 2 / 3))
-        old, said = history.runs[:count], [*chain.from_iterable(shown[:count])]
+        old = history.runs[:count]
+        said = [*chain.from_iterable(map(shown, old))]
         key, through = journal.next_key(Summary), old[-1].link
         inner, room = partial(scope.child, key, through["run_id"]), int(context * policy.fill)
         text = await _summarise(inner, spec.models, history.summary, said, room)
@@ -105,7 +145,7 @@ async def summarise_thread(scope: Scope) -> None:
         history.summary, history.summarised = text, condense(done, KEPT_SIDE_EFFECTS)
         stored = [list(effect._replace(ref="")) for effect in history.summarised]
         journal.add(Summary(text=text, through=through, done=stored))
-        del history.runs[:count], shown[:count], sizes[:count]
+        del history.runs[:count], sizes[:count]
 
 
 def _batch(sizes: list[int], excess: int, room: int) -> int:
@@ -194,52 +234,47 @@ def _with_names(summary: str, earlier: str, messages: Sequence[Message], prompts
 def write_note(scope: Scope, question: Question, room: int | None) -> None:
     """Tell a chat of the thread's side effects that its window does not show."""
     window, prompts = question.chat.window, scope.frame.spec.prompts
-    effects = list(_unseen(scope, question))
+    size = min(room or ASSUMED_CONTEXT, 20_000) * CHARS_PER_TOKEN // 5
     wordings = (getattr(f.spec.engine, "done_prompt", None) for f in scope.frame.lineage)
-    calls = _listed(effects, min(room or ASSUMED_CONTEXT, 20_000) * CHARS_PER_TOKEN // 5)
+    calls = _listed(_unseen(scope, question, size), size)
     text = calls and fill(next(filter(None, wordings), prompts.done), calls=calls)
-    if text != (window.note.content if window.note else ""):
-        window.note = Message("user", text) if text else None
-        window.rebuild()
+    window.set_note(text)
 
 
-def _unseen(scope: Scope, question: Question) -> Iterator[SideEffect]:
-    frame, window = scope.frame, question.chat.window
-    shown = {message.ref for message in window.shown if message.ref}
-    in_chat = {message.ref for message in question.chat.messages}
+def _unseen(scope: Scope, question: Question, size: int) -> list[SideEffect]:
+    """The side effects to tell a chat of. Of this run's, those that can't fit are counted."""
+    frame, window, attempt = scope.frame, question.chat.window, scope.attempt
     if window.side and not question.turn.tools:
-        return
+        return []
     # An agent that is kept from the thread learns only what was done with its own tools.
     own = None if all(each.in_thread for each in frame.lineage) else frame.tools
-    for effect in () if window.side else scope.attempt.past.side_effects():
-        if effect.ref not in shown and (own is None or effect.tool in own):
-            yield effect
-    agent = scope.journal.owner(scope.path + "#")
-    for call, effect in side_effects(scope.journal, frame.spec.prompts, scope.path):
-        results = [call.called.key + Result.suffix]
-        results += (r.key + Result.suffix for r in scope.journal.enclosing(call.called.key))
-        if effect.ref in shown or not (own is None or effect.tool in own):
-            continue
-        if window.side and in_chat.isdisjoint(results):  # it is told only of its own calls
-            continue
-        # An engine reports on its own work, but a planner with no tools must hear of others'.
-        foreign = frame.parent is not None and not belongs_to(call.called.key, agent.key)
-        concerns = question.turn.tools or foreign or not in_chat.isdisjoint(results)
-        if _went_wrong(scope, call):
-            yield effect
-        elif concerns and shown.isdisjoint(results):
-            yield effect if call.result else effect._replace(result=frame.spec.prompts.under_way)
+    shown = set(map(attrgetter("ref"), window.shown)) - {""}
+    past = () if window.side else attempt.past.side_effects()
+    effects = [e for e in past if e.ref not in shown and (own is None or e.tool in own)]
+    if not scope.journal.side_effects:
+        return effects
+    from ponder.journal.ledger import Ledger
 
-
-def _went_wrong(scope: Scope, call: CallState) -> bool:
-    """Whether a side effect is part of work that failed, whose result so does not tell of it."""
-    journal, key = scope.journal, call.called.key
-    for outer in journal.enclosing(key):
-        ended = journal.get(Return, outer.key) or journal.get(Result, outer.key)
-        if ended and (ended.error is not None or getattr(ended, "stop_reason", None)):
-            return True
-    cut_short = (done for done in journal.of_kind(Done) if done.timed_out)
-    return any(key.startswith(scope_path(effect_of(d.key), d.branch) + "#") for d in cut_short)
+    ledger = attempt.ledger = attempt.ledger or Ledger(scope.journal)
+    ledger.update()
+    in_chat = ledger.behind(map(attrgetter("ref"), question.chat.messages))
+    seen = {
+        entry
+        for entry in ledger.behind(shown)
+        if entry not in ledger.went_wrong or entry.call.called.key + Result.suffix in shown
+    }
+    # A side chat is told only of its own calls. An engine reports on its own work, but a planner
+    # with no tools must hear of others'.
+    if window.side or not (question.turn.tools or frame.parent):
+        told = in_chat if window.side else in_chat | ledger.went_wrong
+        entries = [e for e in told - seen if own is None or e.call.called.tool in own]
+    else:
+        if not question.turn.tools:
+            work = ledger.behind([scope.journal.owner(scope.path + "#").key + Result.suffix])
+            seen |= work - in_chat - ledger.went_wrong
+        counts, entries = ledger.latest(size, own, seen)
+        effects += counts
+    return [*effects, *ledger.tell(entries, frame.spec.prompts, scope.path)]
 
 
 def _listed(effects: Sequence[SideEffect], size: int) -> str:
@@ -247,20 +282,36 @@ def _listed(effects: Sequence[SideEffect], size: int) -> str:
 
     What does not fit first loses its details, and then each tool's oldest are only counted.
     """
-    text = "\n".join(_entry(effect, 400) for effect in effects)
-    keep = len(effects)
-    while weight(text) > size and keep >= 1:
-        text = "\n".join(_entry(effect, BRIEFEST) for effect in condense(effects, keep))
-        keep = keep * 3 // 4
-    return text
+    whole = [_entry(effect, 400) for effect in effects]
+    if weight(text := "\n".join(whole)) <= size:
+        return text
+    calls: dict[str, list[int]] = {effect.tool: [] for effect in effects}
+    for index, effect in enumerate(effects):
+        if effect.result or not effect.is_count:
+            calls[effect.tool].append(index)
+    # Each tool keeps its latest calls, so a hundred log entries don't push out the one refund.
+    lines, left = dict[int, str](), size - sum(len(tool) + 24 for tool in calls)
+    for index in chain.from_iterable(zip_longest(*map(reversed, calls.values()))):
+        if index is not None:
+            line = whole[index]
+            line = line if len(line) <= BRIEFEST else _entry(effects[index], BRIEFEST)
+            if (left := left - weight(line) - 1) < 0 and lines:
+                break
+            lines[index] = line
+    counts = dict.fromkeys(calls, 0)
+    for index, effect in enumerate(effects):
+        if index not in lines:
+            counts[effect.tool] += effect.calls
+    counted = (_entry(SideEffect(tool, "...", "", calls=n), 0) for tool, n in counts.items() if n)
+    return "\n".join([*counted, *(lines[index] for index in sorted(lines))])
 
 
 def _entry(effect: SideEffect, length: int) -> str:
-    if effect.is_count:
-        return f"{effect.tool}: {effect.calls} earlier calls"
+    tool, arguments, result, _, calls = effect
+    if not result and effect.is_count:
+        return f"{tool}: {calls} earlier calls"
     # Quoted, so that a result's own lines can't pass for further entries or for the user's words.
-    result = json.dumps(effect.result[:length], ensure_ascii=False)
-    return f"{effect.tool}({effect.arguments[:length]}): {result}"
+    return f"{tool}({arguments[:length]}): {encode_basestring(result[:length])}"
 
 
 # Reading on in a long result
