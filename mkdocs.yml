@@ -15,6 +15,7 @@ nav:
           - runs.md
           - tools.md
           - models.md
+          - attachments.md
           - context.md
           - durability.md
           - packs.md

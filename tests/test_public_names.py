@@ -89,6 +89,7 @@ RUN = """
     documents emit gather guard images messages once output output_schema patched permits
     propose recall results set_tool_search shown_tools side_effects sleep steps stop task
     thread tools handed_by store user
+    files
 """
 
 

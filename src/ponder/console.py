@@ -8,7 +8,15 @@ from typing import Any
 import rich.console
 from rich.text import Text
 
-from ponder.core.events import AgentStarted, Event, ModelCall, ReasoningDelta, Restart, Step
+from ponder.core.events import (
+    AgentStarted,
+    Event,
+    MessageReceived,
+    ModelCall,
+    ReasoningDelta,
+    Restart,
+    Step,
+)
 from ponder.core.outcome import Outcome
 
 MAX_LINES, MAX_CHARACTERS = 12, 1200
@@ -53,6 +61,10 @@ class Console:
                 self._end_line()
             case ModelCall(problem=str(problem)):
                 self._line(event, "retry", "yellow", problem)
+            case AgentStarted(speaks=True):
+                self._line(event, "agent", "magenta", "has the conversation")
+            case MessageReceived():
+                self._line(event, "message", "magenta", event.text)
             case AgentStarted() if event.key:
                 self._line(event, "task", "magenta", event.task)
             case Step(type="thought") if self._shown(event):

@@ -5,8 +5,20 @@ from langchain_core.exceptions import ContextOverflowError
 from langchain_core.language_models import BaseChatModel, FakeListChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from support.pdfs import pdf
 
-from ponder import Agent, Approve, Call, Image, Message, ReasoningDelta, TextDelta, UsageError, tool
+from ponder import (
+    Agent,
+    Approve,
+    Attachment,
+    Call,
+    Image,
+    Message,
+    ReasoningDelta,
+    TextDelta,
+    UsageError,
+    tool,
+)
 from ponder.calling.json_mode import spell
 from ponder.core.errors import ContextOverflow
 from ponder.core.messages import ToolSpec
@@ -148,6 +160,15 @@ async def test_text_that_was_cut_does_not_come_back_with_provider_data():
     outcome = await Agent(LangChainModel(chat, tool_calls="text"), tools=[stock]).run("How many?")
     assert outcome.output == "7"
     assert "99" not in str([message.content for message in chat.seen[1][0]])
+
+
+async def test_a_pdf_goes_whole_if_the_models_profile_takes_it():
+    chat = Chat(replies=[AIMessage("84.20")], profile={"pdf_inputs": True, "image_inputs": False})
+    agent = Agent(LangChainModel(chat))
+    await agent.run("Total?", attachments=Attachment(pdf("Total"), name="a.pdf"))
+    block = chat.seen[0][0][-1].content[0]
+    assert (block["type"], block["extras"]) == ("file", {"filename": "a.pdf"})
+    assert "can't see images" in (await agent.run("Look.", attachments=Image(b"png"))).error
 
 
 async def test_images_reach_the_model_from_a_task_and_from_a_tool():

@@ -16,9 +16,10 @@ from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
+from support.pdfs import pdf
 from support.wire import Reply, error
 
-from ponder import Agent, Approve, Call, Image, Message, TextDelta, UsageError, tool
+from ponder import Agent, Approve, Attachment, Call, Image, Message, TextDelta, UsageError, tool
 from ponder.calling.json_mode import spell
 from ponder.core.errors import ContextOverflow
 from ponder.core.messages import ToolSpec
@@ -111,6 +112,13 @@ async def test_images_reach_the_model_from_a_task_and_from_a_tool(wire, connect,
     assert (await Agent(connect(api), tools=[photo]).run(task)).output == "A crate."
     assert b64encode(b"from the user") in wire.requests[1].raw
     assert b64encode(b"from the tool") in wire.requests[1].raw
+
+
+@every_api
+async def test_a_pdf_reaches_the_model_whole(wire, connect, api):
+    wire.script(Reply("84.20"))
+    await Agent(connect(api)).run("Total?", attachments=Attachment(data := pdf("Total")))
+    assert b64encode(data) in wire.requests[0].raw
 
 
 async def test_a_typed_answer_is_enforced_where_the_model_can(wire, connect):

@@ -231,11 +231,12 @@ def look_up(store: Store, run_id: str) -> RunInfo | None:
     return blocking(store.info)(run_id)
 
 
-def require(store: Store, run_id: str) -> RunInfo:
+def require(store: Store, run_id: str, user: str | None = None) -> RunInfo:
     """Return a run's listing, or raise `UnknownRun` with advice on finding it."""
-    if info := look_up(store, run_id):
+    if (info := look_up(store, run_id)) and user in (None, info.user):
         return info
+    whose = "" if user is None else f" of the user {user!r}"
     raise UnknownRun(
-        f"The store has no run {run_id!r}. `ponder runs` lists those that it has, "
+        f"The store has no run {run_id!r}{whose}. `ponder runs` lists those that it has, "
         "and --store or --agent picks another store."
     )

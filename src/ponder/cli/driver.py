@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from rich.text import Text
@@ -27,6 +28,7 @@ from ponder.core.errors import StoreError, UsageError
 from ponder.core.outcome import Outcome
 from ponder.core.pauses import Answer, Approve, Pause, PauseKind, Reject, Respond, Retry
 from ponder.runtime import stored
+from ponder.runtime.leases import check_user, stored_id
 from ponder.stores import MemoryStore
 
 _LIMITS = ("steps", "turns", "tokens", "cost", "seconds")
@@ -43,17 +45,19 @@ _CHOICES: dict[PauseKind, tuple[str, ...]] = {
 class Driver:
     """Runs the agent that some options describe, and prints its progress and outcome."""
 
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
+    def __init__(self, setup: Setup, user: str | None = None) -> None:
+        check_user(user)
+        self.setup, self.user = setup, user
         self.agent = assemble(setup)
         self.store = choose_store(None, self.agent)
         self._deps = load_deps(setup.deps)
 
-    def start(self, task: str, thread: str | None) -> Outcome[Any]:
+    def start(self, task: str, thread: str | None, files: Sequence[Path] = ()) -> Outcome[Any]:
         """Start a run, and save its options if it can be resumed."""
-        run_id = secrets.token_hex(6)  # known from the start, to be told after Ctrl-C
+        # Known from the start, to be told after Ctrl-C.
+        run_id = blocking(stored_id)(self.store, secrets.token_hex(6), self.user)
         try:
-            start = partial(self.agent.run, task, run_id=run_id, thread=thread)
+            start = partial(self.agent.run, task, run_id=run_id, thread=thread, attachments=files)
             return self._watch(run_id, start)
         finally:
             if not self._resumable(run_id):
@@ -111,6 +115,7 @@ class Driver:
         remembering = setups.remembering(run_id, self.setup, self.store)
         with remembering, self._interruptible(run_id), terminal.prints_aside():
             console = Console(answer=False)
+            work = partial(work, user=self.user)
             return until_signal(partial(work, deps=self._deps, on_event=console, verbose=False))
 
     @contextmanager

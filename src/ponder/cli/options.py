@@ -34,6 +34,7 @@ _PHRASES = {
     ", or pass api_key=": "",
     "OpenAIChat(NAME, base_url=...)": "--model NAME --base-url URL",
     ', or pass on_pending="reject" to decline what it waits for': "",
+    ', or name its encoding: Attachment(data, "text/plain; charset=cp1252")': "",
     ' To go on while it waits, pass on_pending="keep".': "",
     "tools= with": "the --agent, --csv or --db that has",
 }
@@ -51,6 +52,8 @@ OF_THE_MODEL = ("base_url", "tool_calls", "repairs")
 
 AsJson = Annotated[bool, option("Print only JSON on standard output.", None, "--json")]
 Thread = Annotated[str | None, option("Continue the conversation of this name.", "NAME")]
+User = Annotated[str | None, option("The user whom the conversation belongs to.", "NAME")]
+OfUser = Annotated[str | None, option("See only this user's runs.", "NAME", "--user")]
 By = Annotated[str | None, option("Who is deciding; by default, your login name.", "NAME")]
 AgentName = Annotated[
     str | None, option("Your own Agent, as module:name or file.py:name.", "NAME", "--agent")

@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, fields
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -20,19 +21,22 @@ from ponder import stores
 from ponder.cli import setups, terminal
 from ponder.cli.assembly import choose_store
 from ponder.cli.driver import describe_pause, user_name
-from ponder.cli.options import AgentName, AsJson, By, RunId, StoreUrl, option
+from ponder.cli.options import EXIT, AgentName, AsJson, By, OfUser, RunId, StoreUrl, option
 from ponder.cli.terminal import labelled
 from ponder.console import summary
 from ponder.core.blocking import blocking
 from ponder.core.codec import as_text, encode, plain
-from ponder.core.errors import Busy, UsageError
-from ponder.core.events import AgentStarted, Event, ModelCall, PauseAnswered, Step
+from ponder.core.errors import Busy, PonderError, UsageError
+from ponder.core.events import AgentStarted, Event, MessageReceived, ModelCall, PauseAnswered, Step
 from ponder.core.messages import Json
 from ponder.core.model import Request
 from ponder.core.outcome import Outcome
-from ponder.core.store import RunInfo, RunStatus
+from ponder.core.store import RunInfo, RunStatus, Store, conversations, list_runs
 from ponder.journal.codec import write_answer, write_message
+from ponder.journal.log import Journal
+from ponder.journal.records import Received
 from ponder.runtime import stored
+from ponder.runtime.leases import check_user
 
 app = typer.Typer()
 
@@ -54,6 +58,7 @@ def runs(
     context: typer.Context,
     status: Annotated[RunStatus | None, option("Only the runs with this status.")] = None,
     thread: InThread = None,
+    user: OfUser = None,
     limit: Annotated[int | None, option(f"How many: {PAGE} by default, 0 for all.", "N")] = None,
     as_json: AsJson = False,
     agent: AgentName = None,
@@ -61,26 +66,25 @@ def runs(
 ) -> None:
     """List stored runs, the newest first, or look after them."""
     if command := context.invoked_subcommand:
-        if as_json or any(value is not None for value in (status, thread, limit, agent, store)):
+        if as_json or any(
+            value is not None for value in (status, thread, user, limit, agent, store)
+        ):
             raise UsageError(f"Options go after the word {command}.")
         return
     if (limit := PAGE if limit is None else limit) < 0:
         raise UsageError("--limit can't be negative.")
-    listing = blocking(choose_store(store, agent).runs)
-    found = listing(thread=thread, status=status, limit=min(limit + 1, 2**31) if limit else None)
-    shown = found[: limit or None]
-    if as_json:
-        terminal.say_json([asdict(run) for run in shown])
-    elif shown:
-        _print_table(shown)
-    if shown != found or not found:
-        terminal.note("There are more: raise --limit." if found else "No runs.", "dim")
+    check_user(user)
+    chosen, most = choose_store(store, agent), min(limit + 1, 2**31) if limit else None
+    found = blocking(list_runs)(chosen, user, thread=thread, status=status, limit=most)
+    _list(chosen, found, limit, as_json=as_json)
 
 
 @app.command()
-def cancel(run: RunId, by: By = None, agent: AgentName = None, store: StoreUrl = None) -> None:
+def cancel(
+    run: RunId, by: By = None, user: OfUser = None, agent: AgentName = None, store: StoreUrl = None
+) -> None:
     """Stop a run, in whichever process it is, and decline its pauses."""
-    found = setups.store_of(run, store, agent)
+    found = setups.store_of(run, store, agent, user)
     outcome = blocking(stored.cancel)(found, run, by or user_name())
     if outcome.stop_reason == "unfinished":
         raise Busy(f"Run {run} was asked to stop, and has not yet.")
@@ -91,9 +95,11 @@ def cancel(run: RunId, by: By = None, agent: AgentName = None, store: StoreUrl =
 
 
 @app.command()
-def delete(run: RunId, agent: AgentName = None, store: StoreUrl = None) -> None:
+def delete(
+    run: RunId, user: OfUser = None, agent: AgentName = None, store: StoreUrl = None
+) -> None:
     """Delete a run, even a paused one, and its forks."""
-    for deleted in blocking(stores.delete)(setups.store_of(run, store, agent), run):
+    for deleted in blocking(stores.delete)(setups.store_of(run, store, agent, user), run):
         setups.forget(deleted)
         terminal.note(f"Run {deleted} is deleted.")
 
@@ -102,6 +108,7 @@ def delete(run: RunId, agent: AgentName = None, store: StoreUrl = None) -> None:
 def prune(
     older_than: Annotated[str, option("Such as 30d. The units are s, m, h, d and w.", "AGE")],
     thread: InThread = None,
+    user: OfUser = None,
     agent: AgentName = None,
     store: StoreUrl = None,
 ) -> None:
@@ -109,16 +116,62 @@ def prune(
     if not (age := re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([smhdw])", older_than)):
         raise UsageError(f"--older-than takes an age such as 12h or 30d, not {older_than!r}.")
     span = timedelta(**{_UNITS[age[2]]: float(age[1])})
-    deleted = blocking(stores.prune)(choose_store(store, agent), span, thread=thread)
+    deleted = blocking(stores.prune)(choose_store(store, agent), span, thread=thread, user=user)
     for run in deleted:
         setups.forget(run)
     terminal.note(f"Runs deleted: {len(deleted)}.")
 
 
 @app.command()
-def export(run: RunId, agent: AgentName = None, store: StoreUrl = None) -> None:
+def threads(
+    user: OfUser = None,
+    limit: Annotated[int, option(f"How many: {PAGE} by default, 0 for all.", "N")] = PAGE,
+    as_json: AsJson = False,
+    agent: AgentName = None,
+    store: StoreUrl = None,
+) -> None:
+    """List conversations, the newest first, each as its latest run."""
+    if limit < 0:
+        raise UsageError("--limit can't be negative.")
+    check_user(user)
+    chosen = conversations(choose_store(store, agent))
+    found = blocking(chosen.threads)(user=user, limit=min(limit + 1, 2**31) if limit else None)
+    _list(chosen, found, limit, as_json=as_json)
+
+
+@app.command()
+def forget(
+    user: Annotated[str, typer.Argument(metavar="USER", help="A user's name.")],
+    yes: Annotated[bool, option("Do not ask first. A script needs this.", None, "--yes")] = False,
+    agent: AgentName = None,
+    store: StoreUrl = None,
+) -> None:
+    """Erase a user for good: their runs, attachments and memories."""
+    check_user(user)
+    chosen = choose_store(store, agent)
+    found = blocking(list_runs)(chosen, user)
+    if not (yes or terminal.attended()):
+        raise UsageError("This can't be undone. To go ahead, give --yes.")
+    if not yes and not _confirmed(f"Erase {user!r}, who has {len(found)} runs? [y/N]"):
+        raise typer.Exit(EXIT["stopped"])
+    blocking(stored.forget)(chosen, user)
+    for run in found:
+        setups.forget(run.run_id)
+    terminal.note(f"The user {user!r} is erased. Runs deleted: {len(found)}.")
+
+
+def _confirmed(question: str) -> bool:
+    with suppress(EOFError):
+        return terminal.read(question).strip().lower() in ("y", "yes")
+    return False
+
+
+@app.command()
+def export(
+    run: RunId, user: OfUser = None, agent: AgentName = None, store: StoreUrl = None
+) -> None:
     """Write a run to standard output, as JSON Lines."""
-    text = blocking(stores.export)(setups.store_of(run, store, agent), run)
+    text = blocking(stores.export)(setups.store_of(run, store, agent, user), run)
     # Escaped, it is the same JSON, and safe for any terminal or locale.
     print(re.sub(r"[^\n -~]+", lambda found: json.dumps(found[0])[1:-1], text), end="")
 
@@ -137,13 +190,34 @@ def import_(
     terminal.say(blocking(stores.import_run)(choose_store(store, agent), text).run_id)
 
 
-def _print_table(found: list[RunInfo]) -> None:
-    """Print runs as a table. Only the task is shortened, since users copy the ids and names."""
-    rows = [["RUN", "STATUS", "STARTED", "AGENT", "THREAD", "TASK"]]
+def _list(store: Store, found: list[RunInfo], limit: int, *, as_json: bool) -> None:
+    shown = found[: limit or None]
+    if as_json:
+        terminal.say_json([asdict(run) for run in shown])
+    elif shown:
+        _print_table(blocking(_rows)(store, shown))
+    if shown != found or not found:
+        terminal.note("There are more: raise --limit." if found else "No runs.", "dim")
+
+
+async def _rows(store: Store, found: list[RunInfo]) -> list[list[str]]:
+    users = any(run.user for run in found)
+    rows = [["RUN", "STATUS", "STARTED", "AGENT", *["USER"] * users, "THREAD", "TASK"]]
     for run in found:
+        agents, said = [run.agent], [run.task]
+        with suppress(PonderError):  # a run that is damaged, or from a newer release, is listed too
+            journal = await Journal.load(store, run.run_id)
+            agents += {journal.speaker} - {run.agent}
+            said += (r.message.get("content", "")[:200] for r in journal.of_kind(Received) if r.id)
         started = f"{datetime.fromtimestamp(run.created):%Y-%m-%d %H:%M}"
-        cells = [run.run_id, run.status, started, run.agent, run.thread or "-", run.task]
+        whose = [*[run.user or "-"] * users, run.thread or "-"]
+        cells = [run.run_id, run.status, started, " > ".join(agents), *whose, " + ".join(said)]
         rows.append([terminal.one_line(cell) for cell in cells])
+    return rows
+
+
+def _print_table(rows: list[list[str]]) -> None:
+    """Only the last column, the task, is shortened, since users copy the ids and names."""
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     room = shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[:-1])
     for *cells, task in rows:
@@ -156,12 +230,13 @@ def _print_table(found: list[RunInfo]) -> None:
 def show(
     run: RunId,
     request: Annotated[int | None, option("Show what model call N was sent.", "N")] = None,
+    user: OfUser = None,
     as_json: AsJson = False,
     agent: AgentName = None,
     store: StoreUrl = None,
 ) -> None:
     """Show a stored run, step by step."""
-    outcome = blocking(stored.inspect)(setups.store_of(run, store, agent), run)
+    outcome = blocking(stored.inspect)(setups.store_of(run, store, agent, user), run)
     sent = None if request is None else _request_data(_request(outcome, request))
     if as_json:
         terminal.say_json(sent or outcome.to_dict())
@@ -173,6 +248,8 @@ def show(
 def _run_lines(outcome: Outcome[Any]) -> Iterator[Text]:
     facts = [outcome.run_id, outcome.agent, outcome.engine, outcome.thread]
     yield labelled("run", " · ".join(filter(None, facts)))
+    if outcome.user is not None:
+        yield labelled("user", outcome.user)
     calls = 0
     for position, event in enumerate(outcome.trace):
         calls += isinstance(event, ModelCall)
@@ -186,8 +263,13 @@ def _run_lines(outcome: Outcome[Any]) -> Iterator[Text]:
 
 def _line(event: Event, calls: int, *, first: bool) -> tuple[str, str, str] | None:
     match event:
+        case AgentStarted(speaks=True):
+            return "agent", "has the conversation", "magenta"
         case AgentStarted() if first or event.key:
-            return "task", event.task, "magenta"
+            attached = f"\nAttached: {', '.join(event.attachments)}" if event.attachments else ""
+            return "task", event.task + attached, "magenta"
+        case MessageReceived():
+            return "message", event.text, "magenta"
         case AgentStarted():
             return "resumed", "", "dim"
         case ModelCall():
@@ -222,6 +304,7 @@ def _request_data(request: Request) -> Json:
     data["messages"] = [
         plain(write_message(message))
         | ({"calls": plain(encode(message.calls))} if message.calls else {})
+        | ({"files": [file.name for file in message.files]} if message.files else {})
         for message in request.messages
     ]
     data["tools"] = [

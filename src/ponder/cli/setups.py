@@ -89,12 +89,12 @@ def recall(run_id: str, given: Setup, *, only_store: bool = False) -> Setup:
     return Setup(**options)
 
 
-def store_of(run_id: str, store: str | None, agent: str | None) -> Store:
-    """Return the store that has this run, or raise `UnknownRun`."""
+def store_of(run_id: str, store: str | None, agent: str | None, user: str | None) -> Store:
+    """Return the store that has this run. Raises `UnknownRun`, also if it is not the `user`'s."""
     with chdir("."):
         setup = recall(run_id, Setup(store=store, agent=agent), only_store=True)
         found = choose_store(setup.store, setup.agent)
-    require(found, run_id)
+    require(found, run_id, user)
     return found
 
 

@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,7 +15,19 @@ import typer
 from ponder.cli import setups, terminal
 from ponder.cli.assembly import assemble
 from ponder.cli.driver import Driver, parse_value, response, user_name
-from ponder.cli.options import EXIT, AsJson, By, RunId, Setup, Thread, option, with_setup
+from ponder.cli.options import (
+    EXIT,
+    AsJson,
+    By,
+    OfUser,
+    RunId,
+    Setup,
+    Thread,
+    User,
+    in_flags,
+    option,
+    with_setup,
+)
 from ponder.core.blocking import blocking
 from ponder.core.errors import UsageError
 from ponder.core.outcome import Outcome
@@ -23,16 +36,31 @@ from ponder.core.pauses import ANSWERS, Answer, Approve, Pause, Reject, Retry
 Task = Annotated[str, typer.Argument(metavar="TASK", help="What to do; - reads standard input.")]
 
 Repeated = list[str] | None
+Attach = Annotated[Repeated, option("An image, a PDF or a text file. Repeatable.", "FILE")]
 
 
 @with_setup
-def ask(task: Task, setup: Setup, thread: Thread = None, as_json: AsJson = False) -> None:
+def ask(
+    task: Task,
+    setup: Setup,
+    attach: Attach = None,
+    thread: Thread = None,
+    user: User = None,
+    as_json: AsJson = False,
+) -> None:
     """Give an agent a task, and watch it work."""
     task = _piped() if task == "-" else task
-    driver = Driver(setup)
-    outcome = driver.start(task, thread)
+    files, driver = [*map(_file, attach or ())], Driver(setup, user)
+    outcome = driver.start(task, thread, files)
     driver.report(outcome, as_json=as_json)
     raise typer.Exit(EXIT[outcome.status])
+
+
+def _file(name: str) -> Path:
+    with suppress(OSError, RuntimeError):
+        if (path := Path(name).expanduser()).is_file():
+            return path
+    raise UsageError(f"There is no file {name!r} to attach.")
 
 
 def _piped() -> str:
@@ -43,16 +71,30 @@ def _piped() -> str:
 
 
 @with_setup
-def chat(setup: Setup, thread: Thread = None, by: By = None) -> None:
+def chat(
+    setup: Setup, attach: Attach = None, thread: Thread = None, user: User = None, by: By = None
+) -> None:
     """Talk with an agent, answering its pauses as they come."""
-    driver, by = Driver(setup), by or user_name()
+    files = [*map(_file, attach or ())]
+    driver, by = Driver(setup, user), by or user_name()
     thread = f"chat-{secrets.token_hex(3)}" if thread is None else thread
-    terminal.note(f"To come back: --thread {shlex.quote(thread)}. To leave: Ctrl-D.", "dim")
-    if terminal.attended() and (waiting := blocking(driver.agent.pending)(thread)):
+    back = shlex.join(["--thread", thread, *(["--user", user] if user else [])])
+    terminal.note(f"To come back: {back}. To leave: Ctrl-D. To add a file: /attach FILE.", "dim")
+    if terminal.attended() and (waiting := blocking(driver.agent.pending)(thread, user=user)):
         _conclude(driver, driver.consult(waiting[0].run_id, by))
     for message in _messages():
+        sent: list[Path] = []
         try:
-            outcome = driver.start(message, thread)
+            if message.split()[0] == "/attach":
+                files.append(_typed_file(message.removeprefix("/attach").strip()))
+                continue
+            sent, files = files, []
+            outcome = driver.start(message, thread, sent)
+        except UsageError as error:  # a person can try another file, and a script must stop
+            if not (terminal.attended() and (sent or message.startswith("/attach"))):
+                raise
+            terminal.note(f"Error: {in_flags(str(error))} Nothing was sent.", "red")
+            continue
         except KeyboardInterrupt:
             if terminal.attended():
                 continue
@@ -60,6 +102,14 @@ def chat(setup: Setup, thread: Thread = None, by: By = None) -> None:
         if outcome.status == "paused" and terminal.attended():
             outcome = driver.consult(outcome.run_id, by)
         _conclude(driver, outcome)
+
+
+def _typed_file(name: str) -> Path:
+    """The file after `/attach`. A terminal quotes the name of one that is dropped on it."""
+    with suppress(ValueError, OSError):
+        if not Path(name).is_file() and len(words := shlex.split(name)) == 1:
+            name = words[0]
+    return _file(name)
 
 
 def _messages() -> Iterator[str]:
@@ -92,6 +142,7 @@ def resume(
     ] = None,
     retry: Annotated[Repeated, option("Run again a call that may have run.", "PAUSE")] = None,
     by: By = None,
+    user: OfUser = None,
     no_input: Annotated[
         bool, option("Ask nothing, even at a terminal.", None, "--no-input")
     ] = False,
@@ -100,7 +151,7 @@ def resume(
     """Go on with a run after a pause, a crash, an outage or a limit."""
     if reason is not None and not reject:
         raise UsageError("--reason goes with --reject.")
-    driver, by = Driver(_setup_of(run, setup)), by or user_name()
+    driver, by = Driver(_setup_of(run, setup, user)), by or user_name()
     pauses = {pause.id: pause for pause in driver.pauses(run)}
     given: list[tuple[str, Answer]] = [
         *((name, Approve(by=by)) for name in approve or ()),
@@ -117,8 +168,8 @@ def resume(
     raise typer.Exit(EXIT[outcome.status])
 
 
-def _setup_of(run: str, given: Setup) -> Setup:
-    setups.store_of(run, given.store, given.agent)  # an unknown run is the first thing to say
+def _setup_of(run: str, given: Setup, user: str | None) -> Setup:
+    setups.store_of(run, given.store, given.agent, user)  # an unknown run comes first
     setup = setups.recall(run, given)
     if not (setup.agent or setup.model):
         raise UsageError(

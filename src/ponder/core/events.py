@@ -116,6 +116,10 @@ class AgentStarted(Event):
     """The text of the task."""
     thread: str | None = None
     """The name of the run's thread, if it has one."""
+    speaks: bool = False
+    """This is one of several agents with handoffs, and it now has the conversation."""
+    attachments: tuple[str, ...] = ()
+    """Where a run starts: the names of its task's images and files."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

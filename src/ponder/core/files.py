@@ -63,7 +63,7 @@ def _decoded(file: Attachment, data: bytes) -> str:
         if stated:
             raise _refusal(file, f"can't be read as {encoding}: {describe(error)}") from None
         raise _refusal(file, _UNKNOWN) from None
-    if "\0" in (text := text.removeprefix("\ufeff").rstrip("\0\x1a")):
+    if "\0" in (text := text.removeprefix("\ufeff").removesuffix("\x1a")):
         raise _refusal(file, _UNKNOWN)
     return text
 

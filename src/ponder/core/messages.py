@@ -49,6 +49,7 @@ class Attachment:
         return file if name == self.name else replace(file, name=name)
 
     def for_model(self) -> str:
+        """What a model is told of this file as a tool's result."""
         kind = self.media_type or "a file"
         return f"[{self.name or 'attachment'}: {kind}, {len(self.data)} bytes, not shown]"
 

@@ -148,6 +148,14 @@ def read_file(data: Json) -> Attachment:
     return Attachment(**decode(data))
 
 
+def names_in(message: Json) -> list[str]:
+    """The names of a stored message's images and files, without decoding them."""
+    images = [
+        name[0] if (name := image["v"][2:]) else "image" for image in message.get("images", ())
+    ]
+    return images + [file["name"] or "attachment" for file in message.get("files", ())]
+
+
 def _write_call(call: Call) -> Json:
     data = {"name": call.name, "arguments": encode(call.arguments), "id": call.id}
     return data | {"error": call.error} if call.error else data

@@ -13,8 +13,7 @@ from typing import Literal, NamedTuple
 from ponder.core.codec import as_text, decode
 from ponder.core.messages import Json
 from ponder.core.pauses import Pause
-from ponder.core.text import names_attached
-from ponder.journal.codec import read_message
+from ponder.journal.codec import names_in
 from ponder.journal.log import Journal
 from ponder.journal.records import End, Received, Start
 from ponder.journal.views import open_pauses
@@ -94,5 +93,5 @@ def _said(messages: list[Json], at: float, run_id: str, status: str) -> list[Tra
     return [
         TranscriptEntry(m["role"], m.get("content", ""), when, run_id, status, attachments=names)
         for m in shown
-        for names in [names_attached(read_message(m, ""))]
+        for names in [tuple(names_in(m))]
     ]

@@ -164,7 +164,10 @@ class Tracer:
                 self._began, self._held = record.at, bool(record.held)
                 task = journal.start.messages[-1].get("content", "")
                 base["key"] = ""
-                yield AgentStarted(**base, task=task, thread=journal.start.thread)
+                names = tuple(n for m in journal.start.messages for n in codec.names_in(m))
+                yield AgentStarted(
+                    **base, task=task, thread=journal.start.thread, attachments=names
+                )
             case Cancel():
                 self._began = record.at
             case Asked():
@@ -184,7 +187,7 @@ class Tracer:
                 yield MessageReceived(**base, text=record.message.get("content", ""))
             case Delegated():
                 task = read_ref(journal, record.task).content
-                yield AgentStarted(**base | _who(record), task=task)
+                yield AgentStarted(**base | _who(record), task=task, speaks=bool(record.speaks))
             case Return():
                 opened = journal[effect_of(record.key)]
                 assert isinstance(opened, Delegated)

@@ -203,7 +203,8 @@ class Window:
         if fitting == self._fitting:
             return
         for index, message in enumerate(self._messages):
-            if message.files and not message.ref:  # an engine can add a file of its own
+            # An engine can add a file of its own.
+            if not message.ref and any(getattr(f, "text", None) is None for f in message.files):
                 (self._messages[index],) = await read_files([message])
             self._messages[index].cache["read"] = True
         self._fitting = fitting
