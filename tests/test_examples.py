@@ -1,7 +1,9 @@
 import json
 import runpy
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -26,8 +28,8 @@ def wire(monkeypatch):
         yield server
 
 
-def run(example, typed=""):
-    command = [sys.executable, EXAMPLES / example]
+def run(example, typed="", *arguments):
+    command = [sys.executable, EXAMPLES / example, *arguments]
     result = subprocess.run(command, input=typed, capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stderr
     return result
@@ -98,24 +100,24 @@ def test_the_data_analyst_shows_its_rows_and_remembers_the_last_question(wire):
 
 
 @pytest.mark.parametrize(("typed", "refunded"), [("y\n", True), ("\n", False)])
-def test_the_support_desk_refunds_only_on_a_yes(wire, typed, refunded):
+def test_the_supervised_desk_refunds_only_on_a_yes(wire, typed, refunded):
     wire.script(*[desk] * 6)
-    assert "Approve refund(" in run("support_desk.py", typed).stdout
+    assert "Approve refund(" in run("supervised_desk.py", typed).stdout
     findings = wire.requests[-1].raw.decode()
     assert "due on Friday" in findings
     assert ("Refunded 60 euros" in findings) == refunded
 
 
-async def test_the_support_desk_refunds_no_more_than_was_paid():
-    refund = runpy.run_path(str(EXAMPLES / "support_desk.py"))["refund"]
+async def test_the_supervised_desk_refunds_no_more_than_was_paid():
+    refund = runpy.run_path(str(EXAMPLES / "supervised_desk.py"))["refund"]
     await refund(1002, 40)
     with pytest.raises(ToolError, match="Only 20 euros"):
         await refund(1002, 40)
 
 
-def test_the_support_desk_can_be_served(wire, tmp_path):
+def test_the_supervised_desk_can_be_served(wire, tmp_path):
     wire.script(*[desk] * 6)
-    options = ["--agent", EXAMPLES / "support_desk.py", "--store", tmp_path / "runs.db"]
+    options = ["--agent", EXAMPLES / "supervised_desk.py", "--store", tmp_path / "runs.db"]
     command = [sys.executable, "-m", "ponder", "serve", "--port", "0", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -144,3 +146,24 @@ def test_the_hooks_run_as_scripts(wire, example, printed):
     wire.script(Reply("7 a@b.org"))
     assert [line.partition(",")[0] for line in run(example).stdout.splitlines()] == printed
     assert b"ada@example.com" not in wire.requests[0].raw
+
+
+def test_the_support_desk_chats_on_while_a_refund_waits(wire, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def call(name, **arguments):
+        return Reply(calls=[Call(name, arguments, name)])
+
+    wire.script(call("transfer_to_billing"), call("refund", order=1002, euros=12.5))
+    wire.script(call("transfer_to_shipping"), call("track", order=1003), Reply("Not yours."))
+    typed = "Refund 12.50 on 1002 to card 4111 1111 1111 1111\nWhere is 1003?\n"
+    assert "shipping: Not yours." in run("support_desk.py", typed, "ada").stdout
+    assert b"This customer has no order 1003" in wire.requests[-1].raw
+    assert not any(b"4111" in request.raw for request in wire.requests)
+
+    wire.script(Reply("Your refund is made."))
+    assert "ada: Approve refund(" in run("support_desk.py", "y\n", "--staff").stdout
+    with closing(sqlite3.connect("shop.db")) as db:
+        assert db.execute("SELECT order_id, cents FROM refunds").fetchall() == [(1002, 1250)]
+    assert "billing: Your refund is made." in run("support_desk.py", "", "ada").stdout
+    assert run("support_desk.py", "", "bob").stdout == "bob: "
