@@ -19,6 +19,7 @@ nav:
           - context.md
           - durability.md
           - packs.md
+          - guardrails.md
           - hooks.md
       - Conversations:
           - threads.md

@@ -36,6 +36,7 @@ PUBLIC = {
     """,
     "ponder.models": "Anthropic Fallback Local OpenAIChat OpenAIResponses Price resolve",
     "ponder.packs": """
+        Block Guard GuardContext InputContext Redactor Review
         Fact Memories Remember Skills ToolSearch
         Ask Finalising HookContext HumanGate Memory Pack Passage Planning RAG Reply Settings
         TextIndex Tooling ToolResult map_text
@@ -63,7 +64,7 @@ PUBLIC = {
 INTERNAL = {"ponder.calling"}
 # What the manual offers from other modules, for engines, models and stores of one's own.
 OFFERED = {
-    "ponder.core.errors": "Busy LeaseLost NewerFormat",
+    "ponder.core.errors": "Busy InputUnchecked LeaseLost NewerFormat",
     "ponder.core.model": "Completion Model OnDelta Profile Request",
     "ponder.engines.code": "CODE run_script",
     "ponder.engines.cot": "REASON normalise reason vote",

@@ -12,6 +12,7 @@ from typing import Any, Generic, Literal, TypedDict, Unpack
 from typing_extensions import TypeVar
 
 from ponder.core.blocking import blocking
+from ponder.core.codec import Stored, preserve
 from ponder.core.controls import ContextPolicy, Limits, Policy, State
 from ponder.core.errors import ToolError, UsageError
 from ponder.core.events import Event, Step
@@ -275,7 +276,10 @@ class Agent(Generic[T]):
             report = await run.delegate(self, task)
             if report.error:
                 raise ToolError(report.text)
-            return report.text if report.stop_reason else report.output
+            if report.stop_reason:
+                return report.text
+            # A typed answer has been validated, and must not be again as the tool's result.
+            return Stored(report.output, preserve) if self.spec.output else report.output
 
         output = self.spec.output and self.spec.output.source
         hand_over.__annotations__["return"] = Any if isinstance(output, dict) else output

@@ -129,7 +129,7 @@ async def test_a_crash_anywhere_asks_nobody_and_undoes_no_later_change():
         return "Noted." if request.messages[-1].role == "tool" else save("city", "Oslo")
 
     between = 0
-    for lives in range(1, 8):
+    for lives in range(1, 9):
         store = MemoryStore()
         await desk(reply, Mortal(store, lives))[0].run("I moved.", user="ada", run_id="r")
         (info,) = await store.runs()

@@ -58,7 +58,7 @@ class Policy:
     allow: Sequence[Any] | None = None
     """The only tools that this agent and its sub-agents may call."""
     deny: Sequence[Any] = ()
-    """Tools that neither this agent nor its sub-agents may call."""
+    """Tools that neither this agent nor its sub-agents may call, and agents that get no work."""
 
     def __post_init__(self) -> None:
         rules = (self.rules,) if isinstance(self.rules, str) else tuple(self.rules or ())
@@ -87,10 +87,15 @@ class ToolNames(tuple[str, ...]):
 
     def covers(self, tool: Any) -> bool:
         """Whether a tool is one of these, even if it has since got a prefix or another name."""
-        return tool.name in self or any(
-            tool.function == each
-            or (tool.signature and tool.signature is getattr(each, "signature", None))
-            for each in self.callables
+        leads_to = getattr(tool.function, "agent", None) if tool.role == "handoff" else None
+        return (
+            tool.name in self
+            or leads_to in self
+            or any(
+                tool.function == each
+                or (tool.signature and tool.signature is getattr(each, "signature", None))
+                for each in self.callables
+            )
         )
 
     def __contains__(self, name: object) -> bool:

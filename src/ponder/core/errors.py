@@ -14,6 +14,7 @@ PonderError
 │   ├── Busy
 │   ├── LeaseLost
 │   └── NewerFormat
+├── InputUnchecked        an `on_input` hook failed, so the input was neither stored nor read
 └── RunError              from `Outcome.raise_for_status()`
 """
 
@@ -109,6 +110,10 @@ class Unsupported(ModelError):
 
 class ContextOverflow(ModelError):
     """The request does not fit the model's context."""
+
+
+class InputUnchecked(PonderError):
+    """An `on_input` hook raised. Nothing was stored, so send the input again."""
 
 
 class StoreError(PonderError):

@@ -98,6 +98,8 @@ class Prompts:
     """The error of a call to a tool that does not exist."""
     denied_tool: str = "The tool '$tool' is not allowed. The tools are: $tools"
     """The error of a call that a `Policy` forbids."""
+    denied_agent: str = "The policy does not allow work to be handed to it."
+    """The error of a sub-agent that a `Policy` forbids."""
     timeout: str = "The tool timed out after $seconds seconds. It may still finish."
     """The error of a repeatable tool that timed out."""
     declined: str = "A person declined this call, so it did not run. Do not try it again. $reason"
@@ -134,6 +136,8 @@ class Prompts:
     # Long and unfinished runs
     trimmed: str = "[$count earlier messages are left out here, for lack of room.]"
     """Stands for the messages that were dropped without a summary."""
+    withheld_text: str = "[This text is withheld.]"
+    """Stands for a message that an `on_input` hook blocked."""
     no_image: str = "[An image is left out here.]"
     """Stands for an image in the history that the provider keeps refusing."""
     summarise: str = (

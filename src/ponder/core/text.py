@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -20,11 +21,14 @@ READ_RESULT = "read_result"
 LARGE_PAGE = 50_000  # characters
 
 _HOLDING_TEXT = ("object", "frame", "tuple", "map", "set", "text")
+_FIELD = re.compile(r"[A-Za-z_]+\d?")
 _QUOTED = re.compile(r'"((?:[^"\\\n]|\\.)*+)("?)')  # a page of a result can end inside one
 
 
 def map_text(value: Any, change: Callable[[str], str]) -> Any:
-    """Apply `change` to every string in a value, at any depth. Keys are left alone.
+    """Apply `change` to every string in a value, at any depth.
+
+    That includes the keys of dicts, unless they are only letters and underscores, like a field's.
 
     If nothing changes, the value itself is returned. Otherwise models and dataclasses come back
     as dicts, which a hook can return as they are: Ponder gives them their type again.
@@ -42,9 +46,21 @@ def _map_stored(data: Any, change: Callable[[str], str]) -> Any:
     if not isinstance(data, dict):
         return change(data) if isinstance(data, str) else data
     if "$" not in data:
-        return {key: _map_stored(item, change) for key, item in data.items()}
+        return distinct(
+            (key if _FIELD.fullmatch(key) else change(key), _map_stored(item, change))
+            for key, item in data.items()
+        )
     parts = ("v", "state") if data["$"] in _HOLDING_TEXT else ()  # a date's text is not prose
     return data | {part: _map_stored(data[part], change) for part in parts if part in data}
+
+
+def distinct(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A dict in which keys that were masked alike are numbered, so that no item is lost."""
+    items, seen = dict[str, Any](), Counter[str]()
+    for key, item in pairs:
+        seen[key] += 1
+        items[key if seen[key] == 1 else f"{key} ({seen[key]})"] = item
+    return items
 
 
 def map_content(text: str, change: Callable[[str], str]) -> str:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, Field
 
 from ponder.core.codec import as_text
-from ponder.core.errors import UnreadableReply, UsageError, describe
+from ponder.core.errors import PonderError, UnreadableReply, UsageError, describe_for_model
 from ponder.core.messages import Call, Message
 from ponder.core.prompts import fill
 from ponder.engines.registry import resolve_worker
@@ -195,7 +195,7 @@ async def check(run: Run, verify: Callable[[Any], object], draft: object) -> str
         try:
             found = await call_off_loop(partial(verify, draft))
         except Exception as error:
-            return describe(error)
+            return _as_reason(error)
         if found is None or isinstance(found, bool | str):
             return "" if found is False else None if found is True else found or None
         # A list of errors or an exit code of 1 is true, and must not be taken for a pass.
@@ -205,6 +205,14 @@ async def check(run: Run, verify: Callable[[Any], object], draft: object) -> str
 
     recorded: str | None = await run.once(fault)
     return recorded
+
+
+def _as_reason(error: Exception) -> str:
+    """An exception of `verify` for the reviser, without anything like a secret. An outage says
+    nothing of the draft, so the reviser gets only its type."""
+    if isinstance(error, OSError | ValueError | PonderError):
+        return describe_for_model(error)
+    return describe_for_model(ValueError(error)).replace("ValueError", type(error).__name__, 1)
 
 
 async def _write(

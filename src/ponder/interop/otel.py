@@ -10,6 +10,7 @@ from importlib.metadata import version
 from typing import Any
 
 from ponder.core.codec import as_text
+from ponder.core.errors import UsageError
 from ponder.core.events import AgentFinished, AgentStarted, Event, ModelCall, PauseAnswered, Step
 from ponder.core.extras import needs
 from ponder.core.messages import Json, Message
@@ -38,12 +39,21 @@ class OpenTelemetry:
         provider: The tracer provider. The default is the global one, which exports nothing until
             you configure it.
         content: Also record prompts, replies, arguments, results and error messages.
+        drafts: With `content`, also record the text that a guard or a review has yet to pass.
     """
 
-    drafts = True  # a trace is for the developer
     deltas = False  # tracing must not change how a model is called
 
-    def __init__(self, provider: trace.TracerProvider | None = None, *, content: bool = False):
+    def __init__(
+        self,
+        provider: trace.TracerProvider | None = None,
+        *,
+        content: bool = False,
+        drafts: bool = False,
+    ):
+        if drafts and not content:
+            raise UsageError("Spans hold drafts only with content=True.")
+        self.drafts = drafts
         self._tracer = trace.get_tracer("ponder", version("ponder-agents"), provider)
         self._content = content
         self._attempts: dict[str, _Attempt] = {}
@@ -130,7 +140,8 @@ class _Tree:
         self._end_agent("", now, status, reason, ending.error if ending else None)
 
     def _place_waiting(self, history: list[Event]) -> None:
-        for event in [*history, *self._waiting]:
+        # The outcome's trace has drafts, so it lends only the names of the work.
+        for event in [*map(_without_content, history), *self._waiting]:
             if _names_work(event):
                 self._work.setdefault(event.key, event)
         for event in self._waiting:  # with no trace, an event still names the agent that it is in
@@ -157,7 +168,7 @@ class _Tree:
                 self._work[key] = event  # its span then covers the execution alone
                 self._tool_result(event)
             case Step(type="response") if self._content and key == event.parent:
-                self._answers[key] = event.content
+                self._answers |= {key: event.content} if event.content else {}
             case PauseAnswered(pause=pause, answer=answer):
                 about = {"ponder.pause.id": pause.id, "ponder.answer": type(answer).__name__}
                 self._span("").add_event("ponder.answer", about, _nanoseconds(event.time))
@@ -230,6 +241,12 @@ def _names_work(event: Event) -> bool:
     return is_call or isinstance(event, AgentStarted | AgentFinished)
 
 
+def _without_content(event: Event) -> Event:
+    if isinstance(event, Step):
+        return replace(event, arguments=None)
+    return replace(event, task="") if isinstance(event, AgentStarted) else event
+
+
 def _end_of(event: Event) -> float:
     return event.time + event.seconds
 
@@ -244,7 +261,7 @@ def _agent_attributes(event: Event) -> Json:
 
 def _tool_attributes(step: Step, content: bool) -> Json:
     named = {"gen_ai.tool.name": step.tool, "gen_ai.tool.type": "function"}
-    arguments = as_text(step.arguments) if content else None
+    arguments = as_text(step.arguments) if content and step.arguments is not None else None
     return _origin(step, "execute_tool") | named | {"gen_ai.tool.call.arguments": arguments}
 
 

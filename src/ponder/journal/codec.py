@@ -16,7 +16,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ponder.core.codec import as_text, decode, dumps, encode, loads, plain, preserve
-from ponder.core.errors import NewerFormat, StoreError, describe
+from ponder.core.errors import NewerFormat, StoreError, describe, describe_for_model
 from ponder.core.messages import Attachment, Call, Image, Json, Message
 from ponder.core.pauses import Answer, Approve, Reject, Respond, Retry
 from ponder.core.usage import Usage
@@ -182,7 +182,9 @@ def write_result(value: Any) -> Result:
         text = str(value.for_model()) if hasattr(type(value), "for_model") else None
         return Result(value=preserve(value), text=text)
     except Exception as error:  # the tool has run, so this must not read as if it had failed
-        return Result(value=f"The tool ran, but its result can't be stored: {describe(error)}")
+        told, detail = describe_for_model(error), describe(error)
+        why = f"The tool ran, but its result can't be stored: {told}"
+        return Result(value=why, detail=None if detail == told else detail)
 
 
 def result_text(result: Result) -> str:

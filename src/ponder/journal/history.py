@@ -13,7 +13,6 @@ from ponder.core.prompts import Prompts, fill
 from ponder.core.store import Store, list_runs
 from ponder.journal.codec import (
     belongs_to,
-    effect_of,
     read_records,
     scope_of,
     scope_path,
@@ -206,7 +205,7 @@ class _Refusals:
         end, replies = journal.end, _replies(journal)
         if any(ask.reason != "refusal" for ask in replies):
             self.by_anyone = self.by_provider = self._without_images = 0
-        elif end and (end.blocked or replies):
+        elif end and (end.blocked or replies) and journal.is_shown:
             self.by_anyone += 1
             if replies or end.stop_reason == "model_error":
                 self.by_provider += 1
@@ -223,17 +222,23 @@ def _earlier_run(
 ) -> EarlierRun:
     said = transcript(journal, prompts, kept="upto" in named)
     done = [effect for _, effect in side_effects(journal, prompts)]
-    blocking = [journal[effect_of(each.key)] for each in journal.of_kind(Return) if each.blocked]
+    blocking = [each for each in journal.of_kind(Delegated) if _refused(journal, each)]
     if later:
         said, done = _screened(journal, said, done, [each.key for each in blocking], later, prompts)
     run = _of_the_thread(named, said, done)
     run.summaries = [each for each in journal.of_kind(Compacted) if each.through]
-    run.blocked_by = frozenset(each.agent for each in blocking if isinstance(each, Delegated))
+    run.blocked_by = frozenset(each.agent for each in blocking)
     for each in journal.of_kind(Delegated) if said else ():
         if each.remembers and (report := journal.get(Return, each.key)) and not report.blocked:
             own = _own_work(journal, each, report, prompts)
             run.work.setdefault(each.agent, []).extend(_of_the_thread(named, own, []).messages)
     return run
+
+
+def _refused(journal: Journal, work: Delegated) -> bool:
+    """Whether a sub-agent blocked its input, or never got as far as to pass it."""
+    ended = journal.get(Return, work.key)
+    return bool(ended and ended.blocked) or not journal.admitted(scope_path(work.key, work.agent))
 
 
 def _late_part(journal: Journal, named: Link, prompts: Prompts) -> EarlierRun:
@@ -281,10 +286,12 @@ def _screened(
     refused = any(ask.reason == "refusal" for ask in replies)
     blocked = bool(end and (end.blocked or (refused and end.status != "ok")))
     in_doubt = bool(blocking) or end is None or end.output is None
-    if blocked := blocked or (in_doubt and later.by_provider >= 2):
+    if blocked := blocked or (in_doubt and later.by_anyone >= 2):
         # The last tool results were refused; or, if the model never got as far, the task.
         calling = [i for i, m in enumerate(said) if m.calls and journal.get(Asked, m.ref)]
         said = said[: calling[-1]] if calling else []
+    elif later.by_anyone - later.by_provider > 2 and said and said[-1].role == "assistant":
+        said = said[:-1]  # no hook has yet seen this answer in a request
     if later.blames_images:
         said = [_without_images(message, prompts) for message in said]
     shown = {message.ref for message in said}

@@ -16,8 +16,9 @@ from ponder.core.outcome import Diagnostic
 from ponder.core.pauses import Answer
 from ponder.core.store import Lease, RunInfo, RunStatus, Store
 from ponder.journal import codec
-from ponder.journal.codec import effect_of, opener_of, scope_of, within
+from ponder.journal.codec import effect_of, opener_of, scope_of, scope_path, within
 from ponder.journal.records import (
+    Admitted,
     Answered,
     Asked,
     Called,
@@ -62,6 +63,8 @@ class CallState:
     starts: int = 0
     doubted: bool = False
     """A person was asked whether one of its starts took effect."""
+    review: Waiting | None = None
+    """The pause that holds its result back."""
     result: Result | None = None
 
     @property
@@ -264,7 +267,24 @@ class Journal:
         """Whether a key is part of the conversation itself, and not of the work behind it."""
         return all(isinstance(r, Delegated) and r.speaks for r in self.enclosing(key))
 
+    def admitted(self, scope: str = "") -> bool:
+        """Whether the task of the agent whose main scope this is has passed all that guards it."""
+        began = self.owner(scope + "#")
+        guarded = began.guarded or (began is self.start and self.start.verdict)
+        return not guarded or scope + Admitted.suffix in self._by_key
+
+    def is_held(self, key: str) -> bool:
+        """Whether what a model wrote at a key is a draft, which a pack or a person must pass."""
+        above = (r.held for r in self.enclosing(key) if isinstance(r, Delegated))
+        return bool(self.start.held or self.opening.held or any(above))
+
     # The run as a whole
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether later turns may see its task: each agent that had the conversation took it."""
+        had = (each for each in self.of_kind(Delegated) if each.speaks and self.speaks(each.key))
+        return self.admitted() and all(self.admitted(scope_path(r.key, r.agent)) for r in had)
 
     @property
     def start(self) -> Start:
@@ -300,7 +320,18 @@ class Journal:
         return None
 
     def task(self) -> list[Message]:
-        return [codec.read_message(m, f"start:{i}") for i, m in enumerate(self.start.messages)]
+        """The run's task, as a reviewer has left it."""
+        task = [codec.read_message(m, f"start:{i}") for i, m in enumerate(self.start.messages)]
+        if self.start.verdict and (admitted := self.get(Admitted)) and admitted.reworded:
+            return reworded(task, codec.read_message(admitted.reworded, admitted.key))
+        return task
+
+    @property
+    def title(self) -> str:
+        """The text of the task, for listings and traces. None of it while it awaits review."""
+        if "review" not in (self.start.verdict or ()):
+            return str(self.start.messages[-1].get("content", ""))
+        return self.task()[-1].content if self.admitted() else ""
 
     def seconds(self, since: float = 0.0) -> float:
         """Time spent running after `since`. The gaps between attempts don't count."""
@@ -313,8 +344,8 @@ class Journal:
 
     def info(self) -> RunInfo:
         start, end = self.start, self.end
-        if self._title is None:
-            task: str = start.messages[-1].get("content", "")[:200]
+        if self._title is None or start.verdict:
+            task = self.title[:200]
             self._title = task.encode(errors="replace").decode().replace("\0", " ")
         # However it ended, a run that waits for someone is to be listed, and kept, as paused.
         status: RunStatus = "running" if not end else "paused" if self._open_pauses else end.status
@@ -371,6 +402,9 @@ class Journal:
                 self._open_pauses[record.key] = record
                 if call and record.pause == "approval":
                     call.approval = record
+                elif call and record.pause == "review":
+                    call.review, call.started = record, None
+                    self._doubts.pop(call.called.key, None)
                 elif call:
                     call.doubted = True
             case Answered():
@@ -385,6 +419,12 @@ class Journal:
                 self.setbacks += bool(record.timed_out)
             case Compacted():
                 self._compactions[effect_of(record.key)] = record
+
+
+def reworded(task: Sequence[Message], message: Message) -> list[Message]:
+    """A task with another message in the place of its last user message."""
+    last = max(i for i, each in enumerate(task) if each.role == "user")
+    return [*task[:last], message, *task[last + 1 :]]
 
 
 def link(run: RunInfo) -> Link:

@@ -94,6 +94,10 @@ class Start(Opening):
     """The agent that the thread was handed off to."""
     verdict: Json | None = None
     """An `on_input` hook blocked the task, or wants a person to review it."""
+    sent: str | None = None
+    """A short hash of the task as it was before those hooks."""
+    guarded: bool | None = None
+    """A `before` step may refuse the task, so later turns see it only once it is `Admitted`."""
     fork: Json | None = None
 
 
@@ -230,6 +234,8 @@ class Called(Effect):
     id: str
     handoff: bool | None = None
     """The tool hands the conversation to another agent."""
+    for_user: bool | None = None
+    """Its arguments are a question for the user, or an answer that came beside other calls."""
 
 
 @record
@@ -290,6 +296,8 @@ class Waiting(Effect):
     options: list[str] | None = None
     deadline: float | None = None
     default: Json | None = None
+    result: Json | None = None
+    """The fields of a tool's `Result`, which is held back for this review."""
 
 
 @record
@@ -325,6 +333,10 @@ class Delegated(Effect):
     stage: str | None = None
     task: str
     held: bool | None = None
+    guarded: bool | None = None
+    """Its packs may refuse the task, until it is `Admitted`."""
+    masks: bool | None = None
+    """Its packs change what its model reads, so its tools' results are not for others."""
     speaks: bool | None = None
     """The agent has the conversation, by a handoff, and answers in the place of the one above."""
     remembers: bool | None = None
@@ -392,12 +404,25 @@ class Patched(Record):
 
 
 @record
+class Admitted(Record):
+    """An agent's task has passed its `on_input` hooks, any review, and its `before` steps."""
+
+    kind, suffix = "admitted", "#admitted"
+
+    reworded: Json | None = None
+    """The message that a reviewer put in the place of the task's last user message."""
+
+
+@record
 class Screened(Record):
-    """What the `on_output` hooks made of an output: a list of one, or None if it is unchanged."""
+    """What hooks made of an output, a question or a sub-agent's input: a list of one, or None if
+    it is unchanged."""
 
     kind, suffix = "output", "#output-"
 
     value: list[Any] | None = None
+    review: bool | None = None
+    """A hook wants a person to review it."""
 
 
 @record

@@ -20,7 +20,7 @@ from ponder.core.text import preview
 from ponder.journal import attachments
 from ponder.journal.codec import effect_of, read_message, result_message
 from ponder.journal.log import Journal
-from ponder.journal.records import Asked, Received, Record, Result, Shared
+from ponder.journal.records import Admitted, Asked, Received, Record, Result, Shared
 
 _SETTINGS = ("tool_choice", "thought", "parallel", "finish", "as_json", "repeating", "temperature")
 _all_but_messages = attrgetter("tools", "output", "prompts", "stop", *_SETTINGS)
@@ -94,6 +94,8 @@ def read_ref(journal: Journal, ref: str) -> Message:
     if ref.startswith("start:"):
         return read_message(journal.start.messages[int(ref.removeprefix("start:"))], ref)
     match journal.get(Record, ref):
+        case Admitted(reworded=dict() as data):
+            return read_message(data, ref)
         case Asked(message=data) | Received(message=data) | Shared(value=data):
             return read_message(data, ref)
         case Result() as result:

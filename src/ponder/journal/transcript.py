@@ -12,9 +12,21 @@ from ponder.core.codec import as_text, decode
 from ponder.core.messages import Call, Json, Message
 from ponder.core.prompts import Prompts, fill
 from ponder.core.text import clip
-from ponder.journal.codec import belongs_to, read_message, result_message, result_text
-from ponder.journal.log import CallState, Journal
-from ponder.journal.records import Asked, Called, Delegated, Partial, Received, Result, Return
+from ponder.journal.codec import belongs_to, read_message, result_message, result_text, scope_path
+from ponder.journal.log import CallState, Journal, reworded
+from ponder.journal.records import (
+    Admitted,
+    Asked,
+    Called,
+    Delegated,
+    Partial,
+    Received,
+    Result,
+    Return,
+    Screened,
+    Waiting,
+)
+from ponder.journal.requests import read_ref
 
 _SHOWN = 300  # characters of a side effect's arguments, and of its result
 BRIEFEST = 80  # the same, in a note that is short of room
@@ -66,15 +78,16 @@ def side_effects(
     for call in journal.side_effects if calls is None else calls:
         tool, arguments = call.called.tool, call.arguments
         if call.took_effect and (tool, arguments) != ("save_memory", {}):  # no act for the user
-            result = _told(journal, call, prompts, reader) if call.result else prompts.unknown
-            texts = clip(_in_brief(arguments), _SHOWN), clip(result, _SHOWN)
+            lacking = prompts.withheld if call.review else prompts.unknown
+            result = _told(journal, call, prompts, reader) if call.result else lacking
+            texts = _arguments(journal, call), clip(result, _SHOWN)
             yield call, SideEffect(tool, *texts, ref=call.called.key + Result.suffix)
 
 
 def waiting_calls(journal: Journal, prompts: Prompts) -> Iterator[tuple[CallState, SideEffect]]:
     """A run's tool calls that a person has yet to decide on, those of its sub-agents included."""
     for call in filter(None, map(journal.call_of, journal.open_pauses())):
-        arguments, ref = clip(_in_brief(call.arguments), _SHOWN), call.called.key + _WAITING
+        arguments, ref = _arguments(journal, call), call.called.key + _WAITING
         yield call, SideEffect(call.called.tool, arguments, prompts.waiting, ref)
 
 
@@ -82,10 +95,12 @@ def transcript(journal: Journal, prompts: Prompts, *, kept: bool = False) -> lis
     """A run's task, the tool calls of the agents that had the conversation, and its answer.
 
     However the run ended, every call has a result. Each message has a `ref` of its own. A `kept`
-    run may still go on.
+    run may still go on. There is nothing of a run whose task has not passed its guards.
     """
+    if not journal.is_shown:
+        return []
     between = exchanges(journal, prompts, journal.speaks, kept=kept)
-    return [*journal.task(), *between, *_answer(journal)]
+    return [*_task(journal), *between, *_answer(journal)]
 
 
 def exchanges(
@@ -97,6 +112,8 @@ def exchanges(
         if handoffs:
             calls = tuple(call for call in reply.calls if call.id not in handoffs)
             reply = replace(reply, calls=calls, opaque=None, ref=f"{reply.ref}:rest")
+        if reply.calls and journal.is_held(key := reply.ref.removesuffix(":rest")):
+            reply = _without_drafts(journal, reply, made, f"{key}:checked")
         if reply.calls or not handoffs:
             yield reply
         for index, call in enumerate(reply.calls):
@@ -113,6 +130,8 @@ def exchanges(
 
 def sequel(before: Journal, now: Journal, prompts: Prompts) -> list[Message]:
     """What came of a kept run after `before`: of the calls that waited, and its answer."""
+    if not (before.is_shown and now.is_shown):
+        return transcript(now, prompts, kept=bool(now.open_pauses()))
     messages = []
     for waited, effect in waiting_calls(before, prompts):
         if (call := now.call(waited.called.key)).result or call.decision:
@@ -129,6 +148,39 @@ def sequel(before: Journal, now: Journal, prompts: Prompts) -> list[Message]:
         text = fill(prompts.resumed if answer else prompts.dropped, task=task)
         messages.append(Message("user", text, ref=f"{now.end.key}:sequel"))
     return [*messages, *answer]
+
+
+def _task(journal: Journal) -> list[Message]:
+    """A run's task, as the hooks and reviewers of the specialists that were handed it left it."""
+    task = journal.task()
+    for work in journal.of_kind(Delegated):
+        if work.guarded and work.speaks and journal.speaks(work.key):
+            scope = scope_path(work.key, work.agent)
+            screened, admitted = journal.get(Screened, scope, "input"), journal.get(Admitted, scope)
+            refs = screened.value[0].get("messages", ()) if screened and screened.value else ()
+            if refs:  # None stands for a message that is unchanged
+                task = [read_ref(journal, r) if r else m for r, m in zip(refs, task, strict=False)]
+            if admitted and admitted.reworded:
+                task = reworded(task, read_message(admitted.reworded, admitted.key))
+    return task
+
+
+def _without_drafts(
+    journal: Journal, reply: Message, made: dict[str, CallState], ref: str
+) -> Message:
+    """A reply with calls, less the text that no pack has checked. A question is as it was put."""
+
+    def checked(call: Call) -> Call:
+        called = made[call.id].called if call.id in made else None
+        if not (called.for_user if called else call.error):
+            return call
+        pauses = journal.of_kind(Waiting, scope_path(called.key, called.tool)) if called else ()
+        asked = [{"question": each.prompt} for each in pauses if each.pause == "question"]
+        return replace(call, arguments=asked[-1] if asked else {})
+
+    calls = tuple(map(checked, reply.calls))
+    same = calls == reply.calls and not (reply.content or reply.reasoning)
+    return reply if same else Message("assistant", calls=calls, ref=ref)
 
 
 def _replies(
@@ -162,14 +214,24 @@ def _told(journal: Journal, call: CallState, prompts: Prompts, reader: str = "")
     assert call.result
     outer = (each for each in journal.enclosing(call.called.key) if isinstance(each, Delegated))
     screened = (each.key for each in outer if _screens(journal, each))
-    is_open = all(belongs_to(reader, key) for key in screened)
+    is_open = all(belongs_to(reader, key) for key in screened) and _is_admitted(journal, call)
     return result_text(call.result) if is_open else prompts.withheld
 
 
 def _screens(journal: Journal, work: Delegated) -> bool:
     """Whether a sub-agent's packs keep what it has read from those above it."""
     ended = journal.get(Return, work.key)
-    return bool((work.held and not work.speaks) or (ended and ended.blocked))
+    return bool(((work.held or work.masks) and not work.speaks) or (ended and ended.blocked))
+
+
+def _is_admitted(journal: Journal, call: CallState) -> bool:
+    """False for the call of a `before` step, until the task that it may quote has passed."""
+    work = journal.owner(call.called.key)
+    return journal.admitted(scope_path(work.key, work.agent) if work is not journal.start else "")
+
+
+def _arguments(journal: Journal, call: CallState) -> str:
+    return clip(_in_brief(call.arguments), _SHOWN) if _is_admitted(journal, call) else ""
 
 
 def _in_brief(arguments: Json) -> str:
@@ -182,6 +244,8 @@ def _in_brief(arguments: Json) -> str:
 def _why_none(journal: Journal, call: CallState | None, prompts: Prompts) -> str:
     if call is None:
         return prompts.not_run
+    if call.review:
+        return prompts.withheld
     if any(belongs_to(effect.called.key, call.called.key) for effect in journal.side_effects):
         return prompts.unknown
     if call.decision and call.decision.answer == "reject":
@@ -197,6 +261,7 @@ def _answer(journal: Journal) -> Iterator[Message]:
         reply = read_message(last.message, last.key) if isinstance(last, Asked) else None
         # The model's own message has the reasoning that its provider may want back.
         same = reply and reply.content == text and not (reply.calls or reply.interim)
+        same = same and reply and not (reply.reasoning and journal.is_held(reply.ref))
         yield reply if reply and same else Message("assistant", text, ref=end.key)
     elif isinstance(last, Partial):
         yield Message("assistant", last.text, ref=last.key)

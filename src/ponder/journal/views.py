@@ -18,7 +18,7 @@ from ponder.core.events import (
     PauseAnswered,
     Step,
 )
-from ponder.core.messages import Json, Message
+from ponder.core.messages import Call, Json, Message
 from ponder.core.outcome import Diagnostic, Outcome
 from ponder.core.passages import Passage
 from ponder.core.pauses import Pause
@@ -50,6 +50,7 @@ from ponder.journal.records import (
 from ponder.journal.requests import read_ref, read_request
 from ponder.journal.transcript import transcript
 
+_UNUSABLE = "The reply could not be used."
 _UNFINISHED = End(
     status="error",
     stop_reason="unfinished",
@@ -116,6 +117,9 @@ def read_pause(journal: Journal, record: Waiting) -> Pause:
         else:
             arguments = call.arguments
             prompt = f"{tool} was started but gave no result. It may have run, or may still finish."
+    elif isinstance(effect, Delegated):
+        tool, arguments = effect.agent, {"task": read_ref(journal, effect.task).content}
+        about, prompt = (tool, effect.task, None), f"Approve {tool}({as_text(arguments)})?"
     return Pause(
         # A run id can be used again, and an old approval must not then release another call.
         codec.stable_id(journal.run_id, key, *about, size=6),
@@ -145,7 +149,6 @@ class Tracer:
         self.journal, self._history, self._values, self._work = journal, history, values, work
         self._unclaimed: dict[str, Usage] = {}  # by agent: usage that no step has carried yet
         self._began = 0.0
-        self._held = False
 
     def origin(self, key: str, stage: str | None = None) -> Json:
         """The fields of an event that say where in the run it comes from."""
@@ -161,10 +164,11 @@ class Tracer:
         base |= {"time": record.at - seconds, "seconds": seconds}
         match record:
             case Opening() if not record.queued:  # nobody has taken a queued one up yet
-                self._began, self._held = record.at, bool(record.held)
-                task = journal.start.messages[-1].get("content", "")
+                self._began = record.at
                 base["key"] = ""
-                names = tuple(n for m in journal.start.messages for n in codec.names_in(m))
+                task, messages = journal.title, journal.start.messages
+                messages = [] if journal.start.verdict and not journal.admitted() else messages
+                names = tuple(n for m in messages for n in codec.names_in(m))
                 yield AgentStarted(
                     **base, task=task, thread=journal.start.thread, attachments=names
                 )
@@ -199,18 +203,29 @@ class Tracer:
 
     def without_drafts(self, event: Event) -> Event:
         """An event without any text that a pack has yet to mask or a person to review."""
-        above = self.journal.enclosing(event.key)
-        if not (self._held or any(isinstance(r, Delegated) and r.held for r in above)):
-            return event
+        journal, held = self.journal, self.journal.is_held(event.key)
         match event:
+            case PauseAnswered(pause=pause) if pause.kind == "review":
+                # An engine's own review is an effect, and hides nothing unless a pack does.
+                hide = held or not effect_of(event.key)[-1].isdigit() or pause.tool
+                return replace(event, pause=replace(pause, prompt="")) if hide else event
+            case _ if not held:
+                return event
             case ModelCall(message=message):
-                return replace(event, message=Message("assistant", calls=message.calls))
+                calls = tuple(Call(call.name, id=call.id) for call in message.calls)
+                return replace(
+                    event,
+                    message=Message("assistant", calls=calls),
+                    problem=event.problem and _UNUSABLE,
+                    _request=lambda: replace(event.request, messages=()),
+                )
             case Step(tool=None, final=False):
                 return replace(event, content="", result=None)
+            case Step(tool=str()) if journal.call(event.key).called.for_user:
+                content = f"{event.tool}({{}})" if event.type == "tool_call" else event.content
+                return replace(event, content=content, arguments={})
             case AgentStarted() if event.key:
                 return replace(event, task="")
-            case PauseAnswered() if event.pause.kind == "review":
-                return replace(event, pause=replace(event.pause, prompt=""))
         return event
 
     def _model_call(self, record: Asked, base: Json) -> Iterator[Event]:

@@ -11,17 +11,25 @@ from ponder.packs.pack import Pack
 from ponder.packs.rag import RAG
 from ponder.packs.settings import Finalising, Memory, Planning, Settings, Tooling
 from ponder.runtime import Ask, HookContext, Reply, ToolResult
+from ponder.runtime.inputs import InputContext
 
 _MODULES = {
+    "Block": "guard",
     "Fact": "memories",
+    "Guard": "guard",
+    "GuardContext": "guard",
     "Memories": "memories",
+    "Redactor": "redactor",
     "Remember": "remember",
+    "Review": "guard",
     "Skills": "skills",
     "ToolSearch": "tool_search",
 }
 
 if TYPE_CHECKING:
+    from ponder.packs.guard import Block, Guard, GuardContext, Review
     from ponder.packs.memories import Fact, Memories
+    from ponder.packs.redactor import Redactor
     from ponder.packs.remember import Remember
     from ponder.packs.skills import Skills
     from ponder.packs.tool_search import ToolSearch
@@ -32,17 +40,23 @@ else:
 __all__ = [
     "RAG",
     "Ask",
+    "Block",
     "Fact",
     "Finalising",
+    "Guard",
+    "GuardContext",
     "HookContext",
     "HumanGate",
+    "InputContext",
     "Memories",
     "Memory",
     "Pack",
     "Passage",
     "Planning",
+    "Redactor",
     "Remember",
     "Reply",
+    "Review",
     "Settings",
     "Skills",
     "TextIndex",

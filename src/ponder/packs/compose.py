@@ -6,22 +6,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from ponder.core.controls import ToolNames
 from ponder.core.errors import UsageError
 from ponder.packs.pack import Pack
 from ponder.packs.settings import Finalising, Memory, Planning, Settings, Tooling, merge
-from ponder.runtime import Engine, Run
-from ponder.runtime.flow import tool_names
+from ponder.runtime import Run
+from ponder.runtime.flow import reachable
 from ponder.runtime.spec import Spec
-from ponder.tools import ToolRegistry
+from ponder.tools import Tool, ToolRegistry
 
 OF_THE_RUN = ("deps", "context", "documents", "thread", "user")
 
 
 def latest(packs: Sequence[Pack]) -> list[Pack]:
-    """A later pack takes the place of an earlier one of its name."""
+    """A later pack takes the place of an earlier one of its name, unless it is a guard."""
     if strange := [pack for pack in packs if not isinstance(pack, Pack)]:
         raise UsageError(f"{strange[0]!r} is not a Pack. Tools and toolkits go in tools=.")
-    return list({pack.name: pack for pack in packs}.values())
+    return list({pack.name if pack.replaces else pack: pack for pack in packs}.values())
 
 
 def compose(spec: Spec, packs: Sequence[Pack], settings: Sequence[Settings]) -> Spec:
@@ -40,7 +41,7 @@ def compose(spec: Spec, packs: Sequence[Pack], settings: Sequence[Settings]) -> 
         engine=engine,
         tools=ToolRegistry([spec.tools, [pack.tools for pack in kept]]).members,
         packs=[*kept, *memory.packs()],
-        check=partial(_check, engine, kept, list(replaced)) if needs_check else None,
+        check=partial(_check, kept, list(replaced)) if needs_check else None,
         policy=replace(spec.policy, **policy),
         prompts=replace(spec.prompts, documents="") if silent else spec.prompts,
         tool_timeout=tooling.timeout,
@@ -48,15 +49,19 @@ def compose(spec: Spec, packs: Sequence[Pack], settings: Sequence[Settings]) -> 
     )
 
 
-def _check(engine: Engine, packs: Sequence[Pack], replaced: Sequence[str], run: Run) -> None:
+def _check(packs: Sequence[Pack], replaced: Sequence[str], run: Run) -> None:
     """Report packs that replaced each other, and requirements that the run does not meet."""
     for name in replaced:
         why = f"The pack {name!r} was added more than once, and the last one replaced the rest."
         run.diagnose("pack_replaced", why, "To keep both, give each its own name.")
-    present = tool_names(engine, run.tools) | {pack.name for pack in packs}
+    found = [*reachable(run._spec.lead or run._spec.engine, run.tools)]
+    tools = [each for each in found if isinstance(each, Tool)]
+    present = {each.name for each in found} | {pack.name for pack in packs}
     present |= {name for name in OF_THE_RUN if getattr(run, name) is not None}
     for pack in packs:
-        for missing in (name for name in pack.requires if name not in present):
+        given = map(ToolNames.of, ToolNames.of(pack.requires).callables)  # perhaps renamed since
+        present |= {each[0] for each in given if any(map(each.covers, tools))}
+        for missing in (name for name in dict.fromkeys(pack.requires) if name not in present):
             why = f"The pack {pack.name!r} requires {missing!r}, which this run does not have."
             of_run = missing in OF_THE_RUN
             remedy = f"Pass {missing}= to run()." if of_run else "Add it to the agent."

@@ -15,10 +15,10 @@ from ponder.core.pauses import Approve, Reject, Respond
 from ponder.core.prompts import fill
 from ponder.packs.pack import Pack
 from ponder.runtime import Run
+from ponder.runtime.hooks import TURNED_DOWN
 from ponder.tools import Tool
 
 REWRITE = "A reviewer turned that answer down: $reason\nWrite it again."
-WITHHELD = "A reviewer turned the answer down."
 
 
 class HumanGate(Pack):
@@ -29,6 +29,7 @@ class HumanGate(Pack):
 
     Args:
         tools: Tools, toolkits, agents or names. A toolkit also covers tools that it gains later.
+            An agent is covered as a tool, as a worker, and as the target of a handoff.
         categories: The categories of tools, such as "sql".
         when: Takes the tool and the call's arguments, and returns whether to ask.
         review: Pause on the final answer too. `Respond` replaces it, `Reject` with a reason has
@@ -63,7 +64,7 @@ class HumanGate(Pack):
             return everything or bool(when and when(tool, arguments))
 
         after = partial(_review, name, prompt, max_rewrites) if review else None
-        super().__init__(name, gate=gate, after=after, requires=sorted({*names}))
+        super().__init__(name, gate=gate, after=after, gated_agents=names, requires=names)
 
 
 async def _review(stage: str, prompt: str, max_rewrites: int, run: Run, answer: Any) -> object:
@@ -80,4 +81,4 @@ async def _review(stage: str, prompt: str, max_rewrites: int, run: Run, answer: 
                 answer = await run.guard((await run.ask(chat, stage=stage)).answer)
             case _:
                 break
-    run.stop("rejected", notice=WITHHELD)
+    run.stop("rejected", notice=TURNED_DOWN)

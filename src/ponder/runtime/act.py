@@ -28,7 +28,7 @@ from ponder.journal.log import CallState
 from ponder.journal.records import Called, Result, Rewritten, Started, Withdrawn
 from ponder.runtime import given, pauses
 from ponder.runtime.branches import together
-from ponder.runtime.call_hooks import around_call, needs_approval
+from ponder.runtime.call_hooks import around_call, needs_approval, reviewed
 from ponder.runtime.compaction import reader
 from ponder.runtime.context import ToolResult
 from ponder.runtime.frame import Made
@@ -151,10 +151,14 @@ class _ToolCall:
             call_id = call.id or "call_" + codec.digest(self.journal.run_id, self.key, size=6)
             called = Called(tool=call.name, arguments=self.arguments, id=call_id)
             called.handoff = True if tool and tool.role == "handoff" else None
+            early = call.error == self.prompts.finish_early
+            called.for_user = True if early or (tool and tool.role == "question") else None
             self.journal.add(called, self.key)
             self.state = self.journal.call(self.key)
         # What people said comes first: it stands even if the tool has changed or gone since.
         state = self.state
+        if state.review:
+            return reviewed(scope, state.review.key, state.review)
         decided = pauses.ask_approval(scope, state) if state.approval else None
         decided = decided or (pauses.ask_what_happened(scope, state) if state.started else None)
         if tool is None or call.error:

@@ -30,7 +30,7 @@ from ponder.journal import codec
 from ponder.journal.codec import retry_key
 from ponder.journal.records import Asked, Partial, Received
 from ponder.journal.requests import Trail
-from ponder.runtime import compaction
+from ponder.runtime import admission, compaction
 from ponder.runtime.ask_hooks import Reply, around_ask
 from ponder.runtime.context import (
     CHARS_PER_TOKEN,
@@ -70,10 +70,10 @@ async def ask(scope: Scope, key: str, question: Question) -> Reply:
                 await scope.attempt.check_inbox()
                 scope.go_live()
             if (received := len(journal.of_kind(Received))) and _hears(scope):
-                _hear(scope, chat, received)
+                await _hear(scope, chat, received)
             record = await _ModelCall(scope, key, tries, question).make()
         elif record.heard:
-            _hear(scope, chat, record.heard)
+            await _hear(scope, chat, record.heard)
         message = codec.read_message(record.message, record.key)
         doubted = record.reason == "made_up"  # shown that call, the model would make it again
         if (message.content or message.calls) and not doubted:
@@ -99,10 +99,11 @@ def _hears(scope: Scope) -> bool:
     return scope.frame.hears and not scope.aside
 
 
-def _hear(scope: Scope, chat: Chat, count: int) -> None:
+async def _hear(scope: Scope, chat: Chat, count: int) -> None:
     """Add to a chat those of the run's first `count` received messages that it lacks."""
     for record in scope.journal.of_kind(Received)[chat.heard : count]:
-        chat.add(codec.read_message(record.message, record.key))
+        message = codec.read_message(record.message, record.key)
+        chat.add(await admission.shown(scope, message, "message" if record.id else "history"))
     chat.heard = max(chat.heard, count)
 
 
@@ -286,7 +287,10 @@ class _ModelCall:
         form = asked.thought, asked.parallel, asked.finish, asked.as_json
         what = asked.prompts, tools, asked.tool_choice, asked.output
         stop = profile.recover_calls
-        return Turn(window.shown.copy(), *what, *form, repeating, asked.temperature, stop)
+        shown = window.shown.copy()
+        if (note := window.note) and scope.hooks:
+            shown[shown.index(note)] = await admission.shown(scope, note, "history")
+        return Turn(shown, *what, *form, repeating, asked.temperature, stop)
 
     def _record(self, reply: Exchange) -> Asked:
         assert self.sent

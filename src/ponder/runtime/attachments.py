@@ -51,5 +51,6 @@ def handed_on(scope: Scope, text: str, *, sees_thread: bool, hears: bool) -> Mes
 
 def _received(scope: Scope) -> Iterator[Message]:
     """The messages that the user sent during the run, if this agent is given them."""
-    for record in scope.journal.of_kind(Received) if scope.frame.hears else ():
+    is_screened = scope.frame.start is not None  # a sub-agent's hooks have not seen these
+    for record in scope.journal.of_kind(Received) if scope.frame.hears and not is_screened else ():
         yield read_message(record.message, record.key)

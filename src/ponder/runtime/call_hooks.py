@@ -11,19 +11,22 @@ from typing import Any, Protocol, TypeVar
 from ponder.core.codec import dumps, preserve
 from ponder.core.errors import ToolError, UsageError, describe
 from ponder.core.messages import Call, Json
+from ponder.core.pauses import Reject, Respond
 from ponder.core.prompts import fill
-from ponder.journal.codec import result_message, result_text
+from ponder.journal.codec import effect_of, result_message, result_text
 from ponder.journal.log import CallState
-from ponder.journal.records import Result
+from ponder.journal.records import Result, Waiting
 from ponder.runtime import pauses
 from ponder.runtime.context import ToolResult
-from ponder.runtime.given import hook_result
+from ponder.runtime.given import given_result, hook_result
 from ponder.runtime.halts import Halt
 from ponder.runtime.hooks import Link, chain, links
 from ponder.runtime.scope import Interception, Scope
 from ponder.tools import Tool
 
 T = TypeVar("T")
+
+_HELD = ("value", "error", "detail", "text", "seconds", "succeeded", "repeats")
 
 
 class Pending(Protocol):
@@ -50,7 +53,7 @@ async def around_call(pending: Pending, tool: Tool, decided: Result | None) -> R
     scope, call, state = pending.scope, pending.call, pending.state
     prompts, shown = scope.frame.spec.prompts, list[tuple[ToolResult, Result]]()
     own: Result | None = None  # what came of the call itself
-    must_ask = spent = False
+    must_ask = must_review = spent = False
     halt: Halt | None = None
     hooked = bool(links(scope, "around_call"))
     values: dict[int, bytes] = {}  # each view's value as it was shown, to notice an edit in place
@@ -58,6 +61,10 @@ async def around_call(pending: Pending, tool: Tool, decided: Result | None) -> R
     def require_approval() -> None:
         nonlocal must_ask
         must_ask = True
+
+    def require_review() -> None:
+        nonlocal must_review
+        must_review = True
 
     def show(result: Result) -> ToolResult:
         if result.error is not None and result.text is None:
@@ -110,14 +117,11 @@ async def around_call(pending: Pending, tool: Tool, decided: Result | None) -> R
         return show(result)
 
     def as_it_went(result: Result) -> Result:
-        """A hook changes what is told of a call, but not whether it happened."""
-        if own and result is not own:
-            succeeded = own.error is None if own.succeeded is None else own.succeeded
-            result.succeeded = None if succeeded == (result.error is None) else succeeded
-            result.seconds, result.repeats = own.seconds, own.repeats
-        return result
+        return _in_place_of(own, result) if own and result is not own else result
 
-    at_work = partial(Interception, tool=tool, require_approval=require_approval)
+    at_work = partial(
+        Interception, tool=tool, require_approval=require_approval, require_review=require_review
+    )
     given = replace(call, arguments=deepcopy(call.arguments)) if hooked else call
     try:
         last = await chain(scope, pending.key, _links(scope), given, effect, settle, at_work)
@@ -127,11 +131,38 @@ async def around_call(pending: Pending, tool: Tool, decided: Result | None) -> R
             if state.started:
                 pauses.ask_what_happened(scope, state)  # it pauses
             pauses.abandon(scope.child(pending.key, tool.name), "A hook gave up on it.")
+        result = as_it_went(next(result for view, result in shown if view is last))
+        if must_review:
+            held = {name: getattr(result, name) for name in _HELD}
+            pause = Waiting(pause="review", prompt=result_text(result), result=held)
+            return reviewed(scope, f"{pending.key}:review", pause)
     except BaseException:
         if own and state.started and not decided:  # the tool has run, and must not run again
             pending.add(as_it_went(Result(error=prompts.withheld)))
         raise
-    return as_it_went(next(result for view, result in shown if view is last))
+    return result
+
+
+def reviewed(scope: Scope, key: str, pause: Waiting) -> Result:
+    """A result that was held back, as its reviewer leaves it. Until then the scope pauses."""
+    assert pause.result
+    held = Result(**pause.result)
+    match pauses.ask_about(scope, key, pause):
+        case Reject(reason):
+            result = Result(error=f"{scope.frame.spec.prompts.withheld} {reason or ''}".strip())
+        case Respond(value):
+            result = given_result(scope.attempt.tools.get(effect_of(key)), value)
+        case _:
+            return held
+    return _in_place_of(held, result)
+
+
+def _in_place_of(own: Result, result: Result) -> Result:
+    """A hook or a reviewer changes what is told of a call, but not whether it happened."""
+    succeeded = own.error is None if own.succeeded is None else own.succeeded
+    result.succeeded = None if succeeded == (result.error is None) else succeeded
+    result.seconds, result.repeats = own.seconds, own.repeats
+    return result
 
 
 def _links(scope: Scope) -> list[Link]:

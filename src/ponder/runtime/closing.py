@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ponder.calling import Turn
@@ -12,20 +12,15 @@ from ponder.core.errors import ToolError, UnreadableReply, describe
 from ponder.core.prompts import fill
 from ponder.journal.codec import result_text, within, write_result
 from ponder.journal.records import Delegated, Result, Return
+from ponder.runtime.answers import validated
 from ponder.runtime.ask import ask
 from ponder.runtime.context import Question
 from ponder.runtime.halts import Failed, Stopped
+from ponder.runtime.hooks import Notice
 from ponder.runtime.scope import Scope
 
 SPENT = {"seconds", "tokens", "cost"}  # these limits buy no further model call
 NOTE_LENGTH = 1000
-
-
-@dataclass(frozen=True, slots=True)
-class Notice:
-    """Text in the place of an answer: there is none, and the model must not make one up."""
-
-    text: str | None
 
 
 async def best_effort(scope: Scope, reason: str, blocked: bool) -> Any:
@@ -34,12 +29,11 @@ async def best_effort(scope: Scope, reason: str, blocked: bool) -> Any:
     A tool's result or a thought is never handed over, since it was written for the model alone.
     """
     frame, answer, shape = scope.frame, scope.frame.state.answer, scope.frame.spec.output
-    if isinstance(answer, Notice) or any(answer is each for each in frame.validated):
+    if isinstance(answer, Notice):
         return answer
     if answer is not None:
         with suppress(ToolError):
-            frame.validated.append(shape.validate(answer) if shape else answer)
-            return frame.validated[-1]
+            return validated(shape, answer, frame.validated) if shape else answer
     if blocked:  # a closing call would show the model what a pack has just refused
         return None
     key, question = scope.journal.closing_key(scope.path), _question(scope)
@@ -68,9 +62,8 @@ def _observations(scope: Scope) -> list[Any]:
 
     def is_open(key: str) -> bool:
         above = journal.enclosing(key)
-        return not any(
-            isinstance(r, Delegated) and r.held and within(r.key, scope.path) for r in above
-        )
+        inside = (r for r in above if isinstance(r, Delegated) and within(r.key, scope.path))
+        return not any(each.held or each.masks for each in inside)
 
     records = [*journal.of_kind(Result, scope.path), *journal.of_kind(Return, scope.path)]
     known = {id(values[r.key]) for r in records if r.key in values and is_open(r.key)}

@@ -135,11 +135,13 @@ async def summarise_thread(scope: Scope) -> None:
     while (excess := sum(sizes) - limit // 2) > 0:
         count = _batch(sizes, excess, room=int(context * policy.fill * 2 / 3))
         old = history.runs[:count]
-        said = [*chain.from_iterable(map(shown, old))]
+        # Every sub-agent is shown the summary, so it leaves out the turns that any of them refused.
+        said = [message for run in old if not run.blocked_by for message in shown(run)]
         key, through = journal.next_key(Summary), old[-1].link
         inner, room = partial(scope.child, key, through["run_id"]), int(context * policy.fill)
-        text = await _summarise(inner, spec.models, history.summary, said, room)
-        if not text:
+        text: str | None = history.summary
+        text = await _summarise(inner, spec.models, history.summary, said, room) if said else text
+        if text is None:
             return  # the chat is trimmed instead
         done = [*history.summarised, *(effect for run in old for effect in run.done)]
         history.summary, history.summarised = text, condense(done, KEPT_SIDE_EFFECTS)

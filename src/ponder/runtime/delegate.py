@@ -21,16 +21,20 @@ from ponder.core.errors import (
     describe_for_model,
 )
 from ponder.core.messages import Call, Json, Message
+from ponder.core.pauses import Approve, Reject, Respond
 from ponder.core.prompts import fill
 from ponder.journal.codec import digest, effect_of, result_message, scope_path
+from ponder.journal.log import reworded
 from ponder.journal.records import Delegated, Result, Return, Screened
-from ponder.runtime import hooks
+from ponder.runtime import admission, hooks
+from ponder.runtime.answers import validated
 from ponder.runtime.ask import check_stop_when
-from ponder.runtime.closing import Notice, best_effort
+from ponder.runtime.closing import best_effort
 from ponder.runtime.context import ToolResult
 from ponder.runtime.flow import tool_names
 from ponder.runtime.frame import Budget, Frame
 from ponder.runtime.halts import Failed, HandedOff, Stopped
+from ponder.runtime.hooks import Notice
 from ponder.runtime.pauses import abandon
 from ponder.runtime.scope import Pass, Scope
 from ponder.runtime.spec import (
@@ -156,7 +160,7 @@ async def delegate(
         asked = journal.ref(last if last.ref else replace(last, images=(), files=()))
         who: Json = {"agent": spec.name, "engine": spec.engine_name, "stage": stage}
         who |= {"speaks": spec.in_team or None, "remembers": history == "own" or None}
-        journal.add(Delegated(**who, task=asked, held=hooks.holds_drafts(spec.packs) or None), key)
+        journal.add(Delegated(**who, task=asked, **admission.flags(scope, spec)), key)
     budget = Budget(spec.limits, journal, scope_path(key, spec.name), fresh=not recorded)
     shown = _history_for(scope, spec, history == "own") if history else ()
     frame = Frame(spec, task, shown, budget, above, bool(history), above.speaks and spec.in_team)
@@ -168,7 +172,7 @@ async def delegate(
         await inner.revisit(perform(inner))
         attempt.values[record.key] = restore_output(spec, record.output)
     else:
-        report = await perform(inner)
+        report = _refusal(scope, key, inner) or await perform(inner)
         if spec.in_team and report.status != "ok":  # the agent above ends, and may be resumed
             return report
         scope.go_live()
@@ -184,6 +188,23 @@ async def delegate(
         each.state.errors += [record.error] if record.error else []
     how = record.stop_reason, record.error, None, bool(record.blocked)
     return Report(spec.name, output, *how, inner, record.handoff)
+
+
+def _refusal(scope: Scope, key: str, inner: Scope) -> Report | None:
+    """The report in the place of work that a policy or a person does not allow."""
+    spec, prompts = inner.frame.spec, scope.frame.spec.prompts
+    if spec.inner or spec.in_team:  # a handoff is a tool call, and was checked as one
+        return None
+    if any(spec.name in policy.deny for policy in scope.frame.policies):
+        return Report(spec.name, None, "denied", prompts.denied_agent)
+    match admission.approval(scope, key, spec.name):
+        case Reject(reason):
+            return Report(spec.name, None, "rejected", fill(prompts.declined, reason=reason or ""))
+        case Respond(value):
+            return Report(spec.name, value)
+        case Approve({"task": task}):
+            inner.frame.task = reworded(inner.frame.task, Message("user", as_text(task)))
+    return None
 
 
 def _check_bounds(above: Frame, spec: Spec) -> None:
@@ -242,7 +263,7 @@ async def perform(scope: Scope) -> Report:
             raise
         if isinstance(stop, HandedOff):
             return Report(name, handoff=stop.agent)
-        reason, blocked = stop.reason, stop.blocked
+        reason, blocked, by = stop.reason, stop.blocked, stop.by
     except Ended as ended:
         return ended.report
     except UsageError:
@@ -255,8 +276,8 @@ async def perform(scope: Scope) -> Report:
     except Exception as error:
         if not clock.expired():
             return Report(name, None, "engine_error", _engine_error(scope, error), error)
-        reason, blocked = "seconds", False
-    output = await _release(scope, await best_effort(scope, reason, blocked))
+        reason, blocked, by = "seconds", False, None
+    output = await _release(scope, await best_effort(scope, reason, blocked), by)
     return Report(name, output, reason, blocked=blocked or frame.blocked)
 
 
@@ -272,24 +293,25 @@ def _engine_error(scope: Scope, error: Exception) -> str:
 async def conform(frame: Frame, run: Any, value: Any) -> Any:
     """A value as the agent's `output=`, which an engine need not know about."""
     spec = frame.spec
-    if spec.output and not any(value is answer for answer in frame.validated):
-        try:
-            value = spec.output.validate(value)
-        except ToolError:
-            task = fill(spec.prompts.convert, task=run.task, answer=as_text(value))
-            value = (await run.ask(run.chat(task=task), name="conform")).answer
-        frame.validated.append(value)
-    return value
+    try:
+        return validated(spec.output, value, frame.validated) if spec.output else value
+    except ToolError:
+        task = fill(spec.prompts.convert, task=run.task, answer=as_text(value))
+        return (await run.ask(run.chat(task=task), name="conform")).answer
 
 
 async def _answer(scope: Scope, run: Any) -> Any:
     frame, packs = scope.frame, scope.frame.spec.packs
     if frame.spec.check:
         frame.spec.check(run)
+    journal, start = scope.journal, scope.journal.start
+    admitted = await admission.admit(scope) if packs or start.verdict or start.guarded else None
     for pack in packs:
         if pack.before:
             with _step_of(pack, scope, guarding=True):
                 await pack.before(run)
+    if admitted and scope.mode is Pass.LIVE and not journal.admitted(scope.path):
+        journal.add(admitted, scope.path)
     value = await _guard(scope, packs, await (frame.spec.lead or frame.spec.engine)(run), run)
     preserve(value)  # what can't be stored is the engine's error
     frame.state.answer, frame.unguarded = value, ()
@@ -338,18 +360,20 @@ def _step_of(pack: Hooks, scope: Scope, *, guarding: bool = False) -> Iterator[N
         scope.pack, scope.guarding = "", False
 
 
-async def _release(scope: Scope, output: Any) -> Any:
+async def _release(scope: Scope, output: Any, by: object = None) -> Any:
     """The output of stopped work, once it has passed the same guards as an answer.
 
     Where a guard can't do its work, as when the budget is spent, the output is withheld.
     """
     frame, spec = scope.frame, scope.frame.spec
+    if isinstance(output, Notice) and output.checked:
+        return _told(frame, output)
     packs = spec.packs if frame.unguarded is None else frame.unguarded
     try:
         if output is not None and not isinstance(output, Notice) and any(p.after for p in packs):
             inner = scope.child(f"{scope.path}{Screened.suffix}{digest(preserve(output))}", "after")
             output = await inner.enter(partial(_guard, inner, packs, output))
-        return await hooks.screen(scope, _told(frame, output), partial(restore_output, spec))
+        return await hooks.screen(scope, _told(frame, output), partial(restore_output, spec), by)
     except Stopped as stop:
         if stop.frame is not frame:
             raise
@@ -388,7 +412,8 @@ async def _prepare(scope: Scope) -> None:
     frame.tools = {tool.name: tool.replace(timeout=timeout) if timeout else tool for tool in tools}
     frame.permitted = list(filter(frame.permits, frame.tools.values()))
     frame.open_catalog(scope.attempt)
-    if unknown := {*(spec.policy.allow or ())} - {*frame.tools}:
-        for name in sorted(unknown - tool_names(spec.engine, list(frame.tools.values()))):
+    if not spec.inner and (unknown := {*(spec.policy.allow or ())} - {*frame.tools}):
+        known = tool_names(spec.lead or spec.engine, list(frame.tools.values()))
+        for name in sorted(unknown - known):
             why = f"The policy allows {name!r}, but {spec.name} has no such tool."
             scope.warn("unknown_tool", why, "Check the name.")

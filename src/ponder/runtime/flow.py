@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
+from ponder.core.controls import ContextPolicy
 from ponder.core.errors import UsageError
 from ponder.core.messages import Json
 from ponder.runtime.spec import Body, Hooks, Spec, Worker, engine_name
-from ponder.tools import ToolRegistry, ToolSource
+from ponder.tools import Tool, ToolRegistry, ToolSource
 
-_EACH = {"ask": "each model call", "call": "each tool call"}
+_EACH = {"ask": "each model call", "call": "each tool call", "question": "each question"}
 
 
 @dataclass(frozen=True)
@@ -37,20 +38,26 @@ class Flow(dict[str, Any]):
 
     `steps` are the stages of the engine, the packs and the sub-agents. `hooks` are what each
     model call and each tool call passes through. Both are in the order in which they run.
+    If the conversation can be handed off, `handoffs` says by whom, to whom and with which tool.
     """
 
     def mermaid(self) -> str:
         """Return the steps and the hooks as the text of a Mermaid flowchart."""
         nodes = {step["id"]: f"n{index}" for index, step in enumerate(self["steps"])}
-        lines = ["flowchart TD"]
+        lines, specialists = ["flowchart TD"], {each["to"] for each in self.get("handoffs", ())}
+        specialists -= {self["agent"]}
         for step in self["steps"]:
             node, hook = nodes[step["id"]], f".{step['hook']}" if step["hook"] else ""
             lines.append(f'    {node}["{self._label(step, step["stage"] + hook)}"]')
             lines += [f"    {nodes[need]} --> {node}" for need in step["needs"]]
-            if step["within"] and not step["needs"]:
+            if step["within"] and not step["needs"] and step["agent"] not in specialists:
                 lines.append(f"    {nodes[step['within']]} -. hands work to .-> {node}")
             if step["back_to"]:
                 lines.append(f"    {node} -. again .-> {nodes[step['back_to']]}")
+        first_of = {step["agent"]: nodes[step["id"]] for step in reversed(self["steps"])}
+        engines = {s["agent"]: nodes[s["id"]] for s in reversed(self["steps"]) if not s["hook"]}
+        for each in self.get("handoffs", ()):
+            lines.append(f"    {engines[each['agent']]} -. hands off to .-> {first_of[each['to']]}")
         for number, (_, group) in enumerate(groupby(self["hooks"], itemgetter("steps", "on"))):
             hooks, box = list(group), f"h{number}"
             first = hooks[0]
@@ -82,21 +89,38 @@ def explain(spec: Spec) -> Flow:
 
 
 def tool_names(engine: Body, tools: ToolSource) -> set[str]:
-    """The names of these tools, and of those of every agent that work can be handed to."""
-    names: set[str] = set()
+    """The names of these tools, of every agent that work can be handed to, and of its tools."""
+    return {each.name for each in reachable(engine, tools)}
+
+
+def reachable(engine: Body, tools: ToolSource) -> Iterator[Tool | Spec]:
+    """These tools, every agent that work or the conversation can be handed to, and its tools."""
     seen: dict[int, object] = {}  # it holds each worker, so that no id is used again
     waiting = [(engine, tools)]
     for engine, tools in waiting:
-        names |= {tool.name for tool in ToolRegistry(tools)}
-        for worker in [*_sub_agents(tools), *(w for step in flow_of(engine) for w in step.workers)]:
-            if id(worker) not in seen:
-                seen[id(worker)] = worker
-                waiting.append(
-                    (worker.spec.engine, worker.spec.tools)
-                    if isinstance(worker, Worker)
-                    else (worker, ())
-                )
-    return names
+        yield from ToolRegistry(tools)
+        workers: list[Any] = [*_sub_agents(tools), *(w for s in flow_of(engine) for w in s.workers)]
+        if isinstance(engine, _Lead):
+            workers += engine.members.values()
+            yield from (tool for name in engine.members for tool in engine.transfers(name))
+        for worker in (each.spec if isinstance(each, Worker) else each for each in workers):
+            if id(worker) in seen:
+                continue
+            seen[id(worker)] = worker
+            if isinstance(worker, Spec):
+                yield worker
+                waiting.append((worker.lead or worker.engine, worker.tools))
+            else:
+                waiting.append((worker, ()))
+
+
+@runtime_checkable
+class _Lead(Protocol):
+    """The agents of a conversation with handoffs. handoffs.py implements this."""
+
+    members: dict[str, Spec]
+
+    def transfers(self, name: str) -> list[Tool]: ...
 
 
 @dataclass(eq=False)
@@ -106,6 +130,8 @@ class _Level:
     spec: Spec
     engine: Body
     is_agent: bool
+    in_team: bool = False
+    """It was handed the conversation, and so answers in the place of the agent above."""
 
 
 def _describe(flow: Flow, levels: Sequence[_Level], within: str | None, prefix: str) -> None:
@@ -137,6 +163,21 @@ def _describe(flow: Flow, levels: Sequence[_Level], within: str | None, prefix: 
         # A team can hold the agent that leads it, and so can be met again further down.
         if not any(level.spec is each.spec and level.engine is each.engine for each in levels):
             _describe(flow, [*levels, level], id, f"{id}/{name}/")
+    if levels[-1].is_agent and isinstance(spec.lead, _Lead):
+        _describe_team(flow, levels, spec.lead, [*ids.values()][-1])
+
+
+def _describe_team(flow: Flow, levels: Sequence[_Level], lead: _Lead, within: str) -> None:
+    """Add the handoffs of the last level's conversation, and the steps of each specialist."""
+    for name, member in lead.members.items():
+        for tool in lead.transfers(name):
+            to = tool.function.agent  # type: ignore[attr-defined]
+            handoff = {"agent": name, "to": to, "tool": tool.name}
+            if handoff not in flow.setdefault("handoffs", []):
+                flow["handoffs"].append(handoff)
+        if name != levels[-1].spec.name:
+            level = _Level(member, member.engine, is_agent=True, in_team=True)
+            _describe(flow, [*levels, level], within, f"{within}/{name}/")
 
 
 def _stages(level: _Level, agents: Sequence[Spec]) -> list[tuple[FlowStep, str | None]]:
@@ -146,11 +187,13 @@ def _stages(level: _Level, agents: Sequence[Spec]) -> list[tuple[FlowStep, str |
         return [(FlowStep(p.name), hook) for p in packs if level.is_agent and getattr(p, hook)]
 
     own, inherited = level.spec.packs, [pack for pack, _ in _packs(agents)]
+    added = [pack for pack, owner in _packs(agents) if owner is level.spec]
     return [
+        *of(added, "on_input"),
         *of(own, "before"),
         *((step, None) for step in flow_of(level.engine)),
         *of(own, "after"),
-        *of(inherited[::-1], "on_output"),
+        *of((added if level.in_team else inherited)[::-1], "on_output"),
         *of(own, "on_success"),
     ]
 
@@ -165,7 +208,8 @@ def _hooks(agents: Sequence[Spec]) -> Iterator[Json]:
     def of(on: str, hook: str) -> list[Json]:
         return [entry(on, hook, owner, pack.name) for pack, owner in packs if getattr(pack, hook)]
 
-    if spec.context_policy.summarise_at is not None:
+    chosen = [each.context_policy for each in agents if each.context_policy != ContextPolicy()]
+    if not chosen or chosen[-1].summarise_at is not None:
         yield entry("ask", "summary", spec)
     yield from of("ask", "around_ask")
     for owner in agents:
@@ -177,6 +221,7 @@ def _hooks(agents: Sequence[Spec]) -> Iterator[Json]:
     yield from of("call", "gate")
     if asking := [tool.name for tool in ToolRegistry(spec.tools) if tool.approval]:
         yield entry("call", "approval", spec, tools=asking)
+    yield from of("question", "on_question")
 
 
 def _packs(agents: Sequence[Spec]) -> list[tuple[Hooks, Spec]]:

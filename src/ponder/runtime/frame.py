@@ -18,7 +18,7 @@ from ponder.core.usage import Usage
 from ponder.journal.codec import opener_of, read_usage, within
 from ponder.journal.history import History
 from ponder.journal.log import CallState, Journal
-from ponder.journal.records import Asked, Delegated
+from ponder.journal.records import Asked, Delegated, Start
 from ponder.runtime.catalog import SMALL_PACK, Catalog, SearchSettings, called_in
 from ponder.runtime.context import Question
 from ponder.runtime.halts import Failed
@@ -217,8 +217,11 @@ class Frame:
     """A hook refused the closing call, so later turns must not be sent what it held."""
     unguarded: Sequence[Hooks] | None = None
     """The packs whose `after` step the best answer so far has yet to pass. None for all."""
+    start: Start | None = None
+    """The run's context and documents, if a sub-agent's `on_input` hooks have seen them."""
 
     def __post_init__(self) -> None:
+        self.start = self.parent.start if self.parent else None
         self.lineage: tuple[Frame, ...] = (self, *(self.parent.lineage if self.parent else ()))
         self.tool_search: SearchSettings = (
             self.parent.tool_search if self.parent else _DEFAULT_SEARCH

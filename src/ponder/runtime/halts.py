@@ -23,6 +23,9 @@ class Halt(BaseException):
 class Stopped(Halt):
     """A limit or a stop condition ends the work of the agent whose frame is `frame`."""
 
+    by: object = None
+    """The hook that gave the agent's output with this stop, and so need not check it."""
+
     def __init__(self, reason: str, frame: object, *, blocked: bool = False) -> None:
         super().__init__(reason)
         self.reason, self.frame, self.blocked = reason, frame, blocked

@@ -10,9 +10,9 @@ from ponder.core.messages import Message
 from ponder.core.prompts import Prompts, fill
 from ponder.journal.records import Delegated
 from ponder.journal.transcript import exchanges
-from ponder.runtime.closing import Notice
 from ponder.runtime.delegate import Ended, Report, delegate, spec_for
 from ponder.runtime.halts import Stopped
+from ponder.runtime.hooks import Notice
 from ponder.runtime.run import Run
 from ponder.runtime.scope import Scope
 from ponder.runtime.spec import Spec, Worker, expect
@@ -53,6 +53,7 @@ class Lead:
         if not run.patched("handoffs"):
             return await leader.engine(run)
         keeper = None if scope.path else scope.journal.start.speaker
+        keeper = None if keeper in leader.policy.deny else keeper
         name, made = keeper if keeper in self.members else leader.name, list[tuple[str, str]]()
         while True:
             others = [other for other in self.reachable(name) if (name, other) not in made]
@@ -73,6 +74,11 @@ class Lead:
         """The agents that one can hand the conversation to."""
         back = (other for other, names in self.routes.items() if name in names)
         return [each for each in dict.fromkeys([*self.routes.get(name, ()), *back]) if each != name]
+
+    def transfers(self, name: str) -> list[Tool]:
+        """The tools with which one agent can hand the conversation on."""
+        others = filter(None, map(self.members.get, self.reachable(name)))
+        return [_transfer(other, self.members[name].prompts) for other in others]
 
     def _member(self, scope: Scope, name: str, others: Sequence[str]) -> Spec:
         """An agent for its turn. The leader's packs serve the conversation, whoever has it."""
@@ -102,6 +108,7 @@ def _transfer(to: Spec, prompts: Prompts) -> Tool:
     async def transfer(**_: object) -> str:  # a model may add a reason, which nobody asked for
         return to.name
 
+    transfer.agent = to.name  # type: ignore[attr-defined]  # for policies and gates that name it
     about = fill(prompts.transfer, agent=to.name, description=to.description or to.goal or "")
     name, schema = f"transfer_to_{'_'.join(to.name.split())}", {"type": "object", "properties": {}}
     return Tool(name, schema, transfer, description=about, repeatable=True, role="handoff")

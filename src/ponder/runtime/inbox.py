@@ -36,7 +36,7 @@ class Mail:
     def as_taken_by(self, journal: Journal) -> Start:
         """This, with the message that a run took in under its id."""
         taken = (each.message for each in journal.of_kind(Received) if each.id == self.id)
-        return replace(journal.start, messages=[*taken], context=None, documents=None)
+        return replace(journal.start, messages=[*taken], context=None, documents=None, sent=None)
 
 
 class Inbox:
@@ -101,7 +101,9 @@ class Inbox:
 
 def check_same(stored: Start, sent: Start, run_id: str) -> None:
     """Raise `UsageError` unless a run that is sent again is the one that has its id."""
-    for name in ("agent", "user", "thread", "messages", "context", "documents"):
+    # Hooks can make one task into two, and two into one.
+    task = ["sent"] if stored.sent and sent.sent else ["messages", "context", "documents"]
+    for name in ("agent", "user", "thread", *task):
         if getattr(stored, name) != getattr(sent, name):
-            what = "task" if name == "messages" else name
+            what = "task" if name in ("messages", "sent") else name
             raise UsageError(f"Run {run_id} exists, with another {what}. Use a new run_id.")

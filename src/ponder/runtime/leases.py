@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ponder.core.errors import Busy, NewerFormat, StoreError, UnknownRun, UsageError
+from ponder.core.errors import Busy, InputUnchecked, NewerFormat, StoreError, UnknownRun, UsageError
 from ponder.core.outcome import Diagnostic, Outcome
 from ponder.core.pauses import Respond
 from ponder.core.store import Lease, RunInfo, Store, lease_name
@@ -39,6 +39,7 @@ class ThreadPaused(Busy):
 
 
 _REFUSALS: dict[type, tuple[str, str]] = {
+    InputUnchecked: ("hook_error", "Nothing was stored, so send it again."),
     Busy: ("busy", "Make the same call again once the other writer has finished."),
     ThreadPaused: ("thread_paused", "Answer the pending pauses, then send the task again."),
     NewerFormat: ("store_error", "Upgrade Ponder."),
@@ -47,9 +48,9 @@ _REFUSALS: dict[type, tuple[str, str]] = {
 
 
 async def refusal(
-    spec: Spec, store: Store, run_id: str, thread: str | None, user: str | None, error: StoreError
+    spec: Spec, store: Store, run_id: str, thread: str | None, user: str | None, error: Exception
 ) -> Outcome[Any]:
-    """The outcome of a call that met a busy thread or a failing store before anything ran."""
+    """The outcome of a call that met a busy thread, or a failing store or hook, and ran nothing."""
     reason, remedy = _REFUSALS.get(type(error), _REFUSALS[StoreError])
     if isinstance(error, Busy) and thread is None:
         with suppress(StoreError):

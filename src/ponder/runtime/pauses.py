@@ -59,6 +59,15 @@ def ask_person(
     return _answer(scope, pause)
 
 
+def ask_about(scope: Scope, key: str, pause: Waiting) -> Answer:
+    """The answer to a pause that is no effect of the engine, and so is filed under `key`."""
+    if (asked := scope.journal.get(Waiting, key)) is None:
+        scope.go_live(settling=pause.result is not None)
+        _check_may_pause(scope)
+        asked = scope.journal.add(pause, key)
+    return _answer(scope, asked)
+
+
 def ask_approval(scope: Scope, call: CallState, prompt: str | None = None) -> Result | None:
     """Pause for a person to approve a tool call.
 

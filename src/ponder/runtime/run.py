@@ -17,17 +17,17 @@ from ponder.core.store import Store
 from ponder.core.usage import Usage
 from ponder.journal.codec import effect_of
 from ponder.journal.records import Asked
-from ponder.runtime import delegate, recording
+from ponder.runtime import delegate, hooks, recording
 from ponder.runtime.act import act
 from ponder.runtime.ask import ask
 from ponder.runtime.ask_hooks import Reply
 from ponder.runtime.attachments import handed_on, read_on
 from ponder.runtime.branches import Branches
 from ponder.runtime.catalog import SearchSettings
-from ponder.runtime.closing import Notice
 from ponder.runtime.context import Chat, Question, ToolResult, as_messages, open_chat
 from ponder.runtime.delegate import Report
 from ponder.runtime.halts import Failed, Stopped
+from ponder.runtime.hooks import Notice
 from ponder.runtime.pauses import ask_person
 from ponder.runtime.scope import Scope
 from ponder.runtime.spec import ModelSource, Worker, models_of, shape_of
@@ -120,12 +120,12 @@ class Run:
     @property
     def context(self) -> Any:
         """The `context=` that the caller passed, as plain data."""
-        return decode(self._scope.journal.start.context)
+        return decode((self._frame.start or self._scope.journal.start).context)
 
     @property
     def documents(self) -> Any:
         """The `documents=` that the caller passed, as plain data."""
-        return decode(self._scope.journal.start.documents)
+        return decode((self._frame.start or self._scope.journal.start).documents)
 
     @property
     def results(self) -> list[ToolResult]:
@@ -148,7 +148,7 @@ class Run:
 
         With a `task` of its own it is a side conversation, without the history.
         """
-        frame, start = self._frame, self._scope.journal.start
+        frame, start = self._frame, self._frame.start or self._scope.journal.start
         given = [*frame.history, *frame.task] if task is None else as_messages(task)
         return open_chat(self._spec, start, prompt, frame.notes, given, side=task is not None)
 
@@ -362,6 +362,8 @@ class Run:
         again, unless it has a `name` that stays the same.
         """
         with self._scope:
+            if kind == "question" and self._scope.hooks:
+                prompt, *options = await hooks.screen_question(self._scope, [prompt, *options])
             return ask_person(self._scope, kind, prompt, name, options, timeout, default)
 
     async def sleep(self, seconds: float, *, name: str = "sleep") -> None:
@@ -450,6 +452,13 @@ class HookContext(Run):
         if self._scope.interception.require_approval is None:
             raise UsageError("Only an around_call hook has a call to get approved.")
         self._scope.interception.require_approval()
+
+    def require_review(self) -> None:
+        """Have a person review the result, question or output, as all the hooks leave it."""
+        assert self._scope.interception
+        if self._scope.interception.require_review is None:
+            raise UsageError("A model's reply can't be held for review. Review the output.")
+        self._scope.interception.require_review()
 
 
 def make_run(scope: Scope) -> Run:

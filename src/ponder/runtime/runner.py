@@ -16,7 +16,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from ponder.core.errors import StoreError, UsageError
+from ponder.core.errors import InputUnchecked, StoreError, UsageError
 from ponder.core.outcome import Outcome
 from ponder.core.store import RunInfo, Store
 from ponder.journal.log import Journal
@@ -66,7 +66,7 @@ class Runner:
         async def work() -> Outcome[Any]:
             try:
                 return await self._carry_out(command)
-            except StoreError as error:
+            except (StoreError, InputUnchecked) as error:
                 thread = None if isinstance(command, Continue) else command.thread
                 where = self._run_id or getattr(command, "run_id", ""), thread, command.user
                 self._outcome = await leases.refusal(self.job.spec, self.store, *where, error)

@@ -55,7 +55,7 @@ class Pass(IntEnum):
 class Hook:
     """One hook of a pack, with the frame of the agent that uses the pack."""
 
-    point: Literal["around_ask", "around_call", "gate", "on_output"]
+    point: Literal["on_input", "around_ask", "around_call", "gate", "on_question", "on_output"]
     pack: Hooks
     owner: Frame
 
@@ -70,6 +70,7 @@ class Interception:
     """Of the agent at work."""
     tool: Tool | None = None
     require_approval: Callable[[], None] | None = None
+    require_review: Callable[[], None] | None = None
 
 
 class Closeable(Protocol):

@@ -216,6 +216,9 @@ class Stager:
             await threads.check_may_go_on(store, info)
             self._reopen(staged.journal)
             for pause, answer in staged.answers.fresh:
+                if pause.pause == "question":
+                    start, job = staged.journal.start, self.job
+                    answer = await inputs.screen_answer(job.spec, start, job.deps, answer)
                 staged.journal.add_answer(pause, answer)
         return staged
 

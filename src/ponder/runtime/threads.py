@@ -97,7 +97,7 @@ async def catch_up(attempt: Attempt, prompts: Prompts) -> bool:
                 lines += _lines(attempt, [c for c in _calls(other, prompts) if c[1] not in known])
     for other in later:
         blocked = other.end is not None and other.end.blocked
-        if other in later[-LATER_MESSAGES:] and other.start.verdict is None and not blocked:
+        if other in later[-LATER_MESSAGES:] and other.is_shown and not blocked:
             lines.append(f"user: {_quoted(other.task()[-1].content)}")
         calls = _calls(other, prompts)
         hidden = [(call, effect._replace(result=prompts.withheld)) for call, effect in calls]

@@ -83,7 +83,13 @@ class LocalScheduler:
     ) -> str:
         shown = None if documents is None else list(documents)
         command = Begin(task, run_id or None, thread, context, shown, strict, on_pending)
-        run_id = (await Runner(self._job).accept(command)).run_id
+        job, now = self._job, time.time()
+        if any(pack.on_input for pack in job.spec.packs):  # it runs now, before there is a run
+            coming = RunInfo(
+                run_id or "", thread, job.spec.name, "", "running", now, now, command.user
+            )
+            job = await self._with_deps(job, coming)
+        run_id = (await Runner(job).accept(command)).run_id
         self._wake(run_id)
         return run_id
 

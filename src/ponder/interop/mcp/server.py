@@ -270,7 +270,8 @@ def _report(outcome: Outcome[Any], follow_up: str) -> Any:
 
 def _waiting_for(pause: Pause) -> str:
     until = f" (until {pause.deadline:%Y-%m-%d %H:%M:%S} UTC)" if pause.deadline else ""
-    return f"- {pause.kind} {pause.id}: {pause.prompt}{until}"
+    prompt = "a person must see it first" if pause.kind == "review" else pause.prompt
+    return f"- {pause.kind} {pause.id}: {prompt}{until}"
 
 
 def _write_result(value: Any) -> types.CallToolResult:

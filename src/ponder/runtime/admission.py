@@ -1,0 +1,128 @@
+"""Letting an agent at its task: the verdict of its `on_input` hooks, and the policy on agents.
+
+A run's own agent has its input screened before that is stored. A sub-agent's hooks come too late
+for that, so they screen what it is shown: its task, the history, and the messages that steer it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable
+from dataclasses import replace
+from typing import TypeVar
+
+from ponder.core.codec import as_text
+from ponder.core.errors import InputUnchecked
+from ponder.core.messages import Json, Message
+from ponder.core.pauses import Answer, Approve, Reject, Respond
+from ponder.journal.codec import opener_of, write_message
+from ponder.journal.log import reworded
+from ponder.journal.records import Admitted, Screened, Waiting
+from ponder.journal.requests import read_ref
+from ponder.runtime.frame import Frame
+from ponder.runtime.halts import Failed, Stopped
+from ponder.runtime.hooks import Notice, holds_drafts, masks
+from ponder.runtime.inputs import Screen, Source
+from ponder.runtime.pauses import ask_about
+from ponder.runtime.scope import Pass, Scope
+from ponder.runtime.spec import Spec
+
+T = TypeVar("T")
+
+TURNED_DOWN = "A reviewer turned the message down."
+
+
+async def admit(scope: Scope) -> Admitted:
+    """Stop or pause an agent whose task was blocked or needs a review.
+
+    Returns the record to add once its `before` steps have passed the task too.
+    """
+    frame = scope.frame
+    verdict = await _screen_work(scope) if frame.parent else scope.journal.start.verdict
+    if verdict and "review" in verdict:
+        pause = Waiting(pause="review", prompt=verdict["review"])
+        match ask_about(scope, f"{scope.path}#review", pause):
+            case Respond(value):
+                message = Message("user", as_text(value))
+                frame.task = reworded(frame.task, message)
+                return Admitted(reworded=write_message(message))
+            case Reject():
+                frame.state.answer = Notice(TURNED_DOWN, checked=True)
+                raise Stopped("rejected", frame, blocked=True)
+    elif verdict:
+        frame.state.answer = Notice(verdict["notice"])
+        raise Stopped(verdict["reason"], frame, blocked=True)
+    return Admitted()
+
+
+def flags(scope: Scope, spec: Spec) -> Json:
+    """The fields of a `Delegated` record that say what the agent's own packs keep from others."""
+    inherited = [hook.pack for hook in scope.hooks]
+    own = [pack for pack in spec.packs if pack not in inherited]
+    guarded = any(pack.before for pack in spec.packs) or any(pack.on_input for pack in own)
+    found = {"held": holds_drafts(spec.packs), "guarded": guarded, "masks": masks(own)}
+    return {name: flag or None for name, flag in found.items()}
+
+
+async def shown(scope: Scope, message: Message, source: Source) -> Message:
+    """A message that reaches a sub-agent at work, as its hooks and those above it leave it."""
+    for frame in reversed(scope.frame.lineage[:-1]) if scope.mode is Pass.LIVE else ():
+        if screen := _screen_of(scope, frame):
+            if frame not in message.cache:
+                (message.cache[frame],) = await _checked(screen.past([message], source))
+            message = message.cache[frame]
+    return message
+
+
+async def _screen_work(scope: Scope) -> Json | None:
+    """Screen a sub-agent's task and history, and return the verdict on the task."""
+    frame, journal = scope.frame, scope.journal
+    if (screen := _screen_of(scope, frame)) is None:
+        return None
+    start = frame.start or journal.start
+    if (record := journal.get(Screened, scope.path, "input")) is None:
+        scope.go_live()
+        messages, rest = await _checked(screen.task(frame.task, start))
+        changed = {name: value for name, value in rest.items() if value != getattr(start, name)}
+        changed["verdict"] = rest["verdict"]
+        if messages != list(frame.task):
+            changed["messages"] = [
+                None if new in frame.task[at : at + 1] else journal.ref(new)
+                for at, new in enumerate(messages)
+            ]
+        record = journal.add(Screened(value=[changed]), scope.path, "input")
+    assert record.value
+    changed = dict(record.value[0])
+    if refs := changed.pop("messages", None):
+        frame.task = [
+            read_ref(journal, ref) if ref else own
+            for ref, own in zip(refs, frame.task, strict=False)
+        ]
+    frame.start = replace(start, **changed)
+    if scope.mode is Pass.LIVE:  # only a live model call reads it, and it changes over time
+        frame.history = await _checked(screen.past(frame.history))
+    return frame.start.verdict
+
+
+def _screen_of(scope: Scope, frame: Frame) -> Screen | None:
+    packs = [h.pack for h in scope.hooks if h.point == "on_input" and h.owner is frame]
+    return Screen(packs, frame.spec, scope.journal.start, scope.attempt.deps) if packs else None
+
+
+async def _checked(screening: Awaitable[T]) -> T:
+    try:
+        return await screening
+    except InputUnchecked as error:
+        raise Failed("hook_error", error) from error
+
+
+def approval(scope: Scope, key: str, name: str) -> Answer:
+    """A person's decision on handing work to the agent `name`, if a pack wants one."""
+    journal, pause = scope.journal, f"{key}:approval"
+    if pause not in journal:
+        if not any(name in p.gated_agents for f in scope.frame.lineage for p in f.spec.packs):
+            return Approve()
+        tool = scope.attempt.tools.get(opener_of(scope.path))
+        worker = tool and getattr(tool.function, "worker", None)
+        if worker and worker.spec.name == name and journal.call(opener_of(scope.path)).approval:
+            return Approve()  # it is used as a tool, and that call was approved
+    return ask_about(scope, pause, Waiting(pause="approval"))
