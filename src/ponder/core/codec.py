@@ -23,6 +23,7 @@ from uuid import UUID
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from ponder.core.messages import Image, Json
+from ponder.core.objects import Codec, field_keys, is_model, preserve_object
 from ponder.core.withheld import MASK, Masked, mark_masks
 
 MAX_DEPTH = 100
@@ -172,7 +173,7 @@ def preserve(value: Any, depth: int = 0) -> Any:
         case Set():
             return _tag("set", sorted((preserve(item, depth) for item in value), key=repr))
     if is_model(kind) or dataclasses.is_dataclass(kind):
-        return _objects().preserve_object(value, depth)
+        return preserve_object(value, depth, CODEC)
     if hasattr(kind, "iloc") or hasattr(kind, "dtype") or kind.__name__ == "NAType":
         from ponder.core.frames import preserve_array
 
@@ -261,25 +262,7 @@ def loads(text: str | bytes) -> Any:
         return json.loads(text if isinstance(text, str) else text.decode(errors="replace"))
 
 
-def is_model(kind: Any) -> bool:
-    """Return whether a class is a pydantic model, without importing pydantic."""
-    return hasattr(kind, "__pydantic_root_model__")
-
-
-def field_keys(kind: Any) -> dict[str, str]:
-    """Map the stored fields of a model or dataclass to the keys that they are shown under."""
-    known = getattr(kind, "__pydantic_fields__", {})
-    names = (
-        known if is_model(kind) else [f.name for f in dataclasses.fields(kind) if f.init or f.repr]
-    )
-    return {name: getattr(known.get(name), "serialization_alias", None) or name for name in names}
-
-
-@lru_cache(maxsize=1)
-def _objects() -> Any:
-    from ponder.core import objects
-
-    return objects
+CODEC = Codec(preserve, plain, lambda data: dumps(encode(decode(data))))
 
 
 def _mapping(value: Mapping[Any, Any], write: Callable[[Any, int], Any], depth: int) -> Json:

@@ -11,8 +11,8 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from typing_extensions import is_typeddict
 
-from ponder.core.codec import is_model
 from ponder.core.messages import Image, Json
+from ponder.core.objects import is_model
 
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
 

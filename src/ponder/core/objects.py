@@ -6,6 +6,7 @@ own value is stored only if what is shown gives that value away. Otherwise the f
 
 from __future__ import annotations
 
+import dataclasses
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -14,10 +15,9 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from itertools import accumulate, chain
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from ponder.core.codec import decode, dumps, encode, field_keys, is_model, plain, preserve
 from ponder.core.messages import Json
 from ponder.core.withheld import StandIn, looks_masked, stand_ins
 
@@ -27,22 +27,45 @@ _ABSENT: Any = object()
 _SIMPLE = str | int | float | Decimal | date | time | timedelta | UUID | Enum | None
 
 
-def preserve_object(value: Any, depth: int) -> Json:
+class Codec(NamedTuple):
+    """What an object's fields are written with. Values hold objects, so codec.py passes this."""
+
+    preserve: Callable[[Any, int], Any]
+    plain: Callable[[Any], Any]
+    bare: Callable[[Any], bytes]
+    """Stored data without what only `preserve` writes, in a form that can be compared."""
+
+
+def is_model(kind: Any) -> bool:
+    """Return whether a class is a pydantic model, without importing pydantic."""
+    return hasattr(kind, "__pydantic_root_model__")
+
+
+def field_keys(kind: Any) -> dict[str, str]:
+    """Map the stored fields of a model or dataclass to the keys that they are shown under."""
+    known = getattr(kind, "__pydantic_fields__", {})
+    names = (
+        known if is_model(kind) else [f.name for f in dataclasses.fields(kind) if f.init or f.repr]
+    )
+    return {name: getattr(known.get(name), "serialization_alias", None) or name for name in names}
+
+
+def preserve_object(value: Any, depth: int, codec: Codec) -> Json:
     """`v` is what the class chooses to show, and `state` has each field that differs from that."""
     kind, keys = type(value), field_keys(type(value))
-    if origin := _origin(value, keys):
+    if origin := _origin(value, keys, codec):
         return origin
     stored: Json = {"$": "object", "v": None, "type": kind.__name__}
     own = getattr(value, "__dict__", {})
     if any(name not in keys and not hasattr(kind, name) for name in own):
         stored["derived"] = True  # it has attributes that are not fields
     if not (is_model(kind) or "__pydantic_serializer__" in vars(kind)):
-        stored["v"] = {name: _exact(getattr(value, name), None, depth) for name in keys}
+        stored["v"] = {name: _exact(getattr(value, name), None, depth, codec) for name in keys}
         return stored
     dump = _dump(value, round_trip=True)
     rooted = getattr(kind, "__pydantic_root_model__", False)
     dump = {"root": dump} if rooted else dump
-    shown = preserve(dump, depth)
+    shown = codec.preserve(dump, depth)
     by_key, state, hidden = isinstance(shown, dict) and "$" not in shown, {}, {}
     for name, key in keys.items():
         if (item := getattr(value, name, _ABSENT)) is _ABSENT:
@@ -60,20 +83,22 @@ def preserve_object(value: Any, depth: int) -> Json:
             continue
         seen = shown[key] if is_shown else shown
         item = _as_declared(item, dump[key]) if is_shown else item
-        exact = _exact(item, seen, depth)
-        if is_shown and dumps(encode(decode(exact))) == dumps(encode(decode(seen))):
+        exact = _exact(item, seen, depth, codec)
+        if is_shown and codec.bare(exact) == codec.bare(seen):
             shown[key] = exact
         elif is_shown and _is_secret(item) and item.get_secret_value() == dump[key]:
             continue  # its serializer shows it, so it is read back from there
-        elif _spells(seen, exact) or (isinstance(item, Enum) and _spells(seen, item.name)):
+        elif _spells(codec.plain(seen), exact) or (
+            isinstance(item, Enum) and _spells(codec.plain(seen), item.name)
+        ):
             state[name] = exact
-        elif is_shown and (read := _read_back(value, name, dump)) is not _ABSENT:
-            state[name] = _exact(read, _ABSENT, depth)
+        elif is_shown and (read := _read_back(value, name, dump, seen)) is not _ABSENT:
+            state[name] = _exact(read, _ABSENT, depth, codec)
         else:
             hidden[name] = key
     if by_key and not rooted and kind.__pydantic_decorators__.computed_fields:
         computed = {k: item for k, item in _dump(value, round_trip=False).items() if k not in shown}
-        shown |= preserve(computed, depth)
+        shown |= codec.preserve(computed, depth)
         stored["computed"] = list(computed)
     if unset := [name for name in keys if name not in getattr(value, "model_fields_set", keys)]:
         stored["unset"] = unset
@@ -81,26 +106,30 @@ def preserve_object(value: Any, depth: int) -> Json:
     return stored | {key: part for key, part in (("state", state), ("hidden", hidden)) if part}
 
 
-def remember(value: Any, stored: Json) -> None:
+def remember(value: Any, stored: Json, codec: Codec) -> None:
     """Let an object with stand-ins be stored again as it was. Its serializers can't take those."""
-    origin = stored, _fingerprint(value)
+    origin = stored, _fingerprint(value, codec)
     for name in stored["hidden"]:
         if isinstance(item := getattr(value, name, None), StandIn):
             item.origin = origin
 
 
-def _origin(value: Any, keys: dict[str, str]) -> Json | None:
+def _origin(value: Any, keys: dict[str, str], codec: Codec) -> Json | None:
     for name in keys:
         item = getattr(value, name, None)
-        if isinstance(item, StandIn) and item.origin and item.origin[1] == _fingerprint(value):
+        if (
+            isinstance(item, StandIn)
+            and item.origin
+            and item.origin[1] == _fingerprint(value, codec)
+        ):
             return item.origin[0]
     return None
 
 
-def _fingerprint(value: Any) -> bytes:
+def _fingerprint(value: Any, codec: Codec) -> str:
     fields = [getattr(value, name, None) for name in field_keys(type(value))]
     extra = getattr(value, "__pydantic_extra__", None)
-    return dumps([type(value).__name__, preserve([fields, extra]), len(list(stand_ins(fields)))])
+    return repr([type(value), codec.preserve([fields, extra], 0), len(list(stand_ins(fields)))])
 
 
 def _dump(value: Any, round_trip: bool) -> Any:
@@ -110,29 +139,31 @@ def _dump(value: Any, round_trip: bool) -> Any:
     return value.__pydantic_serializer__.to_python(value, **options)
 
 
-def _exact(item: Any, seen: Any, depth: int) -> Any:
+def _exact(item: Any, seen: Any, depth: int, codec: Codec) -> Any:
     """A field as `preserve` writes it, plus the attributes of objects of users' own classes.
 
     Those are kept if `seen` or the object's text spells them all, or if `seen` is `_ABSENT`.
     """
-    data = preserve(item, depth)
+    data = codec.preserve(item, depth)
     if isinstance(data, list) and isinstance(item, list | tuple):
         pairs = zip(item, data, strict=True)
-        return [_exact(each, seen, depth + 1) if _may_hold(was) else was for each, was in pairs]
+        return [
+            _exact(each, seen, depth + 1, codec) if _may_hold(was) else was for each, was in pairs
+        ]
     if type(item) is dict and "$" not in data:
         return {
-            k: _exact(item[k], seen, depth + 1) if _may_hold(was) else was
+            k: _exact(item[k], seen, depth + 1, codec) if _may_hold(was) else was
             for k, was in data.items()
         }
     if _is_tagged(data, "text") and (attributes := _attributes(item)):
-        state = preserve(attributes, depth)
-        if seen is _ABSENT or _spells([seen, data], list(state.values())):
+        state = codec.preserve(attributes, depth)
+        if seen is _ABSENT or _spells(codec.plain([seen, data]), list(state.values())):
             return data | {"type": type(item).__name__, "state": state}
     return data
 
 
 def _may_hold(data: Any) -> bool:
-    return isinstance(data, list | dict) and b'"$":"text"' in dumps(data)
+    return isinstance(data, list | dict) and "'$': 'text'" in repr(data)
 
 
 def _attributes(item: Any) -> Json:
@@ -152,7 +183,7 @@ def _attributes(item: Any) -> Json:
 
 def _spells(seen: Any, data: Any) -> bool:
     """Whether every part of some stored data can be read in `seen`, punctuation and case aside."""
-    words = [word for leaf in _leaves(plain(seen)) for word in _WORD.findall(leaf.casefold())]
+    words = [word for leaf in _leaves(seen) for word in _WORD.findall(leaf.casefold())]
     run, edges, known = "".join(words), {0, *accumulate(map(len, words))}, set(words)
     for leaf in set(_leaves(data)):
         if (wanted := "".join(_WORD.findall(leaf.casefold()))) in known:
@@ -176,13 +207,13 @@ def _leaves(data: Any) -> Iterator[str]:
         yield str(data).removesuffix(".0") if isinstance(data, float) else str(data)
 
 
-def _read_back(value: Any, name: str, dump: Json) -> Any:
+def _read_back(value: Any, name: str, dump: Json, seen: Any) -> Any:
     """The field as its class reads it from what is shown, if that is the same or just rounded."""
     from pydantic import TypeAdapter
 
     kind, keys, item = type(value), field_keys(type(value)), getattr(value, name)
     field, shown = kind.__pydantic_fields__[name], dump[keys[name]]
-    if any(map(looks_masked, _leaves(encode(shown)))):
+    if any(map(looks_masked, _leaves(seen))):
         return _ABSENT
     by_name = {each: dump[key] for each, key in keys.items() if key in dump}
     whole = by_name["root"] if getattr(kind, "__pydantic_root_model__", False) else by_name

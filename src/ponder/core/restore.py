@@ -24,11 +24,11 @@ from uuid import UUID
 from pydantic import TypeAdapter
 from typing_extensions import is_typeddict
 
-from ponder.core.codec import decode, dumps, encode, field_keys, is_model, preserve
+from ponder.core.codec import CODEC, decode, dumps, encode, preserve
 from ponder.core.frames import restore_frame
 from ponder.core.hints import bare, field_hints, has_fields
 from ponder.core.messages import Image, Json
-from ponder.core.objects import remember
+from ponder.core.objects import field_keys, is_model, remember
 from ponder.core.withheld import MASK, Masked, stand_in
 
 _SCALARS = (NoneType, bool, int, float, str, bytes, Decimal, UUID, Image)
@@ -255,7 +255,7 @@ class Restorer:
             raise _Misfit
         value = _assemble(kind, values, extra, stored)
         if "hidden" in stored:
-            remember(value, stored)
+            remember(value, stored, CODEC)
         return value
 
 

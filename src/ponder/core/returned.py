@@ -6,7 +6,8 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ponder.core.codec import Stored, field_keys, is_model, preserve
+from ponder.core.codec import Stored, preserve
+from ponder.core.objects import field_keys, is_model
 
 
 def validate_returned(value: Any, validate: Callable[[Any], Any]) -> Any:

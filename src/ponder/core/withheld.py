@@ -21,7 +21,7 @@ _PLAIN = (str, int, float, bool, type(None))
 class StandIn:
     """The base of all stand-ins."""
 
-    origin: tuple[dict[str, Any], bytes] | None = None
+    origin: tuple[dict[str, Any], str] | None = None
     """The stored form of the object that holds it, and that object's fields as they were read."""
 
 

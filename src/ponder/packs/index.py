@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ponder.core.codec import is_model
 from ponder.core.errors import UsageError
 from ponder.core.keywords import Keywords
+from ponder.core.objects import is_model
 from ponder.core.passages import Passage
 from ponder.tools.tool import call_off_loop
 

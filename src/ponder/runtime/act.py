@@ -135,7 +135,7 @@ class _ToolCall:
         value = self.read_back = self.value(result)
         record, own = self.returned or (None, None)
         # The caller and listeners take no part in a replay, so they can have what was not stored.
-        if record is result and type(own) is type(value) and not is_whole(value):
+        if record is result and _is_copy(value, own) and not is_whole(value):
             value = own
         attempt.values[self.key + Result.suffix] = value  # before listeners hear
         self.journal.add(result, self.key)
@@ -360,6 +360,10 @@ class _ToolCall:
 
     def _warn(self, code: str, message: str, remedy: str) -> None:
         self.scope.warn(code, f"{self.call.name}: {message}", remedy)
+
+
+def _is_copy(value: Any, original: Any) -> bool:
+    return value is not original and type(value) is type(original)
 
 
 def _index(tool: Tool, calls: Sequence[CallState]) -> Made:

@@ -46,10 +46,6 @@ class SearchSettings:
             raise UsageError(f"search= takes a function of a query and tools, not {self.search!r}.")
         object.__setattr__(self, "always", ToolNames.of(self.always))
 
-    def applies_to(self, count: int) -> bool:
-        """Whether this many tools are too many to show."""
-        return self.above is not None and count > self.above
-
 
 class _Found(list[str]):
     """The names of the tools that a search found."""
@@ -99,7 +95,7 @@ class Catalog:
         """What a model is shown of these tools, with the search if any of them are left out."""
         given: dict[str, Any] = {each.name: each for each in tools}
         own: list[str] = [name for name in given if name not in self._tools]
-        if not self._settings.applies_to(len(given) - len(own)):
+        if len(given) - len(own) <= (self._settings.above or 0):
             return list(tools)
         given[self.search.name] = self.search if isinstance(tools[0], Tool) else self.search.spec
         names = dict.fromkeys([self.search.name, *own, *self._on_offer()])

@@ -251,7 +251,7 @@ class Frame:
     def open_catalog(self, attempt: Attempt) -> None:
         """Give the agent a search for its tools, if they are too many to show."""
         self.catalog = None
-        if self.tool_search.applies_to(len(self.permitted)):
+        if (most := self.tool_search.above) is not None and len(self.permitted) > most:
             packs = (ToolRegistry(pack.tools) for each in self.lineage for pack in each.spec.packs)
             pinned = {tool.name for tools in packs if len(tools) <= SMALL_PACK for tool in tools}
             used = [effect.tool for effect in attempt.past.side_effects()]

@@ -13,8 +13,8 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Set
 from typing import Any
 
-from ponder.core.codec import is_model
 from ponder.core.errors import UsageError
+from ponder.core.objects import is_model
 from ponder.tools.signature import USER, context_parameter
 from ponder.tools.tool import Tool, call_off_loop
 from ponder.tools.tool import tool as as_tool

@@ -83,13 +83,7 @@ class Signature:
         """Turns a model's arguments into the function's, or raises a `ToolError`."""
         self.returns = returns = _return_shape(function, target)
         alike = (key for key in names if returns and hints[key] == returns.source)
-        self._like_result = [names[key].name for key in alike]
-
-    def accept(self, value: Any, arguments: Json) -> Any:
-        """Return a result as it is to be stored: validated once against the return annotation."""
-        if self.returns is None or any(value is arguments.get(name) for name in self._like_result):
-            return value  # an argument of the same type has been validated already
-        return self.returns.accept(value)
+        self.like_result = [names[key].name for key in alike]
 
 
 def context_parameter(function: Callable[..., Any]) -> str | None:

@@ -180,7 +180,11 @@ class Tool(Generic[P, R]):
 
     def accept(self, value: Any, arguments: Json) -> Any:
         """A result as it is to be stored, with plain data validated as the annotated type."""
-        return self.signature.accept(value, arguments) if self.signature else value
+        if self.signature is None or self.signature.returns is None:
+            return value
+        if any(value is arguments.get(name) for name in self.signature.like_result):
+            return value  # an argument of the same type has been validated already
+        return self.signature.returns.accept(value)
 
     def restore(self, data: Any) -> Any:
         """A result from the journal, as the function's return annotation describes it."""
