@@ -15,11 +15,12 @@ from pathlib import Path
 
 from ponder import Agent, Call
 from ponder.packs import Remember
+from ponder.stores import MemoryStore
 from ponder.testing import ScriptedModel
 
 SIZES = [(100_000, 1000), (10_000, 100), (10_000, 1000)]  # facts, users
 QUERIES = 300
-MEMORY = Remember()
+MEMORY, SPACE = Remember(), "memory:remember"
 
 rng = random.Random(0)
 WORDS = ["".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=6)) for _ in range(2000)]
@@ -33,8 +34,12 @@ def phrase(length):
 async def filled(path, facts, users):
     agent = Agent(store=path).use(MEMORY)
     for number in range(facts // users):  # so that a user's facts lie far apart in the file
-        each = (MEMORY.of(agent.store, f"user {user}") for user in range(users))
-        await asyncio.gather(*(one.set(f"topic {number}", phrase(8)) for one in each))
+        draft, writes = MemoryStore(), []  # a batch of plain writes fills the file much faster
+        for user in (f"user {each}" for each in range(users)):
+            await MEMORY.of(draft, user).set(f"topic {number}", phrase(8))
+            ((key, item),) = (await draft.items(user, SPACE)).items()
+            writes.append(agent.store.put(user, SPACE, key, item))
+        await asyncio.gather(*writes)
     return agent
 
 

@@ -9,7 +9,7 @@ from support.scripts import MODES, errors, sent, steps
 
 from ponder import Agent, Call, UsageError
 from ponder.engines import Supervisor, engine_names
-from ponder.packs import Passage, Remember
+from ponder.packs import Block, Guard, Passage, Remember
 from ponder.stores import MemoryStore
 from ponder.testing import ScriptedModel
 
@@ -139,6 +139,32 @@ async def test_a_crash_anywhere_asks_nobody_and_undoes_no_later_change():
         assert (await desk(reply, store)[0].resume("r", user="ada")).status == "ok"
         assert await known(store) == {"city": "Bergen" if written else "Oslo"}
     assert between
+
+
+async def test_what_a_guard_redacts_or_blocks_is_neither_saved_nor_searched_for():
+    queries = []
+
+    def hide(text):
+        return text.replace("4111", "[card]")
+
+    def check(call):
+        return Block() if "pin" in str(call.arguments) else None
+
+    def index(passages):
+        return lambda query: queries.append(query)
+
+    def card() -> str:
+        return "Card 4111"
+
+    def echo(topic):
+        return lambda request: save(topic, request.messages[-1].content)
+
+    script = [echo("said"), Call("card"), echo("found"), save("pin", "1234"), "Done."]
+    agent, _ = desk(script, pack=Remember(index=index, shown_chars=1), tools=[card])
+    await MEMORY.of(agent.store, "ada").set("city", "Oslo")
+    await agent.use(Guard(input=hide, result=hide, call=check)).run("Mine is 4111", user="ada")
+    facts = {"city": "Oslo", "said": "Mine is [card]", "found": "Card [card]"}
+    assert (await known(agent.store), queries) == (facts, ["Mine is [card]"])
 
 
 async def test_a_fact_stays_on_one_quoted_line():

@@ -239,3 +239,8 @@ def test_a_plain_parameter_is_read_as_an_annotated_one_is(kind):
     values = [None, True, 1, 2.5, "2", "a", "nan", float("inf"), [1], Decimal("1.5"), Size.BIG]
     for arguments in [{}, {"x": 1, "y": 2}, *({"x": each, "size": None} for each in values)]:
         assert verdict(plain, arguments) == verdict(annotated, arguments)
+
+
+def test_worded_must_name_a_parameter():
+    with pytest.raises(UsageError, match="no parameter 'tilte'"):
+        tool(lambda title: title, name="note", worded=("tilte",))
