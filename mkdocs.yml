@@ -19,7 +19,6 @@ nav:
           - context.md
           - durability.md
           - packs.md
-          - guardrails.md
           - hooks.md
       - Conversations:
           - threads.md
