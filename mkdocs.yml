@@ -15,7 +15,6 @@ nav:
           - runs.md
           - tools.md
           - models.md
-          - attachments.md
           - context.md
           - durability.md
           - packs.md

@@ -28,13 +28,14 @@ from ponder.packs import Pack, Settings
 from ponder.packs.compose import compose, latest
 from ponder.packs.index import with_files_read
 from ponder.packs.pack import DEFAULTABLE
-from ponder.runtime import Engine, ModelSource, Run, engine_name, events, stored
-from ponder.runtime.attempt import Job, check
-from ponder.runtime.commands import Begin, Continue, Fork
+from ponder.runner import stored
+from ponder.runner.attempt import Job, check
+from ponder.runner.commands import Begin, Continue, Fork
+from ponder.runner.leases import check_user, find
+from ponder.runner.runner import Runner
+from ponder.runtime import Engine, ModelSource, Run, engine_name, events
 from ponder.runtime.flow import Flow, explain
 from ponder.runtime.handoffs import with_handoffs
-from ponder.runtime.leases import check_user, find
-from ponder.runtime.runner import Runner
 from ponder.runtime.spec import Listener, Spec, expect, models_of, shape_of
 from ponder.runtime.tasks import Attachable, Task
 from ponder.stores import MemoryStore, open_store

@@ -58,7 +58,7 @@ def test_files_are_attached_to_a_task_or_to_one_message(ponder, ask):
     assert [part.count("4711") for part in chat.out.split("heard")[1:]] == [0, 1, 1]
     assert ponder("ask", "read", "--attach", "gone.txt", *SHOP).refused("no file 'gone.txt'")
     Path("old.txt").write_bytes("café".encode("cp1252"))
-    assert ponder("ask", "read", "--attach", "old.txt", *SHOP).err.endswith("save it as UTF-8.\n")
+    assert "café" in ponder("ask", "read", "--attach", "old.txt", *SHOP).out
 
 
 @pytest.mark.slow

@@ -28,7 +28,8 @@ async def test_text_reads_the_same_however_it_was_saved(encoding, end, tmp_path)
     assert sent(await shown(path)) == sent(await shown(Attachment(text=TEXT, name="a.txt")))
 
 
-async def test_a_legacy_encoding_can_be_named():
+async def test_a_legacy_encoding_is_detected_or_can_be_named():
+    assert "café à 3 €" in sent(await shown(Attachment("café à 3 €".encode("cp1252"))))
     file = Attachment("Привет".encode("cp1251"), "text/plain; charset=cp1251")
     assert "Привет" in sent(await shown(file))
 
@@ -49,7 +50,6 @@ async def test_the_bytes_tell_the_kind_and_only_a_paths_last_part_is_shown(tmp_p
         ([Path()], "is not a file"),
         ([Attachment(b" \n", name="a.txt")], "'a.txt' is empty"),
         ([Attachment(b"PK\x03\x04\0\0", name="a.docx")], "Convert it"),
-        ([Attachment(b"caf\xe9")], "name its encoding"),
         ([Attachment(b"x", "text/plain; charset=rot13")], "can't be read as rot13"),
         ([Attachment(b"x", name="n" * 256)], "255 characters"),
         ([Attachment(b"x")] * 101, "100 attachments"),
@@ -80,7 +80,7 @@ async def test_file_parts_and_messages_carry_files_too():
 async def test_without_the_extra_a_pdf_goes_only_to_a_model_that_takes_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "pypdf", None)
     file = Attachment(pdf("Total"))
-    assert "ponder-agents[pdf]" in await shown(file)
+    assert "ponder-agents[attachments]" in await shown(file)
     assert (await shown(file, pdfs=True)).messages[-1].files[0].data == file.data
 
 

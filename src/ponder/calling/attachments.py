@@ -26,7 +26,7 @@ def check(model: str, profile: Profile, turn: Turn) -> None:
                 status=_STATUS,
             )
         for file in (f for f in message.files if f.data and not (f.text or profile.pdfs)):
-            why = 'getting the text of {} needs: pip install "ponder-agents[pdf]"'
+            why = 'getting the text of {} needs: pip install "ponder-agents[attachments]"'
             if file.text is not None:
                 why = "{} has no text: it may be a scan. Use a model that does, or run OCR on it."
             why = f"{model} does not take PDFs, and {why.format(_name(file.name))}"

@@ -27,8 +27,8 @@ from ponder.core.codec import as_text
 from ponder.core.errors import StoreError, UsageError
 from ponder.core.outcome import Outcome
 from ponder.core.pauses import Answer, Approve, Pause, PauseKind, Reject, Respond, Retry
-from ponder.runtime import stored
-from ponder.runtime.leases import check_user, stored_id
+from ponder.runner import stored
+from ponder.runner.leases import check_user, stored_id
 from ponder.stores import MemoryStore
 
 _LIMITS = ("steps", "turns", "tokens", "cost", "seconds")

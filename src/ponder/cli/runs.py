@@ -35,8 +35,8 @@ from ponder.core.store import RunInfo, RunStatus, Store, conversations, list_run
 from ponder.journal.codec import write_answer, write_message
 from ponder.journal.log import Journal
 from ponder.journal.records import Received
-from ponder.runtime import stored
-from ponder.runtime.leases import check_user
+from ponder.runner import stored
+from ponder.runner.leases import check_user
 
 app = typer.Typer()
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import io
-import json
 import re
 from dataclasses import replace
 
 from ponder.core.errors import UsageError, describe
-from ponder.core.messages import PDF, Attachment, Image
+from ponder.core.extras import needs
+from ponder.core.messages import PDF, Attachment, Image, Json
 
 MAX_NAME = 255  # characters
 MAX_PAGES = 1000
@@ -21,7 +21,7 @@ _IMAGES = {
 }
 _PDF = re.compile(rb"(?:\xef\xbb\xbf)?\s*%PDF-")
 _UNKNOWN = (
-    "is not Unicode text, a PDF, or a PNG, JPEG, GIF or WebP image. Convert it. If it is text, "
+    "is not text, a PDF, or a PNG, JPEG, GIF or WebP image. Convert it. If it is text, "
     'save it as UTF-8, or name its encoding: Attachment(data, "text/plain; charset=cp1252").'
 )
 
@@ -54,11 +54,16 @@ def read(file: Attachment) -> Attachment | Image:
 
 
 def _decoded(file: Attachment, data: bytes) -> str:
-    """Text in any Unicode encoding, or in the stated one. A legacy one is never guessed."""
+    """Text in the encoding that its media type states, or else in the one that it seems to have."""
+    with needs("attachments"):
+        import chardet
     stated = re.search(r"charset=\"?([\w.:-]+)", file.media_type, re.IGNORECASE)
-    encoding = stated[1] if stated else json.detect_encoding(data)
+    how: Json = {"encoding_era": chardet.EncodingEra.MODERN_WEB, "prefer_superset": True}
+    encoding = (
+        stated[1] if stated else chardet.detect(data, max_bytes=len(data) + 1, **how)["encoding"]
+    )
     try:
-        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
+        text = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8").read()
     except (LookupError, ValueError) as error:
         if stated:
             raise _refusal(file, f"can't be read as {encoding}: {describe(error)}") from None
@@ -69,7 +74,7 @@ def _decoded(file: Attachment, data: bytes) -> str:
 
 
 def _pdf_text(file: Attachment) -> str | None:
-    """A PDF's text: empty for a scan, and None without the `pdf` extra."""
+    """A PDF's text: empty for a scan, and None without the `attachments` extra."""
     try:
         import pypdf
     except ModuleNotFoundError:  # a model that takes PDFs needs none

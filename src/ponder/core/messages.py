@@ -32,7 +32,7 @@ class Attachment:
     data: bytes = field(default=b"", repr=False)
     """The file's bytes. Once a run has taken the file in, only a PDF keeps them."""
     media_type: str = ""
-    """Such as "text/csv". Add "; charset=" if text is in a legacy encoding."""
+    """Such as "text/csv". Add "; charset=" if you know a text's encoding."""
     name: str = ""
     """The name that the model and the transcript show. It is never opened."""
     text: str | None = field(default=None, repr=False)

@@ -22,8 +22,8 @@ from ponder.core.events import Event, ModelCall, Restart, Step
 from ponder.core.messages import Json
 from ponder.core.outcome import Outcome
 from ponder.core.store import Store
+from ponder.runner.leases import find
 from ponder.runtime.events import FASTEST, SLOWEST
-from ponder.runtime.leases import find
 from ponder.runtime.spec import Listener
 from ponder.server import views
 from ponder.server.errors import detail

@@ -14,8 +14,8 @@ from ponder.core.events import ModelCall
 from ponder.core.messages import Json
 from ponder.core.store import RunInfo, RunStatus, Store
 from ponder.journal.log import Journal
-from ponder.runtime.attempt import Job
-from ponder.runtime.leases import find
+from ponder.runner.attempt import Job
+from ponder.runner.leases import find
 from ponder.server import shapes, views
 from ponder.server.errors import Reply
 from ponder.server.intake import CheckedRoute

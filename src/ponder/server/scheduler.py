@@ -18,12 +18,12 @@ from ponder.core.outcome import Outcome
 from ponder.core.pauses import Answer
 from ponder.core.store import RunInfo, RunStatus
 from ponder.journal.log import Journal
-from ponder.runtime.attempt import Job
-from ponder.runtime.commands import Begin, Continue, Receipt
+from ponder.runner.attempt import Job
+from ponder.runner.commands import Begin, Continue, Receipt
+from ponder.runner.leases import find
+from ponder.runner.queued import NEVER, due
+from ponder.runner.runner import Runner
 from ponder.runtime.halts import cancel
-from ponder.runtime.leases import find
-from ponder.runtime.queued import NEVER, due
-from ponder.runtime.runner import Runner
 from ponder.runtime.tasks import Task
 from ponder.server.feeds import Feeds
 

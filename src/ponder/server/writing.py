@@ -12,10 +12,10 @@ from ponder.core.errors import Busy
 from ponder.core.events import Step
 from ponder.core.outcome import Diagnostic
 from ponder.journal.log import Journal
-from ponder.runtime.attempt import Job
-from ponder.runtime.commands import Fork
+from ponder.runner.attempt import Job
+from ponder.runner.commands import Fork
+from ponder.runner.runner import Runner
 from ponder.runtime.halts import uninterrupted
-from ponder.runtime.runner import Runner
 from ponder.server import bodies, shapes, views
 from ponder.server.errors import Refusal, Reply
 from ponder.server.intake import CheckedRoute

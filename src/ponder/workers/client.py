@@ -17,11 +17,11 @@ from ponder.core.outcome import Outcome
 from ponder.core.pauses import Answer, Pause
 from ponder.journal.log import Journal
 from ponder.packs.index import with_files_read
+from ponder.runner.attempt import stored_outcome
+from ponder.runner.commands import Begin, Continue, Receipt
+from ponder.runner.leases import find
+from ponder.runner.runner import Runner
 from ponder.runtime import events
-from ponder.runtime.attempt import stored_outcome
-from ponder.runtime.commands import Begin, Continue, Receipt
-from ponder.runtime.leases import find
-from ponder.runtime.runner import Runner
 from ponder.runtime.tasks import Task
 from ponder.workers.connection import Connection
 

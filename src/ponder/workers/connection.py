@@ -13,7 +13,7 @@ from ponder.agent import Agent
 from ponder.core.errors import StoreError, UsageError
 from ponder.core.extras import needs
 from ponder.core.store import Store
-from ponder.runtime.attempt import Job
+from ponder.runner.attempt import Job
 from ponder.stores import MemoryStore
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from ponder.agent import Agent
 from ponder.core.errors import Busy, ContextOverflow, ModelError, StoreError
 from ponder.journal.log import Journal
 from ponder.journal.records import End
-from ponder.runtime.queued import NEVER
-from ponder.runtime.runner import Runner
+from ponder.runner.queued import NEVER
+from ponder.runner.runner import Runner
 from ponder.runtime.spec import expect
 from ponder.workers.connection import ACTIVITY, Connection
 

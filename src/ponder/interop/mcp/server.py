@@ -25,7 +25,7 @@ from ponder.core.outcome import Outcome
 from ponder.core.pauses import Pause
 from ponder.journal.codec import result_message, write_result
 from ponder.journal.records import Called
-from ponder.runtime import stored
+from ponder.runner import stored
 from ponder.tools import Tool, ToolContext, Toolkit, ToolRegistry, ToolSource, tool
 from ponder.tools.registry import flatten
 

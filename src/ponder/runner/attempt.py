@@ -19,7 +19,8 @@ from ponder.journal.codec import FORMAT
 from ponder.journal.history import History, load_history
 from ponder.journal.log import Journal
 from ponder.journal.records import Called, End, Opening, Resume, Summary
-from ponder.runtime import hooks, leases, pauses, threads
+from ponder.runner import leases, threads
+from ponder.runtime import hooks, pauses
 from ponder.runtime.compaction import summarise_thread
 from ponder.runtime.delegate import Report, ending, perform, restore_output
 from ponder.runtime.events import Listeners

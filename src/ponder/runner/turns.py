@@ -17,9 +17,9 @@ from ponder.core.errors import Busy, StoreError, UnknownRun, UsageError
 from ponder.core.store import Lease, lease_name
 from ponder.journal.log import Journal
 from ponder.journal.records import End, Opening
-from ponder.runtime import leases, threads
-from ponder.runtime.attempt import Job
-from ponder.runtime.commands import Adopt, Command, Continue
+from ponder.runner import leases, threads
+from ponder.runner.attempt import Job
+from ponder.runner.commands import Adopt, Command, Continue
 from ponder.runtime.halts import uninterrupted
 from ponder.runtime.inbox import Inbox, Mail, check_same
 

@@ -20,8 +20,8 @@ from ponder.core.errors import InputUnchecked, StoreError, UsageError
 from ponder.core.outcome import Outcome
 from ponder.core.store import RunInfo, Store
 from ponder.journal.log import Journal
-from ponder.runtime import leases, threads, turns
-from ponder.runtime.attempt import (
+from ponder.runner import leases, threads, turns
+from ponder.runner.attempt import (
     Finish,
     Job,
     add_end,
@@ -30,14 +30,14 @@ from ponder.runtime.attempt import (
     reopen,
     stored_outcome,
 )
-from ponder.runtime.commands import Adopt, Begin, Command, Continue, Fork, Receipt
+from ponder.runner.commands import Adopt, Begin, Command, Continue, Fork, Receipt
+from ponder.runner.queued import NEVER, Retry, due, end_or_requeue, give_up
+from ponder.runner.staging import Stager
 from ponder.runtime.events import Listeners
 from ponder.runtime.frame import Brake
 from ponder.runtime.halts import uninterrupted
 from ponder.runtime.inbox import Inbox
 from ponder.runtime.pauses import Answers
-from ponder.runtime.queued import NEVER, Retry, due, end_or_requeue, give_up
-from ponder.runtime.staging import Stager
 
 T = TypeVar("T")
 

@@ -16,14 +16,15 @@ from ponder.journal.codec import write_message
 from ponder.journal.forks import fork_records
 from ponder.journal.log import Journal, unknown_run
 from ponder.journal.records import End, Start
-from ponder.runtime import inputs, leases, threads, turns
-from ponder.runtime.attempt import Job, reopen, write_limits
-from ponder.runtime.commands import Adopt, Begin, Command, Continue, Fork
+from ponder.runner import leases, threads, turns
+from ponder.runner.attempt import Job, reopen, write_limits
+from ponder.runner.commands import Adopt, Begin, Command, Continue, Fork
+from ponder.runner.leases import ThreadPaused
+from ponder.runner.queued import requeue
+from ponder.runtime import inputs
 from ponder.runtime.context import as_messages
 from ponder.runtime.inbox import Inbox, Mail, check_same
-from ponder.runtime.leases import ThreadPaused
 from ponder.runtime.pauses import Answers, match_answers
-from ponder.runtime.queued import requeue
 from ponder.runtime.tasks import read_task
 
 PATIENCE = 5.0  # seconds to wait for the lease of a run that is going

@@ -17,7 +17,7 @@ from ponder.journal import views
 from ponder.journal.conversation import TranscriptEntry, conversation
 from ponder.journal.history import load_history
 from ponder.journal.log import Journal
-from ponder.runtime import leases, threads
+from ponder.runner import leases, threads
 from ponder.runtime.inbox import Inbox
 
 MAX_SWEEPS = 5

@@ -15,9 +15,9 @@ from ponder.journal.codec import write_message
 from ponder.journal.log import CallState, Journal, is_linked, link
 from ponder.journal.records import Answered, End, Link, Received, Start
 from ponder.journal.transcript import SideEffect, side_effects, waiting_calls
-from ponder.runtime import leases
+from ponder.runner import leases
+from ponder.runner.leases import ThreadPaused
 from ponder.runtime.frame import Attempt
-from ponder.runtime.leases import ThreadPaused
 
 LATER_MESSAGES = 10  # that a kept run is told of when it is resumed
 
