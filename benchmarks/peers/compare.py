@@ -93,15 +93,15 @@ PEERS = {
     "smolagents": Peer(("smolagents[openai]",), PLAIN),
 }
 HAND_WRITTEN = ("raw_aiohttp", "openai_sdk", "openai_sdk+aiohttp")
-# A workload, its figure, and how many times better than the best peer Ponder aims to be.
-TARGETS = (
-    ("steps10", "cpu_ms_step", 4),
-    ("steps500", "cpu_ms_step", 20),
-    ("concurrent", "runs_s", 5),
-    ("concurrent", "peak_rss_mb", 1 / 0.7),
-    ("cold", "start_s", 2),
-    ("durable10", "cpu_ms_step", 4),
-    ("durable200", "cpu_ms_step", 10),
+# The figures in which Ponder is set beside the best peer, by workload.
+HEADLINES = (
+    ("steps10", "cpu_ms_step"),
+    ("steps500", "cpu_ms_step"),
+    ("concurrent", "runs_s"),
+    ("concurrent", "peak_rss_mb"),
+    ("cold", "start_s"),
+    ("durable10", "cpu_ms_step"),
+    ("durable200", "cpu_ms_step"),
 )
 
 
@@ -226,10 +226,10 @@ def print_table(title: str, figures: tuple[str, ...], rows: dict[str, list[Sampl
 
 
 def print_ratios(results: dict[str, dict[str, list[Sample]]]) -> None:
-    """Print Ponder's median beside the best peer's, for each target that both were measured on."""
-    columns = "workload, figure, aiohttp loop, Ponder, best peer, times better, target, met"
-    print(f"\n| {columns.replace(',', ' |')} |\n" + "|---" * 8 + "|")
-    for title, figure, target in TARGETS:
+    """Print Ponder's median beside the best peer's, for each figure that both were measured on."""
+    columns = "workload, figure, aiohttp loop, Ponder, best peer, times better"
+    print(f"\n| {columns.replace(',', ' |')} |\n" + "|---" * 6 + "|")
+    for title, figure in HEADLINES:
         rows = results.get(title, {}).items()
         medians = {name: statistics.median(s[figure] for s in row) for name, row in rows if row}
         peers = medians.keys() - {"ponder", *HAND_WRITTEN}
@@ -241,8 +241,7 @@ def print_ratios(results: dict[str, dict[str, list[Sample]]]) -> None:
         cells = (
             *(number(medians[n]) if n in medians else "" for n in ("raw_aiohttp", "ponder")),
             f"{number(medians[best])} ({best})",
-            *map(number, (ratio, target)),
-            "yes" if ratio >= target else "no",
+            number(ratio),
         )
         print(f"| {title} | {figure} | " + " | ".join(cells) + " |")
 
