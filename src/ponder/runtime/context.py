@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from ponder.calling import Turn
 from ponder.core.codec import as_text, decode, dumps
 from ponder.core.errors import UsageError
 from ponder.core.messages import Call, Message, ToolSpec
-from ponder.core.model import Model, Profile
+from ponder.core.model import Model, Profile, convert_history
 from ponder.core.prompts import Prompts, fill
 from ponder.core.shape import Shape
 from ponder.core.text import map_content, map_text, preview
@@ -23,6 +24,7 @@ from ponder.runtime.tasks import Task, read_files, read_messages
 
 CHARS_PER_TOKEN = 3  # low on purpose: figures and JSON take more tokens than prose
 SMALLEST_PAGE = 200  # characters
+LONG_THREAD = 64  # messages; from here on, a turn takes over what the turn before worked out
 
 _BESIDE_THE_TASK = ("@", Received.suffix)  # how the references of history and of steering begin
 
@@ -62,7 +64,10 @@ class Chat:
     """
 
     def __init__(self, opening: Sequence[Message], prompts: Prompts, *, side: bool = False):
-        self._messages = pair(opening, prompts)
+        if len(opening) > LONG_THREAD:
+            self._messages = convert_history(opening, prompts, partial(pair, prompts=prompts))
+        else:
+            self._messages = pair(opening, prompts)
         self.window = Window(self._messages, prompts, side)
         self.heard = 0
         """How many of the messages that reached the run while it was going have been added."""
@@ -266,8 +271,12 @@ class Window:
         parts += [fill(self._prompts.trimmed, count=count)] if count else []
         return [Message("user", "\n".join(parts))] if parts else []
 
-    def _show(self, messages: Iterable[Message]) -> None:
+    def _show(self, messages: list[Message]) -> None:
         size, shown = self.size, self.shown
+        if len(messages) > LONG_THREAD:
+            sizes = convert_history(messages, ("sizes", self.page), self._sizes)
+            if all(sizes):
+                self.shown, size, messages = shown + messages, size + sum(sizes), []
         for message in messages:
             if message.role == "tool" and len(message.content) > self.page:
                 message, self.paged = preview(message, self.page, self._prompts), True
@@ -276,6 +285,13 @@ class Window:
             shown.append(message)
             size += message.cache.get("tokens") or tokens(message)
         self.size, self._seen = size, len(self._messages)
+
+    def _sizes(self, messages: Sequence[Message]) -> list[int]:
+        """The tokens of each message, or 0 for one that is not shown as it is."""
+        return [
+            0 if m.images or m.files or preview(m, self.page, self._prompts) is not m else tokens(m)
+            for m in messages
+        ]
 
     def _fit(self, message: Message) -> Message:
         if self._fitting is None or (message.files and "read" not in message.cache):

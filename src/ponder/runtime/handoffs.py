@@ -16,7 +16,7 @@ from ponder.runtime.hooks import Notice
 from ponder.runtime.run import Run
 from ponder.runtime.scope import Scope
 from ponder.runtime.spec import Spec, Worker, expect
-from ponder.tools import Tool, ToolRegistry
+from ponder.tools import Tool, Toolkit, ToolRegistry
 
 
 def with_handoffs(spec: Spec, handoffs: Sequence[Worker | str]) -> Spec:
@@ -83,21 +83,25 @@ class Lead:
     def _member(self, scope: Scope, name: str, others: Sequence[str]) -> Spec:
         """An agent for its turn. The leader's packs serve the conversation, whoever has it."""
         frame, leader = scope.frame, scope.frame.spec
+        shared = ToolRegistry([pack.tools for pack in leader.packs])
         if name == leader.name:
             spec = replace(spec_for(frame, leader.engine, None, None, None), output=leader.output)
+            own: Sequence[Tool | Toolkit] = [
+                t for t in frame.tools.values() if not shared.get(t.name)
+            ]
+            rest = [t for t in frame.tools.values() if shared.get(t.name)]
         else:
             spec = self.members[name]
-            own = {tool.name for tool in ToolRegistry(spec.tools)}
-            shared = ToolRegistry([pack.tools for pack in leader.packs])
             spec = replace(
                 spec,
                 models=spec.models or leader.models,
                 output=leader.output or spec.output,
                 instructions="\n\n".join(filter(None, [spec.instructions, *frame.briefs])),
-                tools=[*spec.tools, *(tool for tool in shared if tool.name not in own)],
             )
+            own, rest = spec.tools, [t for t in shared if not ToolRegistry(spec.tools).get(t.name)]
+        # A small model favours the first tool, so those that every agent has come last.
         transfers = [_transfer(self.members[other], spec.prompts) for other in others]
-        return replace(spec, tools=[*spec.tools, *transfers], in_team=True)
+        return replace(spec, tools=[*own, *transfers, *rest], in_team=True)
 
 
 def _name(agent: Worker | str) -> str:
