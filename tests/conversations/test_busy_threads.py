@@ -9,6 +9,7 @@ from support.stores import store_at
 
 from ponder import Agent, Call, MessageReceived, UsageError, tool
 from ponder.engines import engine_names
+from ponder.packs import Pack
 from ponder.stores import MemoryStore
 from ponder.testing import ScriptedModel
 
@@ -222,3 +223,35 @@ async def test_bad_choices_are_refused():
         await agent.run("Hi", thread="t", on_busy="wait")
     with pytest.raises(UsageError, match="thread="):
         await agent.run("Hi", on_busy="queue")
+
+
+async def tag(run, answer):
+    await run.ask(run.chat("Name the topic."))
+    return answer
+
+
+async def tag_by_another(run, answer):
+    await run.delegate(Agent(name="tagger"), "Name the topic.", history=True)
+    return answer
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"engine": "reflect"},
+        {"packs": [Pack(name="tag", after=tag)]},
+        {"packs": [Pack(name="tag", on_success=tag_by_another)]},
+    ],
+)
+async def test_a_message_is_not_taken_in_once_the_answer_is_written(options):
+    late, verdict = [], {"feedback": "Good.", "score": 1}
+
+    async def meanwhile(request):
+        late.append(await send(agent, "Two", "steer"))
+        return "Got One"
+
+    script = ["Hello.", verdict, meanwhile, verdict, "Got Two", verdict]
+    agent = Agent(ScriptedModel(script), **options)
+    await agent.run("Hi", **HERE)
+    assert (await agent.run("One", **HERE)).output == "Got One"
+    assert (await late[0]).output == "Got Two"

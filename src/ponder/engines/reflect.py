@@ -180,6 +180,7 @@ async def critique(
         opening = [Message("user", run.task), *long] if long else []
         asked = Message("user", request, images=run.images, files=run.files)
         chat = run.chat(task=[*opening, asked])
+    chat.steerable = False  # a draft that passes is the answer, and it has not seen the message
     try:
         review = await stage.ask(run, chat, _Critique)
     except UnreadableReply as error:

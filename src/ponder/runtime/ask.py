@@ -66,7 +66,7 @@ async def ask(scope: Scope, key: str, question: Question) -> Reply:
                 raise UnreadableReply(refused.reason or "", refused.problem or "", text)
             scope.go_live()
             _check_limits(scope, question)
-            if scope.attempt.inbox and _hears(scope) and not question.closing:
+            if scope.attempt.inbox and _hears(scope) and _can_answer(scope, question):
                 await scope.attempt.check_inbox()
                 scope.go_live()
             if (received := len(journal.of_kind(Received))) and _hears(scope):
@@ -97,6 +97,14 @@ async def ask(scope: Scope, key: str, question: Question) -> Reply:
 
 def _hears(scope: Scope) -> bool:
     return scope.frame.hears and not scope.aside
+
+
+def _can_answer(scope: Scope, question: Question) -> bool:
+    """Whether a message that is taken in now can still shape the answer. If not, it must wait."""
+    above: Scope | None = scope
+    while above and not above.pack:
+        above = above.parent
+    return above is None and question.chat.steerable and not question.closing
 
 
 async def _hear(scope: Scope, chat: Chat, count: int) -> None:

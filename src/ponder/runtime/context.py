@@ -66,6 +66,9 @@ class Chat:
         self.window = Window(self._messages, prompts, side)
         self.heard = 0
         """How many of the messages that reached the run while it was going have been added."""
+        self.steerable = not side
+        """Whether a waiting message may enter the run here. Turn it off for a chat whose reply
+        can't answer the user, such as a judge's."""
 
     @property
     def messages(self) -> tuple[Message, ...]:
