@@ -208,3 +208,12 @@ async def test_mistakes_in_a_team_are_named():
         Agent(handoffs=[print])
     with pytest.raises(UsageError, match="names 'sales'"):
         await Agent(ScriptedModel([]), handoffs=["sales"]).run("Hi")
+
+
+async def test_a_kept_run_that_hands_off_gives_the_specialist_the_thread(shop):
+    script = [Call("refund", {"order": 7}), "At 9.", TO_BILLING, "Which card?", "Noted.", "Bye."]
+    desk, _ = team(script, tools=shop.tools)
+    paused = await desk.run("Refund 7", **HERE)
+    assert (await desk.run("Hours?", on_pending="keep", **HERE)).agent == "triage"
+    assert (await shop.finish(desk, paused)).agent == "billing"
+    assert [(await desk.run(text, **HERE)).agent for text in ("Visa", "Thanks")] == ["billing"] * 2

@@ -168,7 +168,7 @@ class Stager:
             elif mail.on_busy in ("queue", "steer"):
                 turns.check_finished(previous)
             staged.closed = await threads.follow(store, start, previous, mail.on_pending)
-            start.speaker = previous.speaker if previous.speaker in self.job.spec.team else None
+            start.speaker = start.speaker if start.speaker in self.job.spec.team else None
             start.follows = None if self.job.spec.own_memory else start.follows
         staged.journal.add(start)
         if inbox and waiting:

@@ -66,6 +66,7 @@ async def follow(store: Store, start: Start, previous: Journal, on_pending: str)
     if not previous.end and previous.opening.queued:
         raise Busy(f"Thread {start.thread!r} is busy: run {previous.run_id} waits for a worker.")
     closed, kept, late = [], [], []
+    start.speaker = previous.speaker
     for named, journal in [*await _kept(store, previous), (link(previous.info()), previous)]:
         if _is_open(journal) and not _stays_open(journal, on_pending):
             leases.close(journal, "The conversation moved on.")
@@ -75,6 +76,8 @@ async def follow(store: Store, start: Start, previous: Journal, on_pending: str)
             start.follows = now if _is_open(journal) else named
         elif any(isinstance(r, Answered | End) for r in journal.records[named["upto"] :]):
             late.append(now | {"since": named["upto"]})
+            if journal.speaker != journal.copy(named["upto"]).speaker:  # it has handed off since
+                start.speaker = journal.speaker
         else:
             now = named
         kept += [now] if _is_open(journal) else []
