@@ -3,11 +3,12 @@
 import asyncio
 
 import pytest
-from support.scenarios import TASK, WITHOUT_TOOLS, agent_for, effects_of
+from support.scenarios import TASK, WITHOUT_TOOLS, Mortal, agent_for, effects_of
 from support.scripts import MODES, errors, sent
 
 from ponder import Agent, Approve, Call, Prompts, Reject, Respond, UsageError, tool
 from ponder.engines import engine_names
+from ponder.stores import MemoryStore
 from ponder.testing import ScriptedModel
 
 KEEP = {"thread": "t", "user": "ada", "on_pending": "keep"}
@@ -195,4 +196,20 @@ async def test_the_latest_run_is_told_what_an_earlier_one_did_meanwhile(shop):
     first, second = await agent.run("Refund 7", **KEEP), await agent.run("And 8", **KEEP)
     await agent.resume(*approve(first))
     await agent.resume(*approve(second))
+    assert "REFUNDED-7" in sent(model.requests[-1])
+
+
+@pytest.mark.parametrize("on_busy", ["queue", "reject"])
+async def test_a_kept_run_whose_process_died_after_the_approval(shop, on_busy):
+    store = MemoryStore()
+    agent, model = desk(shop, REFUND, "At 9.", "One.", "Two.", "Three.", store=store)
+    paused = await agent.run("Refund 7", **KEEP)
+    await agent.run("Hours?", **KEEP)
+    await agent.replace(store=Mortal(store, 2)).resume(*approve(paused))
+    await agent.run("Done?", on_busy=on_busy, **KEEP)
+    assert Prompts().not_run not in sent(model.requests[-1])
+    if on_busy == "reject":
+        await agent.resume(paused.run_id)
+    assert (shop.effects, (await store.info(paused.run_id)).status) == (["refund 7"], "ok")
+    await agent.run("And now?", **KEEP)
     assert "REFUNDED-7" in sent(model.requests[-1])

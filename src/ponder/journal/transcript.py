@@ -134,7 +134,9 @@ def sequel(before: Journal, now: Journal, prompts: Prompts) -> list[Message]:
         return transcript(now, prompts, kept=bool(now.open_pauses()))
     messages = []
     for waited, effect in waiting_calls(before, prompts):
-        if (call := now.call(waited.called.key)).result or call.decision:
+        call = now.call(waited.called.key)
+        # If its process died just after the approval, the call has yet to be made.
+        if call.result or (call.decision and (now.end or call.starts)):
             result = _told(now, call, prompts) if call.result else _why_none(now, call, prompts)
             text = fill(
                 prompts.decided,

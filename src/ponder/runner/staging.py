@@ -167,6 +167,8 @@ class Stager:
                 await threads.check_at_rest(store, start, mail.id)
             elif mail.on_busy in ("queue", "steer"):
                 turns.check_finished(previous)
+                for _, kept in await threads.kept_by(store, previous):
+                    turns.check_finished(kept)
             staged.closed = await threads.follow(store, start, previous, mail.on_pending)
             start.speaker = start.speaker if start.speaker in self.job.spec.team else None
             start.follows = None if self.job.spec.own_memory else start.follows

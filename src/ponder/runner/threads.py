@@ -67,7 +67,7 @@ async def follow(store: Store, start: Start, previous: Journal, on_pending: str)
         raise Busy(f"Thread {start.thread!r} is busy: run {previous.run_id} waits for a worker.")
     closed, kept, late = [], [], []
     start.speaker = previous.speaker
-    for named, journal in [*await _kept(store, previous), (link(previous.info()), previous)]:
+    for named, journal in [*await kept_by(store, previous), (link(previous.info()), previous)]:
         if _is_open(journal) and not _stays_open(journal, on_pending):
             leases.close(journal, "The conversation moved on.")
             closed.append(journal)
@@ -141,7 +141,7 @@ def _quoted(text: str) -> str:
     return json.dumps(clip(text, 300), ensure_ascii=False)
 
 
-async def _kept(store: Store, previous: Journal) -> list[tuple[Link, Journal]]:
+async def kept_by(store: Store, previous: Journal) -> list[tuple[Link, Journal]]:
     """The runs that were open when `previous` began. Those of a fork's source are not its own."""
     found = []
     for named in previous.start.kept or ():

@@ -31,7 +31,7 @@ SLOWEST = 0.1  # seconds between looks at the store
 
 
 class Crashed(Busy):
-    """The thread's latest run lost its process, and is to be finished before the next."""
+    """A run of the thread lost its process, and is to be finished before the next."""
 
     def __init__(self, journal: Journal) -> None:
         super().__init__(f"Run {journal.run_id} has yet to be finished.")
@@ -131,7 +131,7 @@ async def drain(job: Job, inbox: Inbox, execute: Execute) -> None:
 
 
 def check_finished(previous: Journal | None) -> None:
-    """Raise `Crashed` if a thread's latest run is worth finishing."""
+    """Raise `Crashed` if a thread's latest run, or one that it kept, is worth finishing."""
     if previous is None or previous.end or previous.opening.queued:
         return
     attempts = sum(not each.queued for each in previous.records if isinstance(each, Opening))
