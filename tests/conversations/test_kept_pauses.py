@@ -8,7 +8,7 @@ from support.scripts import MODES, errors, sent
 
 from ponder import Agent, Approve, Call, Prompts, Reject, Respond, UsageError, tool
 from ponder.engines import engine_names
-from ponder.stores import MemoryStore
+from ponder.stores import MemoryStore, delete
 from ponder.testing import ScriptedModel
 
 KEEP = {"thread": "t", "user": "ada", "on_pending": "keep"}
@@ -213,3 +213,18 @@ async def test_a_kept_run_whose_process_died_after_the_approval(shop, on_busy):
     assert (shop.effects, (await store.info(paused.run_id)).status) == (["refund 7"], "ok")
     await agent.run("And now?", **KEEP)
     assert "REFUNDED-7" in sent(model.requests[-1])
+
+
+@pytest.mark.parametrize("deleted", ["Hours?", "Where?"])
+async def test_a_kept_runs_result_is_told_once_whichever_turn_is_deleted(shop, deleted):
+    agent, model = desk(shop, REFUND, "At 9.", "Refunded.", "Here.", "Me.", "Yes.")
+    paused = await agent.run("Refund 7", **KEEP)
+    runs = {"Hours?": await agent.run("Hours?", **KEEP)}
+    await agent.resume(*approve(paused))
+    runs |= {text: await agent.run(text, **KEEP) for text in ("Where?", "Who?")}
+    await delete(agent.store, runs[deleted].run_id)
+    await agent.run("Done?", **KEEP)
+    text = sent(model.requests[-1])
+    assert (text.count("REFUNDED-7"), text.count("Refunded."), deleted in text) == (1, 1, False)
+    said = [entry.text for entry in await agent.transcript("t", user="ada")]
+    assert said.index("Refunded.") < said.index("Who?")

@@ -56,6 +56,8 @@ def conversation(
         place(before.run_id, kept.get(before.run_id, math.inf))
         for named in journal.start.late or ():
             place(named["run_id"], named["upto"])
+        for named in before.start.kept or ():  # the run that was told of its end may be deleted
+            place(named["run_id"], kept.get(named["run_id"], math.inf))
     for journal in [*journals[-1:], *journals]:
         place(journal.run_id)
     seen = {*left, *(each.id for journal in journals for each in journal.of_kind(Received))}

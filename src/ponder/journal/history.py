@@ -106,14 +106,17 @@ async def load_history(
     summary, covered = _summary(journal), False
     refusals = _Refusals()
     seen, links, has_gap = {journal.run_id}, _links(journal), False
+    ends = {kept["run_id"]: kept["upto"] for kept in journal.start.kept or ()}
     while links:
         previous = links.pop()
         covered = covered or (summary is not None and previous == summary.through)
         if summary and covered and summary.done is not None:
             break  # an older summary has no side effects, so the runs behind it are read for them
-        earlier = await reader.read(previous)
-        history.is_final &= _is_final(earlier, previous, journal, has_gap)
+        part = _across_gap(previous, ends) if has_gap else previous
+        earlier = await reader.read(part)
+        history.is_final &= _is_final(earlier, part, journal, has_gap)
         if "since" in previous:
+            ends[previous["run_id"]] = previous["since"]
             history.runs += [_late_part(earlier, previous, prompts)] if earlier.records else []
             continue
         if earlier.run_id in seen or not earlier.records:
@@ -123,7 +126,7 @@ async def load_history(
         else:
             # A run of format 1 was shown refused turns, and its stored requests count on that.
             later = refusals if journal.start.format > 1 else None
-            run = _earlier_run(earlier, previous, prompts, later)
+            run = _earlier_run(earlier, previous, prompts, later, kept="upto" in part)
             refusals.count(earlier)
             if covered:
                 history.summarised[:0] = run.done
@@ -146,6 +149,15 @@ async def load_history(
         history.summary, history.through = summary.text, summary.through
         history.summarised += (SideEffect(*stored) for stored in summary.done or ())
     return history
+
+
+def _across_gap(named: Link, ends: dict[str, int]) -> Link:
+    """A link that reaches to where its run's next part begins, or else to the run's end.
+
+    The deleted run may have been the one that said how far a kept run had got.
+    """
+    whole = {name: value for name, value in named.items() if name != "upto"}
+    return whole | {"upto": ends[named["run_id"]]} if named["run_id"] in ends else whole
 
 
 def _take_over(history: History, known: History, summary: Summary | None) -> bool:
@@ -218,9 +230,9 @@ def _replies(journal: Journal) -> list[Asked]:
 
 
 def _earlier_run(
-    journal: Journal, named: Link, prompts: Prompts, later: _Refusals | None
+    journal: Journal, named: Link, prompts: Prompts, later: _Refusals | None, *, kept: bool
 ) -> EarlierRun:
-    said = transcript(journal, prompts, kept="upto" in named)
+    said = transcript(journal, prompts, kept=kept)
     done = [effect for _, effect in side_effects(journal, prompts)]
     blocking = [each for each in journal.of_kind(Delegated) if _refused(journal, each)]
     if later:
