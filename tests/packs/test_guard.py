@@ -284,6 +284,17 @@ async def test_later_turns_see_a_message_as_a_specialists_guard_left_it(guard):
     assert ("It is ***" in sent(model)) == (guard is not block)
 
 
+@pytest.mark.parametrize("guard", [mask, block, review])
+@pytest.mark.parametrize("how", ["tool", "worker", "specialist"])
+async def test_a_sub_agents_guard_checks_the_answer_to_its_question(how, guard):
+    model = chatty(Call("ask_human", {"question": "Which?"}))
+    agent = nest(how, Agent(model, name="inner", tools=[ask_human]).use(Guard(input=guard)))
+    outcome = await decide(agent, await agent.run("Hi", thread="t"), Respond(f"a {BAD}"))
+    assert outcome.output == (await agent.replay(outcome.run_id)).output == "Fine."
+    assert BAD not in repr([sent(model), outcome.messages])
+    assert ("a ***" in sent(model)) == (guard is mask)
+
+
 # Output
 
 SAYING = {

@@ -1,7 +1,8 @@
 """Letting an agent at its task: the verdict of its `on_input` hooks, and the policy on agents.
 
 A run's own agent has its input screened before that is stored. A sub-agent's hooks come too late
-for that, so they screen what it is shown: its task, the history, and the messages that steer it.
+for that, so they screen what it is shown: its task, the history, the messages that steer it, and
+the answers to its questions.
 """
 
 from __future__ import annotations
@@ -14,9 +15,9 @@ from ponder.core.codec import as_text
 from ponder.core.errors import InputUnchecked
 from ponder.core.messages import Json, Message
 from ponder.core.pauses import Answer, Approve, Reject, Respond
-from ponder.journal.codec import opener_of, write_message
+from ponder.journal.codec import digest, opener_of, read_answer, write_answer, write_message
 from ponder.journal.log import reworded
-from ponder.journal.records import Admitted, Screened, Waiting
+from ponder.journal.records import Admitted, Answered, Screened, Waiting
 from ponder.journal.requests import read_ref
 from ponder.runtime.frame import Frame
 from ponder.runtime.halts import Failed, Stopped
@@ -71,6 +72,24 @@ async def shown(scope: Scope, message: Message, source: Source) -> Message:
                 (message.cache[frame],) = await _checked(screen.past([message], source))
             message = message.cache[frame]
     return message
+
+
+async def heard(scope: Scope, answer: Answer) -> Answer:
+    """The answer to a sub-agent's question, as its hooks and those above it leave it."""
+    screens = [*filter(None, (_screen_of(scope, f) for f in reversed(scope.frame.lineage[:-1])))]
+    if not (screens and isinstance(answer, Respond)):
+        return answer
+    journal, tag = scope.journal, digest(write_answer(answer), "answer")
+    if (record := journal.get(Screened, scope.path, tag)) is None:
+        scope.go_live()
+        passed: Answer = answer
+        for screen in screens:
+            passed = (
+                await _checked(screen.answer(passed)) if isinstance(passed, Respond) else passed
+            )
+        changed = None if passed == answer else [write_answer(passed)]
+        record = journal.add(Screened(value=changed), scope.path, tag)
+    return read_answer(Answered(**record.value[0])) if record.value else answer
 
 
 async def _screen_work(scope: Scope) -> Json | None:

@@ -17,7 +17,7 @@ from ponder.core.store import Store
 from ponder.core.usage import Usage
 from ponder.journal.codec import effect_of
 from ponder.journal.records import Asked
-from ponder.runtime import delegate, hooks, recording
+from ponder.runtime import admission, delegate, hooks, recording
 from ponder.runtime.act import act
 from ponder.runtime.ask import ask
 from ponder.runtime.ask_hooks import Reply
@@ -364,7 +364,8 @@ class Run:
         with self._scope:
             if kind == "question" and self._scope.hooks:
                 prompt, *options = await hooks.screen_question(self._scope, [prompt, *options])
-            return ask_person(self._scope, kind, prompt, name, options, timeout, default)
+            answer = ask_person(self._scope, kind, prompt, name, options, timeout, default)
+            return await admission.heard(self._scope, answer) if kind == "question" else answer
 
     async def sleep(self, seconds: float, *, name: str = "sleep") -> None:
         """Pause the run for a long wait. It holds no process, and goes on if resumed after it."""
