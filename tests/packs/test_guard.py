@@ -295,6 +295,24 @@ async def test_a_sub_agents_guard_checks_the_answer_to_its_question(how, guard):
     assert ("a ***" in sent(model)) == (guard is mask)
 
 
+@pytest.mark.parametrize("how", ["itself", "specialist"])
+@pytest.mark.parametrize("given", INPUTS)
+async def test_a_reviewers_text_replaces_what_was_doubted_and_nothing_else(given, how):
+    (task, options), model = INPUTS[given], chatty()
+    agent = nest(how, Agent(model, name="inner").use(Guard(input=review)))
+    note = Attachment(b"Gate 4711", name="note.txt")
+    paused = await agent.run(task, thread="t", attachments=[note], **options)
+    outcome = await decide(agent, paused, Respond("Clean"))
+    assert (await agent.replay(outcome.run_id)).status == "ok"
+    await Agent(model, store=agent.store).run("Later", thread="t")
+    assert BAD not in sent(model)
+    for request in model.requests:
+        said = "".join(message.content for message in request.messages[1:])
+        assert "Clean" in said
+        assert "Gate 4711" in said
+        assert ("Hi" in said) == (given != "text")
+
+
 # Output
 
 SAYING = {

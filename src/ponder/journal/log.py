@@ -323,7 +323,9 @@ class Journal:
         """The run's task, as a reviewer has left it."""
         task = [codec.read_message(m, f"start:{i}") for i, m in enumerate(self.start.messages)]
         if self.start.verdict and (admitted := self.get(Admitted)) and admitted.reworded:
-            return reworded(task, codec.read_message(admitted.reworded, admitted.key))
+            return reworded(
+                task, codec.read_message(admitted.reworded, admitted.key), admitted.dropped
+            )
         return task
 
     @property
@@ -421,10 +423,13 @@ class Journal:
                 self._compactions[effect_of(record.key)] = record
 
 
-def reworded(task: Sequence[Message], message: Message) -> list[Message]:
-    """A task with another message in the place of its last user message."""
+def reworded(
+    task: Sequence[Message], message: Message, dropped: Sequence[int] | None = None
+) -> list[Message]:
+    """A task with another message in the place of its last user message, and of those `dropped`."""
     last = max(i for i, each in enumerate(task) if each.role == "user")
-    return [*task[:last], message, *task[last + 1 :]]
+    earlier = (each for at, each in enumerate(task[:last]) if at not in (dropped or ()))
+    return [*earlier, message, *task[last + 1 :]]
 
 
 def link(run: RunInfo) -> Link:

@@ -411,6 +411,8 @@ class Admitted(Record):
 
     reworded: Json | None = None
     """The message that a reviewer put in the place of the task's last user message."""
+    dropped: list[int] | None = None
+    """The positions of the task's other messages that it stands for."""
 
 
 @record

@@ -161,7 +161,9 @@ def _task(journal: Journal) -> list[Message]:
             if refs:  # None stands for a message that is unchanged
                 task = [read_ref(journal, r) if r else m for r, m in zip(refs, task, strict=False)]
             if admitted and admitted.reworded:
-                task = reworded(task, read_message(admitted.reworded, admitted.key))
+                task = reworded(
+                    task, read_message(admitted.reworded, admitted.key), admitted.dropped
+                )
     return task
 
 

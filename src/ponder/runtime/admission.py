@@ -7,7 +7,7 @@ the answers to its questions.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -43,9 +43,7 @@ async def admit(scope: Scope) -> Admitted:
         pause = Waiting(pause="review", prompt=verdict["review"])
         match ask_about(scope, f"{scope.path}#review", pause):
             case Respond(value):
-                message = Message("user", as_text(value))
-                frame.task = reworded(frame.task, message)
-                return Admitted(reworded=write_message(message))
+                return _replace_doubted(scope, verdict.get("parts", ["text"]), as_text(value))
             case Reject():
                 frame.state.answer = Notice(TURNED_DOWN, checked=True)
                 raise Stopped("rejected", frame, blocked=True)
@@ -53,6 +51,25 @@ async def admit(scope: Scope) -> Admitted:
         frame.state.answer = Notice(verdict["notice"])
         raise Stopped(verdict["reason"], frame, blocked=True)
     return Admitted()
+
+
+def _replace_doubted(scope: Scope, parts: Sequence[str], text: str) -> Admitted:
+    """Take the parts that were reviewed out of a task, and put the reviewer's text in its message."""
+    frame, start = scope.frame, scope.frame.start or scope.journal.start
+
+    def passed(kind: str, items: Sequence[T]) -> tuple[T, ...]:
+        return tuple(each for at, each in enumerate(items) if f"{kind}{at}" not in parts)
+
+    own = next(each for each in reversed(frame.task) if each.role == "user")
+    text = "\n\n".join(filter(None, ["text" not in parts and own.content, text]))
+    images, files = passed("image", own.images), passed("file", own.files)
+    message = Message("user", text, images=images, files=files)
+    dropped = [at for at in range(len(frame.task)) if f"message{at}" in parts]
+    frame.task = reworded(frame.task, message, dropped)
+    context = None if "context" in parts else start.context
+    documents = start.documents and [*passed("document", start.documents)]
+    frame.start = replace(start, context=context, documents=documents)
+    return Admitted(reworded=write_message(message), dropped=dropped or None)
 
 
 def flags(scope: Scope, spec: Spec) -> Json:

@@ -51,6 +51,7 @@ def handed_on(scope: Scope, text: str, *, sees_thread: bool, hears: bool) -> Mes
 
 def _received(scope: Scope) -> Iterator[Message]:
     """The messages that the user sent during the run, if this agent is given them."""
-    is_screened = scope.frame.start is not None  # a sub-agent's hooks have not seen these
+    # A sub-agent's hooks have not seen these.
+    is_screened = scope.frame.start is not scope.frame.lineage[-1].start
     for record in scope.journal.of_kind(Received) if scope.frame.hears and not is_screened else ():
         yield read_message(record.message, record.key)

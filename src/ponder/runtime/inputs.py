@@ -60,22 +60,28 @@ class Screen:
         self._packs, self._withheld = packs, spec.prompts.withheld_text
         self._about = spec.name, start.user, start.thread, deps
         self._passes_images = all(pack.allow_images for pack in packs)
-        self._doubted: list[str] = []
+        self._doubted: list[tuple[str, str]] = []
+        """Each text that needs a review, after the name of the part that it is in."""
 
     async def task(self, messages: Sequence[Message], start: Start) -> tuple[list[Message], Json]:
         """A task's messages, and the other fields of `Start` as the hooks leave them."""
         last = max(i for i, message in enumerate(messages) if message.role == "user")
         first = max((i + 1 for i in range(last) if messages[i].role == "assistant"), default=0)
         try:
-            new = [await self._message(each, "message") for each in messages[first : last + 1]]
-            context = await self._stored(start.context, "context")
+            new = [
+                await self._message(messages[at], "message", "" if at == last else f"message{at}")
+                for at in range(first, last + 1)
+            ]
+            context = await self._stored(start.context, "context", "context")
             documents = start.documents and [
-                await self._stored(each, "document") for each in start.documents
+                await self._stored(each, "document", f"document{at}")
+                for at, each in enumerate(start.documents)
             ]
         except _Refused as refusal:
             nothing = {"context": None, "documents": None, "verdict": refusal.verdict}
             return [Message("user", self._withheld)], nothing
-        verdict = {"review": "\n\n".join(self._doubted)} if self._doubted else None
+        parts, texts = [each[0] for each in self._doubted], [each[1] for each in self._doubted]
+        verdict = {"review": "\n\n".join(texts), "parts": parts} if parts else None
         before, after = await self.past(messages[:first]), await self.past(messages[last + 1 :])
         rest = {"context": context, "documents": documents, "verdict": verdict}
         return [*before, *new, *after], rest
@@ -102,33 +108,35 @@ class Screen:
             return Reject(self._withheld, by=answer.by)
         return replace(answer, value=value)
 
-    async def _message(self, message: Message, source: Source) -> Message:
+    async def _message(self, message: Message, source: Source, part: str = "") -> Message:
+        """A message counts as one `part`. Without that, its text and each attachment do."""
         calls = [
-            replace(call, arguments=await self._value(call.arguments, "history"))
+            replace(call, arguments=await self._value(call.arguments, "history", part))
             for call in message.calls
         ]
+        files, images = enumerate(message.files), enumerate(message.images)
         parts: Json = {
-            "content": await self._value(message.content, source),
+            "content": await self._value(message.content, source, part or "text"),
             "calls": tuple(c if isinstance(c.arguments, dict) else _bare(c) for c in calls),
-            "reasoning": await self._value(message.reasoning, "history"),
-            "files": tuple([await self._file(file) for file in message.files]),
-            "images": tuple([await self._image(image) for image in message.images]),
+            "reasoning": await self._value(message.reasoning, "history", part),
+            "files": tuple([await self._file(f, part or f"file{at}") for at, f in files]),
+            "images": tuple([await self._image(i, part or f"image{at}") for at, i in images]),
         }
         # The provider's own form and the stored record both hold the text as it was.
         same = replace(message, **parts) == message
         return message if same else replace(message, **parts, opaque=None, ref="")
 
-    async def _file(self, file: Attachment) -> Attachment:
+    async def _file(self, file: Attachment, part: str) -> Attachment:
         if file.data and not file.text:
             self._check_may_go_unread()
-        name, text = [await self._value(each, "file") for each in (file.name, file.text)]
+        name, text = [await self._value(each, "file", part) for each in (file.name, file.text)]
         # A PDF can show more than its text has, so a model gets only what the hooks have read.
         data = file.data if self._passes_images and text == file.text else b""
         return replace(file, data=data, name=name, text=text)
 
-    async def _image(self, image: Image) -> Image:
+    async def _image(self, image: Image, part: str) -> Image:
         self._check_may_go_unread()
-        return replace(image, name=await self._value(image.name, "file"))
+        return replace(image, name=await self._value(image.name, "file", part))
 
     def _check_may_go_unread(self) -> None:
         if not self._passes_images:
@@ -140,11 +148,11 @@ class Screen:
             message.role, self._withheld, calls, call_id=message.call_id, tool=message.tool
         )
 
-    async def _stored(self, data: Any, source: Source) -> Any:
-        value = decode(data)
-        return data if (passed := await self._value(value, source)) is value else encode(passed)
+    async def _stored(self, data: Any, source: Source, part: str) -> Any:
+        passed = await self._value(value := decode(data), source, part)
+        return data if passed is value else encode(passed)
 
-    async def _value(self, value: Any, source: Source) -> Any:
+    async def _value(self, value: Any, source: Source, part: str = "") -> Any:
         if value is None or value == "" or value == {}:
             return value
         context, text = InputContext(*self._about, source), verbatim(value)
@@ -158,7 +166,7 @@ class Screen:
                 raise InputUnchecked(f"The pack {pack.name!r} failed: {describe(error)}") from error
             if not isinstance(text, str):
                 raise UsageError(f"The on_input hook of {pack.name!r} must return text.")
-        self._doubted += [text] if context._review else []
+        self._doubted += [(part, text)] if context._review else []
         return edited(value, text)
 
 
