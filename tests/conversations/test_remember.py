@@ -82,6 +82,7 @@ async def test_a_run_with_no_user_has_no_memory():
     calls = [save("city", "Oslo"), Call("recall", {"query": "x"}), Call("forget", {"topic": "x"})]
     agent, _ = desk([calls, "Sorry."])
     outcome = await agent.run("I moved.")
+    assert not agent.model.requests[0].tools
     assert ["has no user" in error for error in errors(outcome)] == [True] * 3
     assert [each.code for each in outcome.diagnostics] == ["missing_requirement"]
     assert await agent.store.items(None, "memory:remember") == {}

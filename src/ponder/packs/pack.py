@@ -71,7 +71,8 @@ class Pack:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Settings of `Agent`, for where the agent has none of its own."""
     requires: Sequence[str] = ()
-    """Names of tools or other packs, or of what a run must be given, such as "deps"."""
+    """Names of tools or other packs, or of what a run must be given, such as "deps".
+    If it requires "user", a run that has none is not offered its tools."""
     reads_documents: bool = False
     """It puts a run's documents to use, so they are not shown to the model in full."""
 

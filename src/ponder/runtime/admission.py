@@ -54,7 +54,7 @@ async def admit(scope: Scope) -> Admitted:
 
 
 def _replace_doubted(scope: Scope, parts: Sequence[str], text: str) -> Admitted:
-    """Take the parts that were reviewed out of a task, and put the reviewer's text in its message."""
+    """Take the reviewed parts out of a task, and put the reviewer's text in its message."""
     frame, start = scope.frame, scope.frame.start or scope.journal.start
 
     def passed(kind: str, items: Sequence[T]) -> tuple[T, ...]:

@@ -410,10 +410,19 @@ async def _prepare(scope: Scope) -> None:
     )
     timeout = spec.tool_timeout
     frame.tools = {tool.name: tool.replace(timeout=timeout) if timeout else tool for tool in tools}
-    frame.permitted = list(filter(frame.permits, frame.tools.values()))
+    idle = _for_users(frame) if scope.journal.start.user is None else ()
+    frame.permitted = [
+        t for t in frame.tools.values() if frame.permits(t) and t.function not in idle
+    ]
     frame.open_catalog(scope.attempt)
     if not spec.inner and (unknown := {*(spec.policy.allow or ())} - {*frame.tools}):
         known = tool_names(spec.lead or spec.engine, list(frame.tools.values()))
         for name in sorted(unknown - known):
             why = f"The policy allows {name!r}, but {spec.name} has no such tool."
             scope.warn("unknown_tool", why, "Check the name.")
+
+
+def _for_users(frame: Frame) -> list[object]:
+    """The functions of the tools whose packs require a user."""
+    packs = (p for each in frame.lineage for p in each.spec.packs if "user" in p.requires)
+    return [tool.function for pack in packs for tool in ToolRegistry(pack.tools)]

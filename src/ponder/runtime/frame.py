@@ -218,7 +218,7 @@ class Frame:
     unguarded: Sequence[Hooks] | None = None
     """The packs whose `after` step the best answer so far has yet to pass. None for all."""
     start: Start | None = None
-    """The run's context and documents, as a sub-agent's `on_input` hooks or a reviewer left them."""
+    """The run's context and documents, as a sub-agent's hooks or a reviewer left them."""
 
     def __post_init__(self) -> None:
         self.start = self.parent.start if self.parent else None
