@@ -313,6 +313,20 @@ async def test_a_reviewers_text_replaces_what_was_doubted_and_nothing_else(given
         assert ("Hi" in said) == (given != "text")
 
 
+@pytest.mark.parametrize("how", ["worker", "specialist"])
+async def test_a_file_is_stored_once_though_a_sub_agents_guard_changes_its_message(how):
+    model, note = chatty(), Attachment(b"Gate 4711", name="note.txt")
+    agent = nest(how, Agent(model, name="inner").use(Guard(input=mask)))
+    first = await agent.run(f"It is {BAD}", thread="t", attachments=[note])
+    later = await agent.run("And now?", thread="t")
+    assert (await stored(agent)).count("Gate 4711") == 1
+    assert BAD not in sent(model)
+    for outcome, request in zip([first, later], model.requests, strict=True):
+        traced = [each.request for each in outcome.trace if isinstance(each, ModelCall)][-1]
+        assert repr(request.messages).count("Gate 4711") == 1
+        assert [m.content for m in traced.messages] == [m.content for m in request.messages]
+
+
 # Output
 
 SAYING = {

@@ -7,6 +7,7 @@ where everything but the count is a reference to another record.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter, itemgetter
@@ -101,6 +102,29 @@ def read_ref(journal: Journal, ref: str) -> Message:
         case Result() as result:
             return result_message(journal.call(effect_of(ref)).called, result)
     return Message("user", "[This message is no longer in the store.]")
+
+
+def write_screened(journal: Journal, task: Sequence[Message], new: Sequence[Message]) -> Json:
+    """A task as hooks changed it. Messages and attachments that are as they were are not stored."""
+    refs, attached = list[str | None](), []
+    for at, (own, message) in enumerate(zip(task, new, strict=False)):
+        carried = own.images, own.files
+        if message != own and any(carried) and (message.images, message.files) == carried:
+            message = replace(message, images=(), files=())
+            attached.append(at)
+        refs.append(None if message == own else journal.ref(message))
+    return {"messages": refs} | ({"attached": attached} if attached else {})
+
+
+def read_screened(journal: Journal, task: Sequence[Message], data: Json) -> list[Message]:
+    """A task with the changes that `write_screened` stored, if there are any."""
+    new = []
+    refs = data.get("messages") or [None] * len(task)
+    for at, (own, ref) in enumerate(zip(task, refs, strict=False)):
+        message = read_ref(journal, ref) if ref else own
+        carries = at in data.get("attached", ())
+        new.append(replace(message, images=own.images, files=own.files) if carries else message)
+    return new
 
 
 def _store(

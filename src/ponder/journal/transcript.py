@@ -26,7 +26,7 @@ from ponder.journal.records import (
     Screened,
     Waiting,
 )
-from ponder.journal.requests import read_ref
+from ponder.journal.requests import read_screened
 
 _SHOWN = 300  # characters of a side effect's arguments, and of its result
 BRIEFEST = 80  # the same, in a note that is short of room
@@ -157,9 +157,8 @@ def _task(journal: Journal) -> list[Message]:
         if work.guarded and work.speaks and journal.speaks(work.key):
             scope = scope_path(work.key, work.agent)
             screened, admitted = journal.get(Screened, scope, "input"), journal.get(Admitted, scope)
-            refs = screened.value[0].get("messages", ()) if screened and screened.value else ()
-            if refs:  # None stands for a message that is unchanged
-                task = [read_ref(journal, r) if r else m for r, m in zip(refs, task, strict=False)]
+            if screened and screened.value:
+                task = read_screened(journal, task, screened.value[0])
             if admitted and admitted.reworded:
                 task = reworded(
                     task, read_message(admitted.reworded, admitted.key), admitted.dropped

@@ -18,7 +18,7 @@ from ponder.core.pauses import Answer, Approve, Reject, Respond
 from ponder.journal.codec import digest, opener_of, read_answer, write_answer, write_message
 from ponder.journal.log import reworded
 from ponder.journal.records import Admitted, Answered, Screened, Waiting
-from ponder.journal.requests import read_ref
+from ponder.journal.requests import read_screened, write_screened
 from ponder.runtime.frame import Frame
 from ponder.runtime.halts import Failed, Stopped
 from ponder.runtime.hooks import Notice, holds_drafts, masks
@@ -121,18 +121,14 @@ async def _screen_work(scope: Scope) -> Json | None:
         changed = {name: value for name, value in rest.items() if value != getattr(start, name)}
         changed["verdict"] = rest["verdict"]
         if messages != list(frame.task):
-            changed["messages"] = [
-                None if new in frame.task[at : at + 1] else journal.ref(new)
-                for at, new in enumerate(messages)
-            ]
+            changed |= write_screened(journal, frame.task, messages)
         record = journal.add(Screened(value=[changed]), scope.path, "input")
     assert record.value
     changed = dict(record.value[0])
-    if refs := changed.pop("messages", None):
-        frame.task = [
-            read_ref(journal, ref) if ref else own
-            for ref, own in zip(refs, frame.task, strict=False)
-        ]
+    frame.task = task = read_screened(journal, frame.task, changed)
+    changed.pop("messages", None)
+    for at in changed.pop("attached", ()):  # its record lacks the attachments
+        task[at] = replace(task[at], ref="")
     frame.start = replace(start, **changed)
     if scope.mode is Pass.LIVE:  # only a live model call reads it, and it changes over time
         frame.history = await _checked(screen.past(frame.history))
