@@ -61,7 +61,7 @@ def _replace_doubted(scope: Scope, parts: Sequence[str], text: str) -> Admitted:
         return tuple(each for at, each in enumerate(items) if f"{kind}{at}" not in parts)
 
     own = next(each for each in reversed(frame.task) if each.role == "user")
-    text = "\n\n".join(filter(None, ["text" not in parts and own.content, text]))
+    text = text if "text" in parts else f"{own.content}\n\n{text}".lstrip()
     images, files = passed("image", own.images), passed("file", own.files)
     message = Message("user", text, images=images, files=files)
     dropped = [at for at in range(len(frame.task)) if f"message{at}" in parts]
