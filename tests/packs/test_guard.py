@@ -284,6 +284,49 @@ async def test_later_turns_see_a_message_as_a_specialists_guard_left_it(guard):
     assert ("It is ***" in sent(model)) == (guard is not block)
 
 
+@pytest.mark.parametrize("guard", [mask, block, review])
+@pytest.mark.parametrize("how", ["tool", "worker", "specialist"])
+async def test_a_sub_agents_guard_checks_the_answer_to_its_question(how, guard):
+    model = chatty(Call("ask_human", {"question": "Which?"}))
+    agent = nest(how, Agent(model, name="inner", tools=[ask_human]).use(Guard(input=guard)))
+    outcome = await decide(agent, await agent.run("Hi", thread="t"), Respond(f"a {BAD}"))
+    assert outcome.output == (await agent.replay(outcome.run_id)).output == "Fine."
+    assert BAD not in repr([sent(model), outcome.messages])
+    assert ("a ***" in sent(model)) == (guard is mask)
+
+
+@pytest.mark.parametrize("how", ["itself", "specialist"])
+@pytest.mark.parametrize("given", INPUTS)
+async def test_a_reviewers_text_replaces_what_was_doubted_and_nothing_else(given, how):
+    (task, options), model = INPUTS[given], chatty()
+    agent = nest(how, Agent(model, name="inner").use(Guard(input=review)))
+    note = Attachment(b"Gate 4711", name="note.txt")
+    paused = await agent.run(task, thread="t", attachments=[note], **options)
+    outcome = await decide(agent, paused, Respond("Clean"))
+    assert (await agent.replay(outcome.run_id)).status == "ok"
+    await Agent(model, store=agent.store).run("Later", thread="t")
+    assert BAD not in sent(model)
+    for request in model.requests:
+        said = "".join(message.content for message in request.messages[1:])
+        assert "Clean" in said
+        assert "Gate 4711" in said
+        assert ("Hi" in said) == (given != "text")
+
+
+@pytest.mark.parametrize("how", ["worker", "specialist"])
+async def test_a_file_is_stored_once_though_a_sub_agents_guard_changes_its_message(how):
+    model, note = chatty(), Attachment(b"Gate 4711", name="note.txt")
+    agent = nest(how, Agent(model, name="inner").use(Guard(input=mask)))
+    first = await agent.run(f"It is {BAD}", thread="t", attachments=[note])
+    later = await agent.run("And now?", thread="t")
+    assert (await stored(agent)).count("Gate 4711") == 1
+    assert BAD not in sent(model)
+    for outcome, request in zip([first, later], model.requests, strict=True):
+        traced = [each.request for each in outcome.trace if isinstance(each, ModelCall)][-1]
+        assert repr(request.messages).count("Gate 4711") == 1
+        assert [m.content for m in traced.messages] == [m.content for m in request.messages]
+
+
 # Output
 
 SAYING = {

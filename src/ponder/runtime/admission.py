@@ -1,12 +1,13 @@
 """Letting an agent at its task: the verdict of its `on_input` hooks, and the policy on agents.
 
 A run's own agent has its input screened before that is stored. A sub-agent's hooks come too late
-for that, so they screen what it is shown: its task, the history, and the messages that steer it.
+for that, so they screen what it is shown: its task, the history, the messages that steer it, and
+the answers to its questions.
 """
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -14,10 +15,10 @@ from ponder.core.codec import as_text
 from ponder.core.errors import InputUnchecked
 from ponder.core.messages import Json, Message
 from ponder.core.pauses import Answer, Approve, Reject, Respond
-from ponder.journal.codec import opener_of, write_message
+from ponder.journal.codec import digest, opener_of, read_answer, write_answer, write_message
 from ponder.journal.log import reworded
-from ponder.journal.records import Admitted, Screened, Waiting
-from ponder.journal.requests import read_ref
+from ponder.journal.records import Admitted, Answered, Screened, Waiting
+from ponder.journal.requests import read_screened, write_screened
 from ponder.runtime.frame import Frame
 from ponder.runtime.halts import Failed, Stopped
 from ponder.runtime.hooks import Notice, holds_drafts, masks
@@ -42,9 +43,7 @@ async def admit(scope: Scope) -> Admitted:
         pause = Waiting(pause="review", prompt=verdict["review"])
         match ask_about(scope, f"{scope.path}#review", pause):
             case Respond(value):
-                message = Message("user", as_text(value))
-                frame.task = reworded(frame.task, message)
-                return Admitted(reworded=write_message(message))
+                return _replace_doubted(scope, verdict.get("parts", ["text"]), as_text(value))
             case Reject():
                 frame.state.answer = Notice(TURNED_DOWN, checked=True)
                 raise Stopped("rejected", frame, blocked=True)
@@ -52,6 +51,25 @@ async def admit(scope: Scope) -> Admitted:
         frame.state.answer = Notice(verdict["notice"])
         raise Stopped(verdict["reason"], frame, blocked=True)
     return Admitted()
+
+
+def _replace_doubted(scope: Scope, parts: Sequence[str], text: str) -> Admitted:
+    """Take the reviewed parts out of a task, and put the reviewer's text in its message."""
+    frame, start = scope.frame, scope.frame.start or scope.journal.start
+
+    def passed(kind: str, items: Sequence[T]) -> tuple[T, ...]:
+        return tuple(each for at, each in enumerate(items) if f"{kind}{at}" not in parts)
+
+    own = next(each for each in reversed(frame.task) if each.role == "user")
+    text = text if "text" in parts else f"{own.content}\n\n{text}".lstrip()
+    images, files = passed("image", own.images), passed("file", own.files)
+    message = Message("user", text, images=images, files=files)
+    dropped = [at for at in range(len(frame.task)) if f"message{at}" in parts]
+    frame.task = reworded(frame.task, message, dropped)
+    context = None if "context" in parts else start.context
+    documents = start.documents and [*passed("document", start.documents)]
+    frame.start = replace(start, context=context, documents=documents)
+    return Admitted(reworded=write_message(message), dropped=dropped or None)
 
 
 def flags(scope: Scope, spec: Spec) -> Json:
@@ -73,6 +91,24 @@ async def shown(scope: Scope, message: Message, source: Source) -> Message:
     return message
 
 
+async def heard(scope: Scope, answer: Answer) -> Answer:
+    """The answer to a sub-agent's question, as its hooks and those above it leave it."""
+    screens = [*filter(None, (_screen_of(scope, f) for f in reversed(scope.frame.lineage[:-1])))]
+    if not (screens and isinstance(answer, Respond)):
+        return answer
+    journal, tag = scope.journal, digest(write_answer(answer), "answer")
+    if (record := journal.get(Screened, scope.path, tag)) is None:
+        scope.go_live()
+        passed: Answer = answer
+        for screen in screens:
+            passed = (
+                await _checked(screen.answer(passed)) if isinstance(passed, Respond) else passed
+            )
+        changed = None if passed == answer else [write_answer(passed)]
+        record = journal.add(Screened(value=changed), scope.path, tag)
+    return read_answer(Answered(**record.value[0])) if record.value else answer
+
+
 async def _screen_work(scope: Scope) -> Json | None:
     """Screen a sub-agent's task and history, and return the verdict on the task."""
     frame, journal = scope.frame, scope.journal
@@ -85,18 +121,14 @@ async def _screen_work(scope: Scope) -> Json | None:
         changed = {name: value for name, value in rest.items() if value != getattr(start, name)}
         changed["verdict"] = rest["verdict"]
         if messages != list(frame.task):
-            changed["messages"] = [
-                None if new in frame.task[at : at + 1] else journal.ref(new)
-                for at, new in enumerate(messages)
-            ]
+            changed |= write_screened(journal, frame.task, messages)
         record = journal.add(Screened(value=[changed]), scope.path, "input")
     assert record.value
     changed = dict(record.value[0])
-    if refs := changed.pop("messages", None):
-        frame.task = [
-            read_ref(journal, ref) if ref else own
-            for ref, own in zip(refs, frame.task, strict=False)
-        ]
+    frame.task = task = read_screened(journal, frame.task, changed)
+    changed.pop("messages", None)
+    for at in changed.pop("attached", ()):  # its record lacks the attachments
+        task[at] = replace(task[at], ref="")
     frame.start = replace(start, **changed)
     if scope.mode is Pass.LIVE:  # only a live model call reads it, and it changes over time
         frame.history = await _checked(screen.past(frame.history))
