@@ -9,7 +9,7 @@ from support.stores import store_at
 
 from ponder import Agent, Call, MessageReceived, UsageError, tool
 from ponder.engines import engine_names
-from ponder.packs import Pack
+from ponder.packs import Guard, Pack
 from ponder.stores import MemoryStore
 from ponder.testing import ScriptedModel
 
@@ -255,3 +255,18 @@ async def test_a_message_is_not_taken_in_once_the_answer_is_written(options):
     await agent.run("Hi", **HERE)
     assert (await agent.run("One", **HERE)).output == "Got One"
     assert (await late[0]).output == "Got Two"
+
+
+async def test_what_a_specialists_guard_masks_in_a_steering_message_reaches_no_later_turn():
+    desk = Desk(name="billing")
+    billing = desk.agent.use(Guard(input=lambda text: text.replace("4111", "****")))
+    front = ScriptedModel([Call("transfer_to_billing"), "Hello."])
+    agent = Agent(front, handoffs=[billing])
+    going = asyncio.create_task(agent.run("Work", **HERE))
+    await desk.entered.wait()
+    steering = await send(agent, "Card 4111", "steer")
+    desk.go.set()
+    await going
+    assert (await steering).output == "Work / Card ****"
+    await agent.replace(handoffs=()).run("Hi", **HERE)
+    assert "4111" not in sent(front.requests[-1])

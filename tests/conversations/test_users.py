@@ -185,3 +185,23 @@ async def test_forgetting_stops_a_run_and_drops_the_messages_behind_it(any_store
         await behind
     assert await any_store.runs() == await agent.transcript("t", user="ada") == []
     assert "Two" not in "".join(map(sent, model.requests))
+
+
+async def test_a_users_own_tool_can_forget_them(any_store):
+    async def close_account(ctx: ToolContext) -> str:
+        await agent.forget(ctx.user)
+        return "Closed."
+
+    model = ScriptedModel([Call("close_account")])
+    agent = Agent(model, tools=[close_account], store=any_store)
+    outcome = await asyncio.wait_for(agent.run("Erase me", thread="t", user="ada"), 30)
+    assert (outcome.stop_reason, await any_store.runs()) == ("store_error", [])
+
+
+async def test_a_notice_is_in_the_transcript_once_however_often_its_run_is_resumed():
+    async def refuse(run):
+        run.stop("no", notice="No.")
+
+    agent = Agent(engine=refuse)
+    await agent.resume((await agent.run("Hi", thread="t")).run_id)
+    assert [entry.text for entry in await agent.transcript("t")] == ["Hi", "No."]

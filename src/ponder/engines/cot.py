@@ -74,7 +74,9 @@ class ChainOfThought:
         chain = partial(reason, steps=self.steps, stage=stage)
         if self.samples == 1:
             return await chain(run, temperature=self.temperature)
-        sample = partial(chain, temperature=0.7 if self.temperature is None else self.temperature)
+        temperature = 0.7 if self.temperature is None else self.temperature
+        # A sample that was steered alone would be outvoted.
+        sample = partial(chain, temperature=temperature, steerable=False)
         return await vote(
             run,
             sample,
@@ -91,11 +93,17 @@ class ChainOfThought:
 
 
 async def reason(
-    run: Run, steps: int | None = None, stage: Stage = REASON, temperature: float | None = None
+    run: Run,
+    steps: int | None = None,
+    stage: Stage = REASON,
+    temperature: float | None = None,
+    *,
+    steerable: bool = True,
 ) -> Any:
     """Ask for one chain of reasoning, emit its steps as thoughts, and return its answer."""
     stage = stage.over(REASON)
     chat = run.chat(fill(stage.prompt, steps=f"in {steps} steps" if steps else "step by step"))
+    chat.steerable = steerable
     if steps is None:
         prose = await stage.ask(run, chat, str, temperature=temperature)
         for paragraph in filter(str.strip, prose.split("\n\n")):

@@ -302,8 +302,7 @@ def _with_request(run: Run, assignment: Assignment, prompt: str) -> str | list[M
     messages = [message for message in run.messages if message.role != "system"]
     last = max(index for index, message in enumerate(messages) if message.role == "user")
     words = fill(prompt, request=json.dumps(run.task, ensure_ascii=False))
-    messages[last] = replace(messages[last], content=words, ref="")
-    return [*messages, Message("user", task)]
+    return [*messages[:last], replace(messages[last], content=words, ref=""), Message("user", task)]
 
 
 def _announce(run: Run, wanted: list[Assignment], stage: Stage) -> list[Assignment]:

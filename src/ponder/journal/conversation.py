@@ -68,6 +68,7 @@ def conversation(
 
 def _entries(journal: Journal) -> Iterator[tuple[int, TranscriptEntry]]:
     start, run_id, status = journal.start, journal.run_id, journal.info().status
+    agent, said = journal.speaker, None
     # A draft that waits for review is not for the person's eyes.
     pauses = (replace(p, prompt="") if p.kind == "review" else p for p in open_pauses(journal))
     *earlier, last = _said(start.messages, start.at, run_id, status)
@@ -78,10 +79,9 @@ def _entries(journal: Journal) -> Iterator[tuple[int, TranscriptEntry]]:
             yield position, _said([record.message], record.at, run_id, status)[0]
         elif isinstance(record, End) and record.output is not None:
             text, when = as_text(decode(record.output)), datetime.fromtimestamp(record.at, UTC)
-            yield (
-                position,
-                TranscriptEntry("assistant", text, when, run_id, status, journal.speaker),
-            )
+            if text != said:  # a run that is resumed can end as it did before
+                yield position, TranscriptEntry("assistant", text, when, run_id, status, agent)
+            said = text
 
 
 def _said(messages: list[Json], at: float, run_id: str, status: str) -> list[TranscriptEntry]:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ponder.core.codec import dumps, encode
-from ponder.core.errors import Busy, UsageError, describe
+from ponder.core.errors import Busy, UnknownRun, UsageError, describe
 from ponder.core.messages import Json
 from ponder.core.outcome import Diagnostic
 from ponder.core.store import Lease, RunInfo, conversations, lease_name
 from ponder.journal.codec import write_message
 from ponder.journal.forks import fork_records
-from ponder.journal.log import Journal, unknown_run
+from ponder.journal.log import Journal
 from ponder.journal.records import End, Start
 from ponder.runner import leases, threads, turns
 from ponder.runner.attempt import Job, reopen, write_limits
@@ -158,7 +158,7 @@ class Stager:
             await self.release()
             return await self._again(info, mail)
         if posted and all(each.id != mail.id for each in waiting):
-            raise unknown_run(mail.id)  # its user has been forgotten
+            raise UnknownRun(f"Message {mail.id} was erased, with its user, while it waited.")
         if waiting and (waiting[0].id != mail.id or queued):
             raise Busy(f"Thread {start.thread!r} is busy: earlier messages wait for their turn.")
         staged = Staged(Journal(mail.id, (), lease))

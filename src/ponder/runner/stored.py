@@ -19,6 +19,7 @@ from ponder.journal.history import load_history
 from ponder.journal.log import Journal
 from ponder.runner import leases, threads
 from ponder.runtime.inbox import Inbox
+from ponder.tools.signature import USER
 
 MAX_SWEEPS = 5
 
@@ -68,7 +69,8 @@ async def forget(store: Store, user: str) -> None:
                 for mail in await inbox.read():
                     await inbox.remove(mail.id)
             with suppress(UnknownRun):
-                await cancel(store, info.run_id, None)
+                if USER.get() != user:  # or their own tool calls this, and would wait for itself
+                    await cancel(store, info.run_id, None)
         await known.erase(user)
         forget_histories(user)
         if not await known.runs(user=user, limit=1):  # a message that waited may have just begun

@@ -104,7 +104,9 @@ def _can_answer(scope: Scope, question: Question) -> bool:
     above: Scope | None = scope
     while above and not above.pack:
         above = above.parent
-    return above is None and question.chat.steerable and not question.closing
+    # Later turns see a task as a sub-agent's guard left it, so such a message needs its own run.
+    guarded = any(pack.on_input for frame in scope.frame.lineage[:-1] for pack in frame.spec.packs)
+    return above is None and question.chat.steerable and not (question.closing or guarded)
 
 
 async def _hear(scope: Scope, chat: Chat, count: int) -> None:
