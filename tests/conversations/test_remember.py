@@ -220,3 +220,12 @@ async def test_the_tools_take_a_prefix_and_the_prompt_can_be_replaced():
     for _ in range(2):
         await agent.run("Hello", user="ada")
     assert 'Notes: "city": "Oslo"' in sent(model.requests[2])
+
+
+@pytest.mark.parametrize(
+    ("repairs", "shown_chars", "offered"), [(False, 99, True), (True, 99, False), (True, 0, True)]
+)
+async def test_a_small_model_searches_only_if_it_is_shown_no_facts(repairs, shown_chars, offered):
+    model = ScriptedModel(["Hello."], repairs=repairs)
+    await Agent(model).use(Remember(shown_chars=shown_chars, prefix="my_")).run("Hi", user="ada")
+    assert any(tool.name.endswith("recall") for tool in model.requests[0].tools) == offered

@@ -108,9 +108,11 @@ class Remember(Pack):
 
         # Each leaves the same memory if it runs twice, so nobody is asked about it after a crash.
         safe = partial(tool, repeatable=True, category="memory")
+        # A small model searches its memory for everything, though the prompt has what matches.
+        beside = "remember" if shown_chars else None
         tools = [
             safe(remember, description=REMEMBER, worded=("topic",)),
-            safe(recall, description=RECALL, worded=("query",)),
+            safe(recall, description=RECALL, worded=("query",), shortcut_for=beside),
             safe(forget, description=FORGET),
         ]
         super().__init__(
