@@ -6,7 +6,7 @@ import pytest
 from support.scenarios import TASK, WITHOUT_TOOLS, Mortal, agent_for, effects_of
 from support.scripts import MODES, errors, sent
 
-from ponder import Agent, Approve, Call, Prompts, Reject, Respond, UsageError, tool
+from ponder import Agent, Approve, Call, ModelError, Prompts, Reject, Respond, UsageError, tool
 from ponder.engines import engine_names
 from ponder.stores import MemoryStore, delete
 from ponder.testing import ScriptedModel
@@ -228,3 +228,34 @@ async def test_a_kept_runs_result_is_told_once_whichever_turn_is_deleted(shop, d
     assert (text.count("REFUNDED-7"), text.count("Refunded."), deleted in text) == (1, 1, False)
     said = [entry.text for entry in await agent.transcript("t", user="ada")]
     assert said.index("Refunded.") < said.index("Who?")
+
+
+async def test_an_answer_that_comes_again_after_the_thread_moved_on_is_told_so(shop):
+    agent, _ = desk(shop, REFUND, ModelError("down"), "Hello.")
+    paused = await agent.run("Refund 7", **KEEP)
+    await agent.resume(*approve(paused))
+    await agent.run("Hi", **KEEP)
+    again = await agent.resume(*approve(paused))
+    assert ([each.code for each in again.diagnostics], shop.effects) == (
+        ["already_answered"],
+        ["refund 7"],
+    )
+
+
+async def test_an_interruption_spares_a_kept_run_behind_a_turn_that_crashed(shop):
+    asked, go = asyncio.Event(), asyncio.Event()
+
+    async def slowly(request):
+        asked.set()
+        await go.wait()
+        return "Refunded."
+
+    agent, _ = desk(shop, REFUND, slowly, "Stopped.")
+    paused = await agent.run("Refund 7", **KEEP)
+    await agent.replace(store=Mortal(agent.store, 1), model=ScriptedModel(["Hi"])).run("Hi", **KEEP)
+    approving = asyncio.create_task(agent.resume(*approve(paused)))
+    await asked.wait()
+    stopping = asyncio.create_task(agent.run("Stop", on_busy="interrupt", **KEEP))
+    await asyncio.sleep(0.1)
+    go.set()
+    assert [(await each).output for each in (approving, stopping)] == ["Refunded.", "Stopped."]

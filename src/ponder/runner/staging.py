@@ -215,6 +215,8 @@ class Stager:
         if may_only_read and not (staged := stage(await Journal.load(store, info.run_id))).news:
             return staged
         staged = stage(await leases.load_for_writing(store, info.run_id, await self._retake(info)))
+        if staged.answers and staged.answers.late and not staged.answers.fresh:
+            staged.news &= not await threads.moved_on(store, info)  # it is told that it came late
         if staged.news and staged.answers:
             await threads.check_may_go_on(store, info)
             self._reopen(staged.journal)

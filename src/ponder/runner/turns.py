@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from ponder.core.errors import Busy, StoreError, UnknownRun, UsageError
-from ponder.core.store import Lease, lease_name
+from ponder.core.store import Lease, lease_name, list_runs
 from ponder.journal.log import Journal
 from ponder.journal.records import End, Opening
 from ponder.runner import leases, threads
@@ -93,7 +93,9 @@ class Turn:
         """Stop the thread's latest run. A kept one that a person has just resumed is let be."""
         store, start = self._job.store, self._mail.start
         last = await threads.latest(store, start.thread, start.user)
-        if not last or last.status != "running":
+        # With another run under way too, there is no telling which of them holds the lease.
+        going = await list_runs(store, start.user, thread=start.thread, status="running")
+        if not last or [each.run_id for each in going] != [last.run_id]:
             return
         if any(each.id == self._mail.id for each in await self._inbox.read()):
             await store.request_cancel(lease_name(last.run_id, last.thread, last.user))
