@@ -7,6 +7,7 @@ from pydantic import create_model
 from support.scripts import MODES, made, sent
 
 from ponder import Agent, Call, Limits, Tool, ToolError, UsageError, tool
+from ponder.packs import ToolSearch
 from ponder.testing import ScriptedModel
 
 LIVE = Path(__file__).parents[2] / "../shared/data/bfcl/live_schemas.jsonl"
@@ -145,7 +146,7 @@ async def test_every_schema_that_people_wrote_can_be_offered_and_called(live_too
     for batch in batches:
         model = ScriptedModel([[Call(name) for name in batch], "Done."], tool_calls=mode)
         agent = Agent(model, tools=batch.values(), limits=Limits(calls_per_reply=None))
-        outcome = await agent.run("Go")
+        outcome = await agent.use(ToolSearch(above=None)).run("Go")
         assert made(outcome) == [(name, {}) for name in batch]
         request = model.requests[0]
         if mode == "native":

@@ -46,9 +46,9 @@ def shape(**fields):
 
 
 async def test_the_server_says_that_this_model_needs_json_mode():
-    assert await Local(TINY).profile() == Profile("json", 8192).with_repairs()
+    assert await Local(TINY).profile() == Profile("json", 8192, images=False).with_repairs()
     own = Local(TINY, tool_calls="text", repairs=False, price=Price(0, 0))
-    assert await own.profile() == Profile("text", 8192, priced=True)
+    assert await own.profile() == Profile("text", 8192, priced=True, images=False)
 
 
 async def test_one_server_serves_a_file_and_wants_its_key():
