@@ -122,7 +122,7 @@ def test_a_process_ends_cleanly_and_quietly_in_the_middle_of_a_reply():
 
 async def test_each_api_carries_a_native_call_and_its_result(tool_server, adapter, stream):
     model = adapter("m", **tool_server, stream=stream, max_tokens=60)
-    assert await model.profile() == Profile("native", 1024)
+    assert await model.profile() == Profile("native", 1024, images=False)
     task = 'Reply with <tool_call>{"name": "stock", "arguments": {"sku": "A1"}}</tool_call>'
     reply = await ask(model, task, tools=[STOCK], tool_choice="required", parallel=False)
     [call] = reply.message.calls

@@ -29,7 +29,8 @@ async def test_text_reads_the_same_however_it_was_saved(encoding, end, tmp_path)
 
 
 async def test_a_legacy_encoding_is_detected_or_can_be_named():
-    assert "café à 3 €" in sent(await shown(Attachment("café à 3 €".encode("cp1252"))))
+    invoice = "Rechnung für Müller, Straße 5: 12 € überfällig"
+    assert invoice in sent(await shown(Attachment(invoice.encode("cp1252"))))
     file = Attachment("Привет".encode("cp1251"), "text/plain; charset=cp1251")
     assert "Привет" in sent(await shown(file))
 

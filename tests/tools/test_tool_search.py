@@ -74,9 +74,9 @@ async def test_a_hundred_tools_are_all_shown_unless_the_pack_says_otherwise():
 async def test_pinned_tools_handoffs_and_a_packs_own_are_always_shown():
     agent, model = many([Call("transfer_to_b"), "Hi."], handoffs=[Agent(name="b", tools=TOOLS)])
     await agent.use(Remember(), ToolSearch(always=[weather, "chore_3"])).run("Go", user="ada")
-    common = [SEARCH.name, "chore_3", WEATHER.name, "remember", "recall", "forget"]
+    common = [SEARCH.name, "chore_3", WEATHER.name]
     assert [*map(offered, model.requests)] == [
-        [*common, f"transfer_to_{n}"] for n in ("b", "agent")
+        [*common, f"transfer_to_{n}", "remember", "recall", "forget"] for n in ("b", "agent")
     ]
 
 

@@ -166,8 +166,10 @@ class _Feed:
                 grew = await self._relay(reading)
                 pause = FASTEST if grew else min(pause * 2, SLOWEST)
                 await asyncio.sleep(FASTEST)  # what a run has told its listeners is stored later
+                # Not `wait_for`, which can swallow a cancellation and so leave two readers.
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.woken.wait(), pause - FASTEST)
+                    async with asyncio.timeout(pause - FASTEST):
+                        await self.woken.wait()
                 if self.woken.is_set():
                     pause = FASTEST
                 elif pause == SLOWEST:
