@@ -1,6 +1,7 @@
 """Pools, proxies, cancelling and taking turns."""
 
 import asyncio
+import json
 import subprocess
 import sys
 import threading
@@ -8,8 +9,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from support.asking import ask
-from support.wire import Reply
+from support.wire import Reply, error
 
+from ponder import Message
+from ponder.core.model import Request
 from ponder.models import OpenAIChat
 
 
@@ -97,3 +100,13 @@ async def test_requests_are_spaced_out(connect, wire):
     model, start = connect(requests_per_minute=1200), time.monotonic()
     await asyncio.gather(*(ask(model) for _ in range(4)))
     assert all(request.at - start >= 0.049 * i for i, request in enumerate(wire.requests))
+
+
+async def test_a_long_request_arrives_whole_also_when_it_is_sent_again(connect, wire, waits):
+    texts = [f"{number} é " * 40 for number in range(999)]
+    roles = ["user", "assistant"] * 500
+    wire.script(error(503), Reply("Hi."))
+    await connect().complete(Request([*map(Message, roles, texts)]))
+    for request in wire.requests:
+        assert [each["content"] for each in json.loads(request.raw)["messages"]] == texts
+    assert len(wire.requests) == 2

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain
 from operator import attrgetter
 
 from ponder.core.codec import as_text, decode, dumps
@@ -79,7 +80,7 @@ class History:
 
     def messages(self, prompts: Prompts) -> list[Message]:
         """The conversation so far."""
-        messages = [message for run in self.runs for message in run.messages]
+        messages = [*chain.from_iterable(map(attrgetter("messages"), self.runs))]
         if self.summary:
             text = fill(prompts.summary, summary=self.summary)
             messages.insert(0, Message("system", text, ref="@summary"))
@@ -87,7 +88,7 @@ class History:
 
     def side_effects(self) -> list[SideEffect]:
         """Every side effect of the earlier runs, the oldest first, and then those that wait."""
-        done = (effect for run in self.runs for effect in run.done)
+        done = chain.from_iterable(map(attrgetter("done"), self.runs))
         return [*self.summarised, *done, *(effect for _, effect in self.waiting)]
 
     def work(self) -> list[Message]:

@@ -196,6 +196,7 @@ def _unfold(folded: Iterable[Any], history: Sequence[Message]) -> list[str]:
             continue
         last, length = item
         known = [message.ref for message in history if message.role != "system"]
-        found = known[: known.index(last) + 1][-length:] if last in known else []
+        end = len(known) if known[-1:] == [last] else known.index(last) + 1 if last in known else 0
+        found = known[:end][-length:]
         refs += ["@deleted"] * (length - len(found)) + found
     return refs

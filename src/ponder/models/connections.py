@@ -18,7 +18,7 @@ from ponder.models.failures import Broken, Failure, refusal
 
 MAX_REPLY_BYTES = 256 * 2**20
 LINGER = 0.25  # seconds to wait after the last event for the body's end, which frees the connection
-BATCH = 128  # pieces of a body; joining a long history whole would allocate megabytes on each step
+BATCH = 80_000  # bytes; joining a long history whole would allocate megabytes on each step
 
 _OBJECT_ARGUMENTS = re.compile(rb'(?:input|arguments)"\s*:\s*\{\s*"')
 _HEARTBEATS = ("ping", "keepalive")  # these show a live connection, not progress
@@ -49,15 +49,15 @@ class Endpoint(NamedTuple):
         `take` gets each event of the reply, up to one whose type is in `last`, or its whole body.
         """
         loop, headers = asyncio.get_running_loop(), self.headers
-        if len(body) > BATCH:
-            headers = {**headers, "content-length": str(sum(map(len, body)) + len(body) - 1)}
+        if (size := sum(map(len, body)) + len(body) - 1) > BATCH:
+            headers = {**headers, "content-length": str(size)}
         try:
             session = _sessions.get(loop) or await _open_session()
             async with asyncio.timeout(timeout):
                 response = await session.request(
                     "POST" if body else "GET",
                     self.url,
-                    data=_batches(body) if len(body) > BATCH else b",".join(body) or None,
+                    data=_batches(body, size) if size > BATCH else b",".join(body) or None,
                     headers=headers,
                     proxy=self.proxy,
                     allow_redirects=False,  # a redirect would carry the key to another host
@@ -132,9 +132,10 @@ def _proxy_for(url: URL) -> str | None:
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
-async def _batches(pieces: Sequence[bytes]) -> AsyncIterator[bytes]:
-    for start in range(0, len(pieces), BATCH):
-        batch = pieces[start : start + BATCH]
+async def _batches(pieces: Sequence[bytes], size: int) -> AsyncIterator[bytes]:
+    count = len(pieces) * BATCH // size + 1
+    for start in range(0, len(pieces), count):
+        batch = pieces[start : start + count]
         yield b",".join([b"", *batch] if start else batch)
 
 
