@@ -84,7 +84,7 @@ async def concurrent(runs: int = 5000) -> None:
 
 
 async def sequential(runs: int = 50_000) -> None:
-    """One agent with no store given. Every other run has a thread, and so is kept for a while."""
+    """One agent with no store given. Every other run has a thread, and so is kept."""
     agent, rows = Agent(Counter(1), tools=[lookup]), {}
     for number in range(1, runs + 1):
         outcome = await agent.run("Count.", thread=str(number) if number % 2 else None)
