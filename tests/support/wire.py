@@ -192,7 +192,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def chunk(self, data):
-        self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+        try:
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+        except ConnectionError:  # a quick client can be gone before the reply stalls
+            self.server.hung_up.set()
+            raise
 
 
 class _Partial(Events):
