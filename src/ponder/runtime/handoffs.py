@@ -98,7 +98,8 @@ class Lead:
                 output=leader.output or spec.output,
                 instructions="\n\n".join(filter(None, [spec.instructions, *frame.briefs])),
             )
-            own, rest = spec.tools, [t for t in shared if not ToolRegistry(spec.tools).get(t.name)]
+            held = ToolRegistry(spec.tools)
+            own, rest = spec.tools, [t for t in shared if not held.get(t.name)]
         # A small model favours the first tool, so those that every agent has come last.
         transfers = [_transfer(self.members[other], spec.prompts) for other in others]
         return replace(spec, tools=[*own, *transfers, *rest], in_team=True)
