@@ -304,7 +304,7 @@ async def test_an_unknown_run_or_an_id_that_is_not_text_raises(shop, any_store):
 
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
-    [('"format":2', '"format":3', "Upgrade Ponder"), ('"key":"#1"', '"k":1', "damaged")],
+    [('"format":3', '"format":4', "Upgrade Ponder"), ('"key":"#1"', '"k":1', "damaged")],
 )
 async def test_a_newer_or_damaged_journal_is_refused_and_left_alone(
     old, new, complaint, shop, store

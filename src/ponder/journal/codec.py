@@ -22,7 +22,7 @@ from ponder.core.pauses import Answer, Approve, Reject, Respond, Retry
 from ponder.core.usage import Usage
 from ponder.journal.records import KINDS, Answered, Called, Record, Result
 
-FORMAT = 2
+FORMAT = 3
 
 REFUSED = (400, 413, 422)
 """The HTTP statuses with which a provider refuses what a request holds."""
