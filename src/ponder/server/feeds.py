@@ -1,4 +1,4 @@
-"""Server-sent events. However many clients follow a run, it is read and encoded once.
+"""Following runs. However many clients follow one, it is read and encoded once.
 
 An event with an id always comes from the store, so a crash can't take back what a client has
 seen, and any server can go on from that id. Only deltas come straight from a run.
@@ -12,9 +12,10 @@ import time
 from bisect import bisect_right
 from collections import Counter, deque
 from collections.abc import AsyncGenerator, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import fields
-from typing import Any
+from contextlib import aclosing, contextmanager, suppress
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, TypeAlias
 
 from ponder.core.codec import dumps
 from ponder.core.errors import PonderError
@@ -22,6 +23,7 @@ from ponder.core.events import Event, ModelCall, Restart, Step
 from ponder.core.messages import Json
 from ponder.core.outcome import Outcome
 from ponder.core.store import Store
+from ponder.journal.log import Journal
 from ponder.runner.leases import find
 from ponder.runtime.events import FASTEST, SLOWEST
 from ponder.runtime.spec import Listener
@@ -30,10 +32,42 @@ from ponder.server.errors import detail
 from ponder.server.timeline import Timeline, numbered
 
 PING_SECONDS = 15
-_FRAMES_AT_ONCE = 100
+PING = b": ping\n\n"
+_UPDATES_AT_ONCE = 100
 _RUN_KEEPS = 1.0  # seconds for which a run's summary will do, as long as its status is the same
 
 _log = logging.getLogger("ponder.server")
+
+
+@dataclass(eq=False)
+class Entry:
+    """An event of a run. A stored one has an id, and a delta has none."""
+
+    event: Event
+    id: int | None = None
+    held: bool = False
+    """It comes from an agent whose words a pack or a person must pass."""
+
+    @cached_property
+    def frame(self) -> bytes:
+        name = views.NAMES[type(self.event)]
+        if self.id is None:
+            return _frame(name, views.event(self.event))
+        return b"id: %d\n" % self.id + _frame(name, numbered(self.id, self.event))
+
+
+@dataclass(eq=False)
+class Standing:
+    """How a run stood once the entries before this had happened. Its journal has the drafts."""
+
+    journal: Journal
+
+    @cached_property
+    def frame(self) -> bytes:
+        return _frame("run", views.run(self.journal))
+
+
+Update: TypeAlias = Entry | Standing
 
 
 class Feeds:
@@ -45,15 +79,36 @@ class Feeds:
         self._users: Counter[str] = Counter()
         self.closed = False
 
+    async def follow(
+        self, run_id: str, after: int = 0, *, until_ok: bool = False, drafts: bool = False
+    ) -> AsyncGenerator[list[Update], None]:
+        """A run's stored events after the id `after`, how it stands, and then all that happens.
+
+        Each list has what is ready; an empty one means that nothing has happened for a while.
+        The last update is the `Standing` of a run that has ended or paused, unless the server is
+        stopping. Raises what kept the run from being read, such as `UnknownRun`.
+
+        Args:
+            until_ok: Go on past a pause, a stop or an error.
+            drafts: Include the text that a pack has yet to mask or a person to review.
+        """
+        with self._use(run_id) as feed:
+            client = _Client(after, until_ok, drafts)
+            with feed.serving(client):
+                client.done = self.closed
+                while (updates := await client.next()) is not None:
+                    yield updates
+
     async def stream(
         self, run_id: str, after: int, follow: bool, drafts: bool = False
     ) -> AsyncGenerator[bytes, None]:
-        with self._use(run_id) as feed:
-            client = _Client(after, follow, drafts)
-            with feed.serving(client):
-                client.done = self.closed
-                while chunk := await client.next():
-                    yield chunk
+        """What `follow` gives, as server-sent events."""
+        try:
+            async with aclosing(self.follow(run_id, after, until_ok=follow, drafts=drafts)) as feed:
+                async for updates in feed:
+                    yield b"".join(update.frame for update in updates) or PING
+        except Exception as error:
+            yield _frame("error", {"detail": detail(error)})
 
     @contextmanager
     def listening(self, run_id: str) -> Iterator[Listener]:
@@ -84,29 +139,34 @@ class Feeds:
 class _Client:
     """What one connection has yet to be sent. A slow one holds up nobody else."""
 
-    def __init__(self, after: int, follow: bool, drafts: bool) -> None:
-        self.after, self.follow, self.drafts = after, follow, drafts
+    def __init__(self, after: int, until_ok: bool, drafts: bool) -> None:
+        self.after, self.until_ok, self.drafts = after, until_ok, drafts
         self.joined = self.done = False
-        self._frames: deque[bytes] = deque()
+        self._updates: deque[Update] = deque()
+        self._error: Exception | None = None
         self._ready = asyncio.Event()
 
-    def send(self, frames: Iterable[bytes], *, last: bool = False) -> None:
+    def send(
+        self, updates: Iterable[Update], *, last: bool = False, error: Exception | None = None
+    ) -> None:
         if not self.done:
-            self._frames.extend(frames)
-            self.done = last
+            self._updates.extend(updates)
+            self.done, self._error = last, error
             self._ready.set()
 
-    async def next(self) -> bytes:
-        """Empty when the stream is over."""
-        while not (self._frames or self.done):
+    async def next(self) -> list[Update] | None:
+        """None when the stream is over."""
+        while not (self._updates or self.done):
             self._ready.clear()
             try:
                 async with asyncio.timeout(PING_SECONDS):
                     await self._ready.wait()
             except TimeoutError:
-                return b": ping\n\n"
-        count = min(len(self._frames), _FRAMES_AT_ONCE)
-        return b"".join(self._frames.popleft() for _ in range(count))
+                return []
+        if self._error and not self._updates:
+            raise self._error
+        count = min(len(self._updates), _UPDATES_AT_ONCE)
+        return [self._updates.popleft() for _ in range(count)] or None
 
 
 class _Feed:
@@ -154,9 +214,9 @@ class _Feed:
         else:
             self._send([event])
 
-    def dismiss(self, *frames: bytes) -> None:
+    def dismiss(self, error: Exception | None = None) -> None:
         for client in self._clients:
-            client.send(frames, last=True)
+            client.send((), last=True, error=error)
 
     async def _read(self) -> None:
         try:
@@ -177,7 +237,7 @@ class _Feed:
         except Exception as error:
             if not isinstance(error, PonderError):
                 _log.exception("The events of run %r could not be read", self._run_id)
-            self.dismiss(_frame("error", {"detail": detail(error)}))
+            self.dismiss(error)
 
     async def _relay(self, reading: _Reading) -> bool:
         """Pass on what the store has gained. Those who were waiting before the read join after."""
@@ -187,10 +247,10 @@ class _Feed:
         async for event_id, event in reading.timeline.unread():
             if isinstance(event, ModelCall) or (isinstance(event, Step) and event.final):
                 self._send(self._held.pop(event.key, ()))
-            frames = reading.add(event_id, event)
+            entries = reading.add(event_id, event)
             for client in self._clients:
                 if client.joined and event_id > client.after:
-                    client.send([frames[client.drafts]])
+                    client.send([entries[client.drafts]])
         if reading.state != state:
             for client in self._clients:
                 if client.joined:
@@ -203,27 +263,27 @@ class _Feed:
 
     def _join(self, client: _Client, reading: _Reading) -> None:
         client.joined = True
-        client.send(frames[client.drafts] for frames in reading.after(client.after))
+        client.send(entries[client.drafts] for entries in reading.after(client.after))
         reading.report(client)
         for key, deltas in self.drafts.items():
             if key not in self._held:
-                client.send(map(_live, [_restart(deltas[0]), *deltas]))
+                client.send(map(Entry, [_restart(deltas[0]), *deltas]))
 
     def _send(self, deltas: Iterable[Event]) -> None:
         if joined := [client for client in self._clients if client.joined]:
-            frames = list(map(_live, deltas))
+            entries = list(map(Entry, deltas))
             for client in joined:
-                client.send(frames)
+                client.send(entries)
 
 
 class _Reading:
-    """A run's frames, as far as it has been read."""
+    """A run's entries, as far as it has been read."""
 
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self._ids: list[int] = []
-        self._frames: list[tuple[bytes, bytes]] = []
-        self._run: tuple[object, float, bytes] | None = None
+        self._entries: list[tuple[Entry, Entry]] = []
+        self._run: tuple[object, float, Standing] | None = None
 
     @property
     def state(self) -> str | None:
@@ -231,35 +291,29 @@ class _Reading:
         end = self.timeline.journal.end
         return end.key if end else None
 
-    def add(self, event_id: int, event: Event) -> tuple[bytes, bytes]:
-        """An event's frame without the drafts that a pack has yet to see, and with them."""
-        whole, public = _stored(event_id, event), self.timeline.tracer.without_drafts(event)
+    def add(self, event_id: int, event: Event) -> tuple[Entry, Entry]:
+        """An event's entry without the drafts that a pack has yet to see, and with them."""
+        held = self.timeline.journal.is_held(event.key)
+        whole, public = Entry(event, event_id, held), self.timeline.tracer.without_drafts(event)
         self._ids.append(event_id)
-        self._frames.append((whole if public is event else _stored(event_id, public), whole))
-        return self._frames[-1]
+        self._entries.append((whole if public is event else Entry(public, event_id, held), whole))
+        return self._entries[-1]
 
-    def after(self, event_id: int) -> list[tuple[bytes, bytes]]:
-        return self._frames[bisect_right(self._ids, event_id) :]
+    def after(self, event_id: int) -> list[tuple[Entry, Entry]]:
+        return self._entries[bisect_right(self._ids, event_id) :]
 
     def report(self, client: _Client) -> None:
         """Tell a client how the run stands, and end its stream if that is all it waited for."""
         journal, now = self.timeline.journal, time.monotonic()
         if not self._run or self._run[0] != self.state or now - self._run[1] > _RUN_KEEPS:
-            self._run = self.state, now, _frame("run", views.run(journal))
+            self._run = self.state, now, Standing(journal.copy())
         status = journal.info().status
-        client.send([self._run[2]], last=status == "ok" if client.follow else status != "running")
+        last = status == "ok" if client.until_ok else status != "running"
+        client.send([self._run[2]], last=last)
 
 
 def _frame(name: str, data: Json) -> bytes:
     return b"event: %s\ndata: %s\n\n" % (name.encode(), dumps(data))
-
-
-def _stored(event_id: int, event: Event) -> bytes:
-    return b"id: %d\n" % event_id + _frame(views.NAMES[type(event)], numbered(event_id, event))
-
-
-def _live(delta: Event) -> bytes:
-    return _frame(views.NAMES[type(delta)], views.event(delta))
 
 
 def _restart(delta: Event) -> Restart:
