@@ -1,14 +1,16 @@
-"""Reading and writing text files under one folder."""
+"""Reading, searching and changing text files under one folder."""
 
 from __future__ import annotations
 
 import codecs
 import os
+import re
 import shutil
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -19,18 +21,36 @@ from ponder.tools import Tool, Toolkit, tool
 from ponder.tools.tool import ToolOptions
 
 MAX_LISTED = 200
+MAX_MATCHES = 50
+EXCERPT = 200  # characters
+
+_MARK = "\N{BYTE ORDER MARK}"
+# UTF-32 comes first, since its mark begins with that of UTF-16.
+_MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+_CHANGING = threading.Lock()  # calls run side by side, and an edit must not overwrite another
+
+
+@dataclass(frozen=True)
+class _Text:
+    """A file's text, with what it takes to save it in the same form."""
+
+    text: str
+    encoding: str
+    mark: str
 
 
 class FileToolkit(Toolkit):
-    """Tools for the files under `root`: `file_read`, `file_list` and `file_write`.
+    """Tools for the text files under `root`.
+
+    `file_read`, `file_list` and `file_search` read them; `file_write` and `file_edit` change them.
 
     Args:
         root: The folder. A path that leads out of it, by `..` or by a symlink, is refused.
-        read_only: Leave out `file_write`.
-        approval: Whether a person must approve each write; or a function that decides, from
+        read_only: Leave out `file_write` and `file_edit`.
+        approval: Whether a person must approve each change; or a function that decides, from
             the file's real path relative to `root`.
         max_bytes: The largest file to read, and the most text to write in one call.
-        encoding: The files' encoding.
+        encoding: The encoding of files that have no byte order mark.
         prefix: Text to add before each tool's name.
     """
 
@@ -63,29 +83,19 @@ class FileToolkit(Toolkit):
                 return True  # the files may change before the call runs
             return approval(relative) if callable(approval) else approval
 
-        tools: list[Tool[..., str]] = [
-            tool(f, repeatable=True, category="file") for f in (self.file_read, self.file_list)
-        ]
+        reading = (self.file_read, self.file_list, self.file_search)
+        tools: list[Tool[..., str]] = [tool(f, repeatable=True, category="file") for f in reading]
         if not read_only:
             gate = needs_approval if callable(approval) else approval
             write = tool(self.file_write, approval=gate, category="file")
+            edit = tool(self.file_edit, approval=gate, category="file")
             tools.append(replace(write, options_for=_write_options))
+            tools.append(replace(edit, options_for=_edit_options))
         super().__init__(tools, prefix=prefix)
 
     def file_read(self, path: str) -> str:
         """Read a text file."""
-        with self._at(path) as file:
-            if not file.exists():
-                raise self._missing(path, file)
-            _refuse_unless_regular(path, file)
-            with file.open("rb") as stream:
-                content = stream.read(self._max_bytes + 1)
-            if len(content) > self._max_bytes:
-                raise ToolError(f"{path} is larger than the limit of {self._max_bytes:,} bytes.")
-            text = content.decode(self._encoding).removeprefix("\N{BYTE ORDER MARK}")
-        if "\0" in text:
-            raise ToolError(f"{path} is not {self._encoding} text.")
-        return text
+        return self._read(path).text
 
     def file_list(self, path: str = ".", pattern: str | None = None) -> str:
         """List a folder. With a pattern such as *.txt, search its subfolders too."""
@@ -98,21 +108,109 @@ class FileToolkit(Toolkit):
             lines.append(f"({MAX_LISTED} of {len(entries):,}; narrow it with a path or a pattern)")
         return "\n".join(lines) or "No files."
 
+    def file_search(self, text: str, path: str = ".", pattern: str | None = None) -> str:
+        """Find the lines that contain a text, in a file or all through a folder. Ignores case.
+
+        Args:
+            text: The exact words, on one line. Not a regular expression.
+            pattern: Search only files with such a name, as in *.txt.
+        """
+        if not text.strip() or "\n" in text:
+            raise ToolError("Give one line of text to search for.")
+        wanted = re.compile(re.escape(text), re.IGNORECASE)
+        with self._at(path) as start:
+            if not start.exists():
+                raise self._missing(path, start)
+            is_folder = start.is_dir()
+            files = sorted(self._search(start, pattern or "*")) if is_folder else [start]
+        lines, unread = list[str](), list[str]()
+        for file in files:
+            if any(part.startswith(".") for part in file.relative_to(start).parts):
+                continue
+            name = file.relative_to(self.root).as_posix()
+            try:
+                lines += _matches(name, self._read(name).text, wanted)
+            except ToolError:
+                if not is_folder:
+                    raise
+                unread.append(name)
+            if len(lines) > MAX_MATCHES:
+                lines[MAX_MATCHES:] = [f"(the first {MAX_MATCHES} matches; narrow the search)"]
+                break
+        lines = lines or ["No matches."]
+        if unread:
+            names = ", ".join(unread[:5]) + (f" and {len(unread) - 5:,} more" if unread[5:] else "")
+            lines.append(f"(not searched, being too large or not readable as text: {names})")
+        return "\n".join(lines)
+
     def file_write(self, path: str, text: str, append: bool = False) -> str:
         """Write a text file, replacing it unless append is true."""
-        with self._at(path) as file:
-            content = text.encode(self._encoding)
-            if len(content) > self._max_bytes:
-                raise ToolError(f"The text is larger than the limit of {self._max_bytes:,} bytes.")
+        with _CHANGING, self._at(path) as file:
+            content = self._encoded(text, self._encoding)
             if file.exists():
                 _refuse_unless_regular(path, file)
             file.parent.mkdir(parents=True, exist_ok=True)
             if append:
-                with file.open("a", encoding=self._encoding, newline="") as stream:
-                    stream.write(text)
+                with file.open("a+b") as stream:
+                    stream.seek(0)
+                    marked = _marked_encoding(stream.read(4))
+                    stream.write(self._encoded(text, marked) if marked else content)
             else:
                 _replace(file, content)
         return f"{'Appended' if append else 'Wrote'} {len(text):,} characters to {path}."
+
+    def file_edit(self, path: str, old: str, new: str, replace_all: bool = False) -> str:
+        """Replace an exact piece of a text file, and keep the rest.
+
+        Args:
+            old: The text to replace, copied exactly. It must occur once, unless replace_all.
+        """
+        if not old or old == new:
+            raise ToolError("Give the text to replace as old, and a different text as new.")
+        with _CHANGING, self._at(path) as file:
+            was = self._read(path)
+            if was.text.count("\r\n") * 2 > was.text.count("\n"):  # models end lines with \n alone
+                as_saved, new = (re.sub(r"\r?\n", "\r\n", each) for each in (old, new))
+                old = as_saved if as_saved in was.text else old
+            if (first := was.text.find(old)) < 0:
+                raise ToolError(f"That text is not in {path}. Read the file, and copy it exactly.")
+            if not replace_all and was.text.find(old, first + 1) >= 0:
+                raise ToolError(
+                    f"That text is in {path} more than once. "
+                    "Include more of the text around it, or set replace_all."
+                )
+            count = was.text.count(old)
+            if len(was.text) + count * (len(new) - len(old)) > self._max_bytes:
+                raise self._too_large("The text")
+            _replace(file, self._encoded(was.mark + was.text.replace(old, new), was.encoding))
+        return f"Made {count:,} replacement{'s' if count > 1 else ''} in {path}."
+
+    def _read(self, path: str) -> _Text:
+        with self._at(path) as file:
+            if not file.exists():
+                raise self._missing(path, file)
+            _refuse_unless_regular(path, file)
+            with file.open("rb") as stream:
+                content = stream.read(self._max_bytes + 1)
+            if len(content) > self._max_bytes:
+                raise self._too_large(path)
+            encoding = _marked_encoding(content) or self._encoding
+            text = content.decode(encoding)
+        if "\0" in text:
+            raise ToolError(f"{path} is not {encoding} text.")
+        return _Text(text.removeprefix(_MARK), encoding, _MARK if text.startswith(_MARK) else "")
+
+    def _encoded(self, text: str, encoding: str) -> bytes:
+        try:
+            content = text.encode(encoding)
+        except UnicodeEncodeError as error:
+            raise ToolError(f"{text[error.start]!r} can't be saved as {encoding}.") from None
+        if len(content) > self._max_bytes:
+            raise self._too_large("The text")
+        return content
+
+    def _too_large(self, what: str) -> ToolError:
+        return ToolError(f"{what} is larger than the limit of {self._max_bytes:,} bytes.")
 
     @contextmanager
     def _at(self, path: str) -> Iterator[Path]:
@@ -155,6 +253,24 @@ class FileToolkit(Toolkit):
 def _write_options(arguments: Json) -> ToolOptions:
     """Replacing a file with the same text again is harmless. Appending it again is not."""
     return {} if arguments.get("append") else {"on_repeat": "run"}
+
+
+def _edit_options(arguments: Json) -> ToolOptions:
+    """An edit that leaves its old text in place, as an insertion does, would be made twice."""
+    return {} if arguments["old"] in arguments["new"] else {"on_repeat": "run"}
+
+
+def _marked_encoding(content: bytes) -> str | None:
+    """The encoding that a byte order mark states, if there is one."""
+    return next((name for name in _MARKED if content.startswith(_MARK.encode(name))), None)
+
+
+def _matches(name: str, text: str, wanted: re.Pattern[str]) -> Iterator[str]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if found := wanted.search(line):
+            start = max(0, found.start() - EXCERPT // 2) if len(line) > EXCERPT else 0
+            before, after = "…" * (start > 0), "…" * (start + EXCERPT < len(line))
+            yield f"{name}:{number}: {before}{line[start : start + EXCERPT].strip()}{after}"
 
 
 def _refuse_unless_regular(path: str, file: Path) -> None:

@@ -22,7 +22,7 @@ def test_every_tool_that_only_reads_is_repeatable(tmp_path):
     toolkits = [DateToolkit(), WebToolkit(), FileToolkit(tmp_path), CSVToolkit(root=tmp_path)]
     toolkits += [SQLToolkit(lambda sql: [])]
     tools = [calculator, html_to_text, json_query, *(t for each in toolkits for t in each.tools)]
-    assert [each.name for each in tools if not each.repeatable] == ["file_write"]
+    assert [each.name for each in tools if not each.repeatable] == ["file_write", "file_edit"]
 
 
 async def test_a_file_can_be_put_back_as_it_was(tmp_path):
