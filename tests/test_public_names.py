@@ -31,8 +31,8 @@ PUBLIC = {
         html_report number read_cases rows
     """,
     "ponder.interop": """
-        LangChainModel MCPToolkit OpenTelemetry PydanticAIModel langchain_retriever langchain_tool
-        llamaindex_retriever llamaindex_tool mcp_server pydantic_ai_tool
+        LangChainModel MCPToolkit OpenTelemetry PydanticAIModel a2a_agent langchain_retriever
+        langchain_tool llamaindex_retriever llamaindex_tool mcp_server pydantic_ai_tool
     """,
     "ponder.models": "Anthropic Fallback Local OpenAIChat OpenAIResponses Price resolve",
     "ponder.packs": """

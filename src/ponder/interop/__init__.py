@@ -9,6 +9,7 @@ _MODULES = {
     "MCPToolkit": "mcp.client",
     "OpenTelemetry": "otel",
     "PydanticAIModel": "pydantic_ai_model",
+    "a2a_agent": "a2a.remote",
     "langchain_retriever": "langchain_tools",
     "langchain_tool": "langchain_tools",
     "llamaindex_retriever": "llamaindex_tools",
@@ -18,6 +19,7 @@ _MODULES = {
 }
 
 if TYPE_CHECKING:
+    from ponder.interop.a2a.remote import a2a_agent
     from ponder.interop.langchain_model import LangChainModel
     from ponder.interop.langchain_tools import langchain_retriever, langchain_tool
     from ponder.interop.llamaindex_tools import llamaindex_retriever, llamaindex_tool
@@ -36,6 +38,7 @@ __all__ = [
     "MCPToolkit",
     "OpenTelemetry",
     "PydanticAIModel",
+    "a2a_agent",
     "langchain_retriever",
     "langchain_tool",
     "llamaindex_retriever",

@@ -1,0 +1,1 @@
+"""Agents on other servers, reached through the Agent2Agent protocol."""
