@@ -45,7 +45,7 @@ PUBLIC = {
         Ask Branch Branches Chat Engine FlowStep HookContext ModelSource Reply Report Run
         ToolResult Worker engine_name
     """,
-    "ponder.server": "Server",
+    "ponder.server": "Caller Server",
     "ponder.stores": """
         ConversationStore
         Lease MemoryStore PostgresStore RunInfo SQLiteStore Store delete export import_run

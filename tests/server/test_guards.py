@@ -94,8 +94,8 @@ def test_a_large_body_is_refused_without_being_read(api):
     head = "POST /api/runs HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer open-sesame\r\n"
     chunk = b"10000\r\n" + b" " * 0x10000 + b"\r\n"
     for rest in (
-        b"Content-Length: 1048577\r\n\r\n",
-        b"Transfer-Encoding: chunked\r\n\r\n" + 17 * chunk,
+        b"Content-Length: 33554433\r\n\r\n",
+        b"Transfer-Encoding: chunked\r\n\r\n" + 513 * chunk,
     ):
         with socket.create_connection(("127.0.0.1", api.base_url.port), timeout=60) as connection:
             connection.sendall(head.encode() + rest)

@@ -31,6 +31,8 @@ class Pause:
     """Whom the run belongs to."""
     thread: str | None = None
     """The run's thread, if it has one."""
+    staff: bool = True
+    """False for what the run's own user may answer: a question, or a tool's `approver="user"`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -152,8 +152,8 @@ class Journal:
             self.on_add(record)
         return record
 
-    def add_approval(self, call: CallState, prompt: str | None = None) -> Waiting:
-        return self.add(Waiting(pause="approval", prompt=prompt), call.called.key + ":approval")
+    def add_approval(self, call: CallState, **fields: Any) -> Waiting:
+        return self.add(Waiting(pause="approval", **fields), call.called.key + ":approval")
 
     def inquiry(self, started: Started) -> Waiting | None:
         """The pause that asks a person whether an interrupted tool call took effect."""

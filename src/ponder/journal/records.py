@@ -298,6 +298,8 @@ class Waiting(Effect):
     default: Json | None = None
     result: Json | None = None
     """The fields of a tool's `Result`, which is held back for this review."""
+    approver: Literal["user"] | None = None
+    """The run's own user may give this approval."""
 
 
 @record

@@ -133,6 +133,7 @@ def read_pause(journal: Journal, record: Waiting) -> Pause:
         None if record.deadline is None else datetime.fromtimestamp(record.deadline, UTC),
         journal.start.user,
         journal.start.thread,
+        staff=record.pause != "question" and record.approver is None,
     )
 
 

@@ -191,7 +191,8 @@ class _ToolCall:
             return repeat
         may_ask = is_new and (must_ask or tool.approval)
         if may_ask and (must_ask or self._needs_approval(tool, valid)):
-            pauses.ask_approval(scope, state)  # it pauses, since there can be no answer yet
+            approver = "user" if tool.approver == "user" and not must_ask else None
+            pauses.ask_approval(scope, state, approver=approver)  # it pauses: nobody has answered
         began = time.monotonic()
         result = await (self._enter if tool.scoped else self._invoke)(tool, valid)
         result.seconds = round(time.monotonic() - began, 3)
@@ -237,8 +238,8 @@ class _ToolCall:
         if earlier is None or (state.approval and state.approval.prompt):
             return None
         if tool.on_repeat == "ask" and not state.approval:
-            again = f"{tool.name}({as_text(state.arguments)})"
-            pauses.ask_approval(self.scope, state, f"This run has called {again}. Call it again?")
+            again = f"This run has called {tool.name}({as_text(state.arguments)}). Call it again?"
+            pauses.ask_approval(self.scope, state, prompt=again)
         remedy = 'If repeats are normal, declare the tool repeatable=True or on_repeat="run".'
         self._warn("repeated_call", "The same call was made again, and was not run.", remedy)
         text = clip(codec.result_text(earlier.result)) if earlier.result else self.prompts.under_way

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from typing import Any
 
 from ponder.core.errors import ToolError, UsageError
 from ponder.core.outcome import Diagnostic
@@ -68,15 +69,15 @@ def ask_about(scope: Scope, key: str, pause: Waiting) -> Answer:
     return _answer(scope, asked)
 
 
-def ask_approval(scope: Scope, call: CallState, prompt: str | None = None) -> Result | None:
-    """Pause for a person to approve a tool call.
+def ask_approval(scope: Scope, call: CallState, **fields: Any) -> Result | None:
+    """Pause for a person to approve a tool call. `fields` are those of a new pause's record.
 
     Returns the result to record in the tool's place, or None if the tool may run.
     """
     if call.approval is None:
         scope.go_live()
         _check_may_pause(scope)
-    match _answer(scope, call.approval or scope.journal.add_approval(call, prompt)):
+    match _answer(scope, call.approval or scope.journal.add_approval(call, **fields)):
         case Reject(reason):
             return Result(error=fill(scope.frame.spec.prompts.declined, reason=reason or ""))
         case Respond(value):

@@ -4,5 +4,6 @@ from ponder.core.extras import needs
 
 with needs("serve"):
     from ponder.server.app import Server
+    from ponder.server.callers import Caller
 
-__all__ = ["Server"]
+__all__ = ["Caller", "Server"]

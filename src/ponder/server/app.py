@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import signal
 import threading
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from os import PathLike
@@ -16,22 +15,23 @@ from typing import Any
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 from starlette.applications import Starlette
+from starlette.middleware.cors import CORSMiddleware
 from starlette.staticfiles import StaticFiles
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ponder.agent import Agent
-from ponder.core.errors import UsageError
 from ponder.core.store import RunInfo, Store
 from ponder.core.tokens import choose_token
-from ponder.server import errors, reading, reference, shapes, writing
+from ponder.server import callers, errors, reading, reference, settings, shapes, writing
+from ponder.server.callers import Authenticate
 from ponder.server.feeds import Feeds
-from ponder.server.inbox import Inbox
-from ponder.server.intake import Guard, host_name
+from ponder.server.intake import Guard
 from ponder.server.scheduler import LocalScheduler, Scheduler
 from ponder.server.service import Service
 from ponder.stores import open_store
 
 PAGE = Path(__file__).with_name("page")
+REQUESTS_PER_MINUTE, CONCURRENT_RUNS = 600, 5
 
 
 class Server:
@@ -40,43 +40,57 @@ class Server:
     Run it with an ASGI server such as uvicorn, or add it to your own app with `mount`.
 
     Args:
-        agent: The agent to serve. The server uses the agent's store.
+        agent: The agent to serve, or several with different names. They share one store.
         store: A store to show read-only, in place of an agent.
         token: The bearer token that callers must send. By default a random one is generated;
             read it from `token`.
+        authenticate: In place of the token, a sync or async function that takes Starlette's
+            `Request` and returns its `Caller`, or None for a stranger.
+        requests_per_minute: With `authenticate`, how many requests each user may send.
+        concurrent_runs: With `authenticate`, how many runs each user may have going.
         deps: The value that tools read as `ToolContext.deps`, in every run.
         deps_for: A sync or async function that returns one run's deps from its `RunInfo`.
-        workers: A `ponder.workers.Client`. Runs then execute on its workers, and not here.
+        workers: A `ponder.workers.Client` for each agent. Runs then execute on its workers.
         hosts: Host names that the server accepts, besides loopback and its own address.
         origins: Other sites whose pages may call it, such as "https://app.example.com".
     """
 
     def __init__(
         self,
-        agent: Agent[Any] | None = None,
+        agent: Agent[Any] | Sequence[Agent[Any]] | None = None,
         *,
         store: Store | str | PathLike[str] | None = None,
         token: str | None = None,
+        authenticate: Authenticate | None = None,
+        requests_per_minute: int | None = None,
+        concurrent_runs: int | None = None,
         deps: Any = None,
         deps_for: Callable[[RunInfo], Any] | None = None,
-        workers: Scheduler | None = None,
+        workers: Scheduler | Sequence[Scheduler] | None = None,
         hosts: Iterable[str] = (),
         origins: Iterable[str] = (),
     ) -> None:
-        _check_parts(agent, store, deps=deps, deps_for=deps_for, workers=workers)
+        agents = settings.agents_by_name(agent)
+        settings.check_parts(agents, store, deps=deps, deps_for=deps_for, workers=workers)
+        settings.check_login(authenticate, token, requests_per_minute, concurrent_runs)
         self.token = choose_token(token)
-        kept: Any = store if agent is None else agent.store
+        kept: Any = next(iter(agents.values())).store if agents else store
         opened = open_store(kept) if isinstance(kept, str | PathLike) else kept
         self._feeds = Feeds(opened)
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._stopping: asyncio.Task[None] | None = None
-        self._local = None
-        if agent and not workers:
-            self._local = LocalScheduler(agent, self._feeds, deps_for or (lambda _: deps))
-        api = _api(self._lifespan)
-        api.state.token, api.state.runner = self.token, self._local or workers
-        api.state.service = Service(opened, self._feeds, Inbox(opened), agent)
-        self._app = Guard(api, _hosts(hosts), _origins(origins))
+        self._stopping: asyncio.Future[Any] | None = None
+        here = [] if workers else agents.values()
+        self._local = [LocalScheduler(a, self._feeds, deps_for or (lambda _: deps)) for a in here]
+        api, most_runs = _api(self._lifespan), None
+        api.state.identify = callers.by_token(self.token)
+        if authenticate:
+            rate = requests_per_minute or REQUESTS_PER_MINUTE
+            api.state.identify = callers.by_login(authenticate, rate)
+            most_runs = concurrent_runs or CONCURRENT_RUNS
+        schedulers = settings.schedulers_by_name(agents, workers or self._local)
+        api.state.service = Service(opened, self._feeds, agents, schedulers, most_runs)
+        self._api, allowed = api, settings.read_origins(origins)
+        self._app = Guard(_for_other_sites(api, allowed), settings.read_hosts(hosts), allowed)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not self._feeds.closed:  # if it was mounted by hand, it has had no lifespan
@@ -106,14 +120,14 @@ class Server:
 
     def _start(self) -> None:
         self._loop = asyncio.get_running_loop()
-        if self._local:
-            self._local.start()
+        for scheduler in self._local:
+            scheduler.start()
 
     def _stop(self) -> None:
         """Stop the runs now, since a stalled client can delay the end of the lifespan."""
         self._feeds.close()
         if self._local and not self._stopping:
-            self._stopping = asyncio.create_task(self._local.stop())
+            self._stopping = asyncio.gather(*(each.stop() for each in self._local))
 
     @asynccontextmanager
     async def _lifespan(self, _: Any) -> AsyncIterator[None]:
@@ -141,7 +155,7 @@ def _api(lifespan: Any) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys(errors.HANDLED, errors.explain),
     )
-    declared = [Depends(HTTPBearer(auto_error=False))]  # for OpenAPI; each route checks the token
+    declared = [Depends(HTTPBearer(auto_error=False))]  # for OpenAPI; routes check the caller
     refusals: Any = {"default": {"model": shapes.Error, "description": "Refused"}}
     for router in (writing.router, reading.router):
         api.include_router(router, prefix="/api", dependencies=declared, responses=refusals)
@@ -150,30 +164,17 @@ def _api(lifespan: Any) -> FastAPI:
     return api
 
 
-def _check_parts(agent: object, store: object, **ways: object) -> None:
-    given = [f"{name}=" for name, value in ways.items() if value is not None]
-    if not isinstance(agent, Agent | None) or (agent is None) == (store is None):
-        raise UsageError("Give a Server an Agent, whose store it uses, or else a store= to view.")
-    if given and agent is None:
-        raise UsageError(f"A viewer runs nothing, so it takes no {given[0]}.")
-    if len(given) > 1:
-        raise UsageError(f"Give either {given[0]} or {given[1]}. Workers have their own deps.")
-
-
-def _hosts(given: Iterable[str]) -> set[str]:
-    names = {name.lower() for name in ([given] if isinstance(given, str) else given)}
-    for name in names:
-        if "*" in name or name not in (host_name(name), host_name(f"[{name}]")):
-            raise UsageError(f"A host is one name or address, with no port, not {name!r}.")
-    return names
-
-
-def _origins(given: Iterable[str]) -> set[str]:
-    origins = {origin.lower() for origin in ([given] if isinstance(given, str) else given)}
-    for origin in origins:
-        if not re.fullmatch(r"https?://[^/*]+", origin):
-            raise UsageError(f"An origin is like 'https://app.example.com', not {origin!r}.")
-    return origins
+def _for_other_sites(api: ASGIApp, origins: set[str]) -> ASGIApp:
+    if not origins:
+        return api
+    return CORSMiddleware(
+        api,
+        allow_origins=list(origins),
+        allow_methods=["*"],
+        allow_headers=["*"],
+        allow_credentials=True,
+        expose_headers=["*", "Retry-After"],
+    )
 
 
 @contextmanager

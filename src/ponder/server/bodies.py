@@ -4,21 +4,36 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
-from ponder.core import pauses
+from ponder.core import messages, pauses
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
-By = Annotated[Name | None, Field(description="Who is deciding. It is recorded, not checked.")]
+By = Annotated[Name | None, Field(description="Who is deciding, unless a login says so.")]
 
 
 class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
 
 
+class Attachment(_Body):
+    name: Name
+    media_type: Annotated[str, Field(max_length=200)] = ""
+    data: Annotated[Base64Bytes, Field(strict=False)]
+    """The file's bytes, in base64."""
+
+    def read(self) -> messages.Attachment:
+        return messages.Attachment(self.data, self.media_type, self.name)
+
+
 class Start(_Body):
     task: str | list[dict[str, Any]]
     """Text, or messages in the form of OpenAI's Chat Completions."""
+    attachments: list[Attachment] = []
+    agent: Name | None = None
+    """One of the served agents; by default, the first."""
+    user: Name | None = None
+    """Whom the run belongs to; by default, the caller. Only an operator can name another."""
     thread: Name | None = None
     """Continue the conversation of this name."""
     run_id: Annotated[Name, Field(pattern=r"^\w[\w.:@-]*$")] | None = None
@@ -30,6 +45,12 @@ class Start(_Body):
     """A missing requirement, an invalid call or an invalid answer ends the run as `error`."""
     on_pending: Literal["refuse", "keep", "reject"] = "refuse"
     """If the thread has open pauses: `keep` leaves them open, and `reject` declines them."""
+    on_busy: Literal["reject", "queue", "interrupt"] = "reject"
+    """If a run of the thread is going: `queue` waits for it, and `interrupt` cancels it."""
+
+    def options(self) -> dict[str, Any]:
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return given | {"attachments": [each.read() for each in self.attachments]}
 
 
 class Approve(_Body):

@@ -1,4 +1,4 @@
-"""The checks that a request passes before its route: Host, Origin, token and body size."""
+"""The checks that a request passes before its route: Host, Origin, caller and body size."""
 
 from __future__ import annotations
 
@@ -15,11 +15,9 @@ from fastapi.routing import APIRoute
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ponder.core import tokens
 from ponder.server.errors import Refusal, refuse
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
-URL_TOKEN = "ponder.token"  # where in a request's scope the token from its URL is kept
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
@@ -35,7 +33,8 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 
-MAX_BODY = 2**20
+MAX_BODY = 32 * 2**20  # for attachments, and for clients that send the whole history
+MAX_VALUES = 2**19
 MAX_NESTING = 32
 
 
@@ -87,19 +86,25 @@ def host_name(host: str) -> str | None:
 
 
 def _take_token(scope: Scope) -> None:
-    """Move `?token=` out of the query string, in place, so that access logs don't record it."""
+    """Move `?token=` out of the query string, in place, so that access logs don't record it.
+
+    It is for EventSource, which can't send headers, so only a GET gets it as its header.
+    """
     kept = []
-    for pair in scope["query_string"].decode("latin-1").split("&"):
-        name, _, value = pair.partition("=")
-        if name == "token":
-            scope[URL_TOKEN] = unquote_plus(value)
-        else:
+    for pair in scope["query_string"].split(b"&"):
+        name, _, value = pair.partition(b"=")
+        if name != b"token":
             kept.append(pair)
-    scope["query_string"] = "&".join(kept).encode("latin-1")
+        elif scope["method"] == "GET":
+            headers = MutableHeaders(scope=scope)
+            if not headers.get("authorization", "").lower().startswith("bearer "):
+                token = unquote_plus(value.decode("latin-1"), "latin-1")
+                headers["authorization"] = f"Bearer {token}"
+    scope["query_string"] = b"&".join(kept)
 
 
 class CheckedRoute(APIRoute):
-    """A route that checks the token first, and then the body's size and nesting.
+    """A route that finds out who is calling first, and then checks the body's size and nesting.
 
     A FastAPI dependency can't do this, since FastAPI reads the body before it runs those.
     """
@@ -108,18 +113,11 @@ class CheckedRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def checked(request: Request) -> Response:
-            _check_token(request)
-            return await handle(_Limited(request.scope, request.receive))
+            request = _Limited(request.scope, request.receive)
+            request.state.caller = await request.app.state.identify(request)
+            return await handle(request)
 
         return checked
-
-
-def _check_token(request: Request) -> None:
-    # A token in the URL is for EventSource, which can't send headers.
-    in_url = request.scope.get(URL_TOKEN, "") if request.method == "GET" else ""
-    header = request.headers.get("authorization", "")
-    if not tokens.has_token(request.app.state.token, header, otherwise=in_url):
-        raise Refusal(401, tokens.MISSING, tokens.CHALLENGE)
 
 
 class _Limited(Request):
@@ -129,8 +127,11 @@ class _Limited(Request):
         return self._body
 
     async def json(self) -> Any:
+        body = await self.body()
+        if sum(map(body.count, (b",", b"[", b"{"))) > MAX_VALUES:  # parsing holds up every stream
+            raise Refusal(413, f"The body has more than {MAX_VALUES:,} commas and brackets.")
         try:
-            data = json.loads(await self.body(), parse_float=_exact, parse_constant=_exact)
+            data = json.loads(body, parse_float=_exact, parse_constant=_exact)
             if _nesting(data) <= MAX_NESTING:
                 return data
         except RecursionError:

@@ -12,22 +12,21 @@ from starlette.types import Receive, Scope, Send
 from ponder.agent import Agent
 from ponder.core.events import ModelCall
 from ponder.core.messages import Json
-from ponder.core.store import RunInfo, RunStatus, Store
-from ponder.journal.log import Journal
+from ponder.core.store import RunStatus
 from ponder.runner.attempt import Job
-from ponder.runner.leases import find
-from ponder.server import shapes, views
+from ponder.server import shapes, sight, views
+from ponder.server.access import Access, Served
 from ponder.server.errors import Reply
 from ponder.server.intake import CheckedRoute
-from ponder.server.service import RUN, RunId, Served
+from ponder.server.paging import Before, Limit, Offset
+from ponder.server.service import RUN, RunId
 from ponder.server.timeline import Timeline, numbered
 
 VERSION = version("ponder-agents")
 
 Thread = Annotated[str | None, Query(description="Only the runs of this thread.")]
 AgentName = Annotated[str | None, Query(description="Only the runs of the agent of this name.")]
-Limit = Annotated[int, Query(ge=1, le=500, description="The most runs on a page.")]
-Offset = Annotated[int, Query(ge=0, le=2**31, description="How many runs to skip.")]
+User = Annotated[str | None, Query(description="Only the runs of this user.")]
 After = Annotated[int, Query(ge=0, description="Only the events after the one with this id.")]
 
 router = APIRouter(route_class=CheckedRoute)
@@ -36,8 +35,9 @@ router = APIRouter(route_class=CheckedRoute)
 @router.get("/info", response_model=shapes.Info)
 async def get_info(served: Served) -> Reply:
     """What this server serves."""
-    agent = served.agent and _about(served.agent, served.store)
-    return Reply({"viewer": agent is None, "version": VERSION, "agent": agent})
+    agents = [_about(served, agent) for agent in served.agents.values()]
+    info = {"viewer": not agents, "version": VERSION, "caller": views.shown(served.caller)}
+    return Reply(info | {"agent": next(iter(agents), None), "agents": agents})
 
 
 @router.get("/runs", response_model=shapes.Runs)
@@ -46,11 +46,14 @@ async def list_runs(
     status: Annotated[RunStatus | None, Query(description="Only the runs with this.")] = None,
     thread: Thread = None,
     agent: AgentName = None,
+    user: User = None,
     limit: Limit = 50,
     offset: Offset = 0,
+    before: Before = None,
 ) -> Reply:
     """The store's runs, the newest first."""
-    runs, more = await _page(served.store, limit, offset, status=status, thread=thread, agent=agent)
+    filters = {"status": status, "thread": thread, "agent": agent, "user": user}
+    runs, more = await served.page(limit, offset, before, **filters)
     return Reply({"runs": [views.shown(run) for run in runs], "next": more})
 
 
@@ -59,12 +62,17 @@ async def list_pauses(
     served: Served,
     thread: Thread = None,
     agent: AgentName = None,
+    user: User = None,
     limit: Limit = 50,
     offset: Offset = 0,
+    before: Before = None,
 ) -> Reply:
-    """What the paused runs wait for, the newest run first."""
-    store = served.store
-    runs, more = await _page(store, limit, offset, status="paused", thread=thread, agent=agent)
+    """What runs wait for, the newest first. Those that are still going are on the first page."""
+    served.operators_only("see the inbox")
+    filters = {"thread": thread, "agent": agent, "user": user}
+    going = [] if offset or before else await served.runs(status="running", **filters)
+    paused, more = await served.page(limit, offset, before, status="paused", **filters)
+    runs = {run.run_id: run for run in [*going, *paused]}.values()
     return Reply({"pauses": await served.inbox.pauses(runs), "next": more})
 
 
@@ -78,8 +86,10 @@ async def list_events(
     ] = None,
 ) -> Reply:
     """A run's stored events, in order."""
+    run = await served.find(run_id)
+    served.operators_only("read a run's trace")
     events: list[Json] = []
-    async for event_id, event in (await Timeline.load(served.store, run_id)).unread():
+    async for event_id, event in (await Timeline.load(served.store, run.run_id)).unread():
         if event_id > after:
             if len(events) == limit:
                 return Reply({"events": events, "next": events[-1]["id"]})
@@ -94,7 +104,9 @@ async def get_request(
     event_id: Annotated[int, Path(description="The id of a `model_call` event.")],
 ) -> Reply:
     """What the model was sent in one call."""
-    timeline = await Timeline.load(served.store, run_id, with_requests=True)
+    run = await served.find(run_id)
+    served.operators_only("read what a model was sent")
+    timeline = await Timeline.load(served.store, run.run_id, with_requests=True)
     return Reply(views.request((await timeline.find(event_id, ModelCall)).request))
 
 
@@ -128,26 +140,19 @@ async def stream_events(
 ) -> EventStream:
     """A run's events so far and then as they happen, as server-sent events, until it pauses or
     ends. A `run` event says how it stands."""
-    await find(served.store, run_id)
-    frames = served.feeds.stream(run_id, max(after, last_event_id), follow, drafts)
+    run = await served.find(run_id)
+    frames = sight.stream(served, run.run_id, max(after, last_event_id), follow, drafts)
     return EventStream(frames, headers={"X-Accel-Buffering": "no"})
 
 
 @router.get(RUN, response_model=shapes.Run)
 async def get_run(served: Served, run_id: RunId) -> Reply:
     """A run as it stands."""
-    return Reply(views.run(await Journal.load(served.store, run_id)))
+    return Reply(await sight.run(served, (await served.find(run_id)).run_id))
 
 
-async def _page(
-    store: Store, limit: int, offset: int, **filters: Any
-) -> tuple[list[RunInfo], int | None]:
-    runs = await store.runs(**filters, limit=limit + 1, offset=offset)
-    return runs[:limit], offset + limit if len(runs) > limit else None
-
-
-def _about(agent: Agent[Any], store: Store) -> Json:
-    written = Job(agent.spec, store).settings()
-    return {"name": agent.name, "description": agent.description} | {
-        name: written[name] for name in ("engine", "tools")
-    }
+def _about(served: Access, agent: Agent[Any]) -> Json:
+    written = Job(agent.spec, served.store).settings()
+    tools = written["tools"] if served.caller.is_operator else []
+    about = {"name": agent.name, "description": agent.description}
+    return about | {"engine": written["engine"], "tools": tools}

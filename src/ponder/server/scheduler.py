@@ -24,7 +24,7 @@ from ponder.runner.leases import find
 from ponder.runner.queued import NEVER, due
 from ponder.runner.runner import Runner
 from ponder.runtime.halts import cancel
-from ponder.runtime.tasks import Task
+from ponder.runtime.tasks import Attachable, Task
 from ponder.server.feeds import Feeds
 
 log = logging.getLogger("ponder.server")
@@ -37,16 +37,20 @@ _UNFINISHED: tuple[RunStatus, ...] = ("running", "paused")
 class Scheduler(Protocol):
     """`submit` and `resume` return once their work is stored, and the run goes on without them."""
 
+    agent: Agent[Any]
+
     async def submit(
         self,
         task: Task,
         *,
-        thread: str | None,
-        run_id: str | None,
-        context: Any,
-        documents: Sequence[Any] | None,
-        strict: bool,
-        on_pending: Literal["refuse", "keep", "reject"],
+        thread: str | None = ...,
+        run_id: str | None = ...,
+        context: Any = ...,
+        documents: Sequence[Any] | None = ...,
+        strict: bool = ...,
+        on_pending: Literal["refuse", "keep", "reject"] = ...,
+        user: str | None = ...,
+        attachments: Sequence[Attachable] = ...,
     ) -> str: ...
 
     async def resume(self, run_id: str, answers: Mapping[str, Answer]) -> Receipt: ...
@@ -61,7 +65,7 @@ class LocalScheduler:
     """
 
     def __init__(self, agent: Agent[Any], feeds: Feeds, deps_for: Callable[[RunInfo], Any]) -> None:
-        self._agent, self._feeds, self._deps_for = agent, feeds, deps_for
+        self.agent, self._feeds, self._deps_for = agent, feeds, deps_for
         self._job = Job(agent.spec, agent._store)
         self._store = self._job.store
         self._sweeper: asyncio.Task[None] | None = None
@@ -70,25 +74,11 @@ class LocalScheduler:
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._due: dict[RunInfo, float] = {}  # by how a run was listed, so a change voids it
 
-    async def submit(
-        self,
-        task: Task,
-        *,
-        thread: str | None,
-        run_id: str | None,
-        context: Any,
-        documents: Sequence[Any] | None,
-        strict: bool,
-        on_pending: Literal["refuse", "keep", "reject"],
-    ) -> str:
-        shown = None if documents is None else list(documents)
-        command = Begin(task, run_id or None, thread, context, shown, strict, on_pending)
-        job, now = self._job, time.time()
+    async def submit(self, task: Task, **options: Any) -> str:
+        command, job, now = Begin(task, **options), self._job, time.time()
         if any(pack.on_input for pack in job.spec.packs):  # it runs now, before there is a run
-            coming = RunInfo(
-                run_id or "", thread, job.spec.name, "", "running", now, now, command.user
-            )
-            job = await self._with_deps(job, coming)
+            named = command.run_id or "", command.thread, job.spec.name
+            job = await self._with_deps(job, RunInfo(*named, "", "running", now, now, command.user))
         run_id = (await Runner(job).accept(command)).run_id
         self._wake(run_id)
         return run_id
@@ -100,7 +90,7 @@ class LocalScheduler:
         return receipt
 
     async def cancel(self, run_id: str, *, by: str | None) -> Outcome[Any]:
-        return await self._agent.cancel(run_id, by=by)
+        return await self.agent.cancel(run_id, by=by)
 
     def start(self) -> None:
         if self._sweeper is None or self._sweeper.done():
@@ -140,10 +130,10 @@ class LocalScheduler:
             del self._tasks[run_id]
 
     async def _advance(self, run: RunInfo) -> None:
-        if run.agent != self._agent.name:
+        if run.agent != self.agent.name:
             return
         with self._feeds.listening(run.run_id) as listener:
-            runner = Runner(self._agent._job({"on_event": listener}))
+            runner = Runner(self.agent._job({"on_event": listener}))
             journal, at = await runner.advance(run.run_id, prepare=self._or_give_up)
         run = journal.info() if journal else run
         if run.status in _UNFINISHED:
@@ -176,7 +166,7 @@ class LocalScheduler:
     async def _sweep(self) -> None:
         gone = set(self._due)
         for status in _UNFINISHED:
-            for run in reversed(await self._store.runs(agent=self._agent.name, status=status)):
+            for run in reversed(await self._store.runs(agent=self.agent.name, status=status)):
                 gone.discard(run)
                 if run.status == "paused" and run not in self._due:
                     self._due[run] = await self._deadline(run)

@@ -1,42 +1,72 @@
-"""What the routes work with."""
+"""What all requests share: the store, the agents, and the count of each user's runs."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Annotated, Any
+from weakref import WeakValueDictionary
 
-from fastapi import Depends, Path, Request
+from fastapi import Path
 
 from ponder.agent import Agent
-from ponder.core.store import Store
+from ponder.core.store import Store, list_runs
 from ponder.server.errors import Refusal
 from ponder.server.feeds import Feeds
 from ponder.server.inbox import Inbox
 from ponder.server.scheduler import Scheduler
 
-
-@dataclass(frozen=True)
-class Service:
-    store: Store
-    feeds: Feeds
-    inbox: Inbox
-    agent: Agent[Any] | None
-
-
-async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
-
-
-async def _runner(request: Request) -> Scheduler:
-    runner: Scheduler | None = request.app.state.runner
-    if runner is None:
-        raise Refusal(403, "This server only shows runs. To change them, give it an agent.")
-    return runner
-
-
-Served = Annotated[Service, Depends(_service)]
-Running = Annotated[Scheduler, Depends(_runner)]
 RunId = Annotated[str, Path(description="A run's id.")]
 
 RUN = "/runs/{run_id:path}"  # an id that a program chose can have a slash in it
+
+
+class Service:
+    """Routes reach this through an `Access`, which knows what their caller may do."""
+
+    def __init__(
+        self,
+        store: Store,
+        feeds: Feeds,
+        agents: Mapping[str, Agent[Any]],
+        schedulers: Mapping[str, Scheduler],
+        concurrent_runs: int | None,
+    ) -> None:
+        self.store, self.feeds, self.inbox = store, feeds, Inbox(store)
+        self.agents, self.schedulers = agents, schedulers
+        self.quota = Quota(store, concurrent_runs)
+        self._lines: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+    def line(self, user: str | None, thread: str | None) -> asyncio.Lock:
+        """What the messages that wait for a thread queue on, so that they keep their order."""
+        return self._lines.setdefault((user, thread), asyncio.Lock())
+
+
+class Quota:
+    """The limit on one user's concurrent runs. The store counts those of other servers too."""
+
+    def __init__(self, store: Store, most: int | None) -> None:
+        self._store, self._most = store, most
+        self._starting: dict[str, list[object]] = defaultdict(list)
+
+    @asynccontextmanager
+    async def starting(self, user: str | None, run_id: str | None) -> AsyncIterator[None]:
+        """Hold a place for a run until the store lists it, or refuse the request."""
+        if user is None or self._most is None:
+            yield
+            return
+        starting, place = self._starting[user], run_id or object()
+        ahead = set(starting) - {place}  # a request that is sent twice is still one run
+        starting.append(place)
+        try:
+            going = await list_runs(self._store, user, status="running", limit=self._most)
+            if len(going) + len(ahead) >= self._most:
+                why = f"You have {self._most} runs going. Wait for one to end, or cancel it."
+                raise Refusal(429, why, {"Retry-After": "1"})
+            yield
+        finally:
+            starting.remove(place)
+            if not starting:
+                del self._starting[user]

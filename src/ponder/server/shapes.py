@@ -10,7 +10,7 @@ from typing import Any, Literal, get_type_hints
 from typing_extensions import TypedDict
 
 from ponder.core import messages, model, outcome, passages, pauses, store, usage
-from ponder.server import bodies, views
+from ponder.server import bodies, callers, views
 
 
 def _shape(name: str, about: str, /, **fields: Any) -> Any:
@@ -75,10 +75,12 @@ Agent = _shape(
 )
 Info = _shape(
     "Info",
-    "The server's version and agent. A viewer has no agent.",
+    "The server's version and agents, and who you are. `agent` is the first; a viewer has none.",
     viewer=bool,
     version=str,
     agent=Agent | None,
+    agents=_many(Agent),
+    caller=_like(callers.Caller),
 )
 Runs = _shape(
     "Runs", "A page of runs. Pass `next` as `offset`.", runs=_many(RunInfo), next=int | None

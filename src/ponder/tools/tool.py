@@ -34,6 +34,7 @@ class ToolOptions(TypedDict, total=False):
     name: str
     description: str
     approval: bool | Callable[..., bool]
+    approver: Literal["staff", "user"]
     repeatable: bool
     on_repeat: Literal["refuse", "ask", "run"]
     timeout: float | None
@@ -59,6 +60,8 @@ class Tool(Generic[P, R]):
     _: KW_ONLY
     approval: bool | Callable[..., bool] = False
     """Whether a person must approve each call; or a function of the arguments that decides."""
+    approver: Literal["staff", "user"] = "staff"
+    """Whether the run's own user may give that approval, as when they confirm their booking."""
     repeatable: bool = False
     """Whether running a call twice is harmless. Only then is it run again after a crash."""
     on_repeat: Literal["refuse", "ask", "run"] = "refuse"
@@ -95,6 +98,8 @@ class Tool(Generic[P, R]):
             raise UsageError(f"Tool {self.name}: timeout must be above 0, or None for no limit.")
         if self.on_repeat not in ("refuse", "ask", "run"):
             raise UsageError(f'Tool {self.name}: on_repeat is "refuse", "ask" or "run".')
+        if self.approver not in ("staff", "user"):
+            raise UsageError(f'Tool {self.name}: approver is "staff" or "user".')
         if self.repeatable and self.on_repeat == "ask":
             raise UsageError(f"Tool {self.name}: a repeatable tool runs again without asking.")
         if self.shortcut_for == self.name:

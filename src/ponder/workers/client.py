@@ -22,7 +22,7 @@ from ponder.runner.commands import Begin, Continue, Receipt
 from ponder.runner.leases import find
 from ponder.runner.runner import Runner
 from ponder.runtime import events
-from ponder.runtime.tasks import Task
+from ponder.runtime.tasks import Attachable, Task
 from ponder.workers.connection import Connection
 
 if TYPE_CHECKING:
@@ -67,10 +67,12 @@ class Client(Generic[T]):
         strict: bool = False,
         on_pending: Literal["refuse", "keep", "reject"] = "refuse",
         user: str | None = None,
+        attachments: Sequence[Attachable] | Attachable = (),
     ) -> str:
         """Queue a run, and return its id. With a `run_id`, it is safe to send twice."""
         shown = with_files_read(documents)
         command = Begin(task, run_id, thread, context, shown, strict, on_pending, user)
+        command.attachments = attachments
         return (await self._runner(limits).accept(command, self._connection.wake)).run_id
 
     async def resume(
