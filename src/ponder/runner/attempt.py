@@ -20,6 +20,7 @@ from ponder.journal.history import History, load_history
 from ponder.journal.log import Journal
 from ponder.journal.records import Called, End, Opening, Resume, Summary
 from ponder.runner import leases, threads
+from ponder.runner.mailbox import Mailbox
 from ponder.runtime import hooks, pauses
 from ponder.runtime.compaction import summarise_thread
 from ponder.runtime.delegate import Report, ending, perform, restore_output
@@ -157,12 +158,17 @@ async def attempt(
     if job.listeners:
         listeners().follow(scope.attempt, since=opened)
     try:
-        end, cause = await _drive(scope)
+        async with Mailbox(job.store, journal) as mailbox:
+            end, cause = await _drive(scope)
     except UsageError as error:
         journal.add(End(status="error", stop_reason="usage_error", error=str(error)))
         if journal.saved > opened:  # else only the listeners hear: the stored run stays as it was
             await _store(job, journal)
         raise
+    if mailbox.has_answers and end.status == "paused":
+        journal.add(end)  # stored only with what follows, so that nobody takes it for the outcome
+        journal.on_add = None
+        return await attempt(reopen(job, journal), journal, brake, listeners, None, finish)
     finish(journal, end, cause)
     unsaved = await _store(job, journal)
     if isinstance(cause, asyncio.CancelledError):

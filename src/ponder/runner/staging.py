@@ -5,19 +5,21 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from ponder.core.codec import dumps, encode
 from ponder.core.errors import Busy, UnknownRun, UsageError, describe
 from ponder.core.messages import Json
 from ponder.core.outcome import Diagnostic
-from ponder.core.store import Lease, RunInfo, conversations, lease_name
+from ponder.core.store import Lease, RunInfo, conversations, holds_conversations, lease_name
 from ponder.journal.codec import write_message
 from ponder.journal.forks import fork_records
 from ponder.journal.log import Journal
-from ponder.journal.records import End, Start
-from ponder.runner import leases, threads, turns
-from ponder.runner.attempt import Job, reopen, write_limits
+from ponder.journal.records import Answered, End, Start
+from ponder.runner import leases, mailbox, threads, turns
+from ponder.runner.attempt import Job, rehearse, reopen, write_limits
 from ponder.runner.commands import Adopt, Begin, Command, Continue, Fork
 from ponder.runner.leases import ThreadPaused
 from ponder.runner.queued import requeue
@@ -214,18 +216,50 @@ class Stager:
         may_only_read = queued or info.status == "ok"
         if may_only_read and not (staged := stage(await Journal.load(store, info.run_id))).news:
             return staged
-        staged = stage(await leases.load_for_writing(store, info.run_id, await self._retake(info)))
+        lease = None
+        if queued and staged.answers and staged.answers.fresh and not staged.journal.end:
+            lease = await self._hand_in(staged.journal, staged.answers)
+            if lease is None:
+                return Staged(
+                    staged.journal, mailbox.verdict(staged.journal, staged.answers), False
+                )
+        lease = lease or await self._retake(info)
+        staged = stage(await leases.load_for_writing(store, info.run_id, lease))
         if staged.answers and staged.answers.late and not staged.answers.fresh:
             staged.news &= not await threads.moved_on(store, info)  # it is told that it came late
         if staged.news and staged.answers:
             await threads.check_may_go_on(store, info)
-            self._reopen(staged.journal)
-            for pause, answer in staged.answers.fresh:
-                if pause.pause == "question":
-                    start, job = staged.journal.start, self.job
-                    answer = await inputs.screen_answer(job.spec, start, job.deps, answer)
-                staged.journal.add_answer(pause, answer)
+            await self._add_answers(staged.journal, staged.answers)
         return staged
+
+    async def _add_answers(self, journal: Journal, answers: Answers) -> None:
+        self._reopen(journal)
+        for index, (pause, answer) in enumerate(answers.fresh):
+            if pause.pause == "question":
+                job = self.job
+                answer = await inputs.screen_answer(job.spec, journal.start, job.deps, answer)
+                answers.fresh[index] = pause, answer
+            journal.add_answer(pause, answer)
+
+    async def _hand_in(self, journal: Journal, answers: Answers) -> Lease | None:
+        """Give answers to the writer of a run that is going. If it has none, take its lease."""
+        store, run = self._store, journal.info()
+        take = partial(self.take, run.run_id, run.thread, run.user)
+        with suppress(Busy):
+            return await take()
+        if holds_conversations(store):
+            await self._add_answers(trial := journal.copy(), answers)
+            await rehearse(self.job, trial, answers, lenient=True)
+            async with mailbox.posted(store, journal, answers.fresh):
+                deadline = time.monotonic() + leases.LEASE_TERM
+                while not journal.end and time.monotonic() < deadline:
+                    await asyncio.sleep(0.05)
+                    await journal.catch_up(store)
+                    if all(journal.get(Answered, pause.key) for pause, _ in answers.fresh):
+                        return None
+                    with suppress(Busy):
+                        return await take()
+        return await self._retake(run)
 
     async def _retake(self, run: RunInfo) -> Lease:
         """Take a stored run's lease. A kept run waits for the turn that its thread is on."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
@@ -132,12 +133,15 @@ class Access:
         scheduler, user = self._scheduler(self.agent(agent)), self.owner(user)
         if not self.caller.is_operator:
             on_pending = await self._check_customers(task, thread, on_pending)
+        quota = self._service.quota
+        if user and quota:  # which knows a run by its id
+            run_id = await leases.stored_id(self.store, run_id or os.urandom(10).hex(), user)
         options |= {"thread": thread, "run_id": run_id, "user": user, "attachments": attachments}
         waits = thread is not None and on_busy != "reject"
         deadline = time.monotonic() + TURN_SECONDS
         async with AsyncExitStack() as held:
-            if not await self._is_stored(run_id, user):
-                await held.enter_async_context(self._service.quota.starting(user, run_id))
+            if user and quota and run_id and not await self.store.info(run_id):
+                await held.enter_async_context(quota.starting(user, run_id))
             if waits:
                 await held.enter_async_context(self._service.line(user, thread))
             while True:
@@ -160,8 +164,8 @@ class Access:
         async with AsyncExitStack() as held:
             if not self.caller.is_operator:
                 _check_answers(await Journal.load(self.store, run.run_id), answers)
-                if run.status not in ("running", "ok"):
-                    quota = self._service.quota
+                quota = self._service.quota
+                if run.user and quota and run.status not in ("running", "ok"):
                     await held.enter_async_context(quota.starting(run.user, run.run_id))
             return await scheduler.resume(run.run_id, answers)
 

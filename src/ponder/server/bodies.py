@@ -36,7 +36,7 @@ class Start(_Body):
     """Whom the run belongs to; by default, the caller. Only an operator can name another."""
     thread: Name | None = None
     """Continue the conversation of this name."""
-    run_id: Annotated[Name, Field(pattern=r"^\w[\w.:@-]*$")] | None = None
+    run_id: Annotated[Name, Field(pattern=r"^\w[\w.:@~-]*$")] | None = None
     """If a run has this id already, that run is returned, so the request is safe to repeat."""
     context: Any = None
     documents: list[Any] | None = None

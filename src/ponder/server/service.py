@@ -36,7 +36,7 @@ class Service:
     ) -> None:
         self.store, self.feeds, self.inbox = store, feeds, Inbox(store)
         self.agents, self.schedulers = agents, schedulers
-        self.quota = Quota(store, concurrent_runs)
+        self.quota = Quota(store, concurrent_runs) if concurrent_runs else None
         self._lines: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     def line(self, user: str | None, thread: str | None) -> asyncio.Lock:
@@ -47,26 +47,23 @@ class Service:
 class Quota:
     """The limit on one user's concurrent runs. The store counts those of other servers too."""
 
-    def __init__(self, store: Store, most: int | None) -> None:
+    def __init__(self, store: Store, most: int) -> None:
         self._store, self._most = store, most
-        self._starting: dict[str, list[object]] = defaultdict(list)
+        self._starting: dict[str, list[str]] = defaultdict(list)
 
     @asynccontextmanager
-    async def starting(self, user: str | None, run_id: str | None) -> AsyncIterator[None]:
+    async def starting(self, user: str, run_id: str) -> AsyncIterator[None]:
         """Hold a place for a run until the store lists it, or refuse the request."""
-        if user is None or self._most is None:
-            yield
-            return
-        starting, place = self._starting[user], run_id or object()
-        ahead = set(starting) - {place}  # a request that is sent twice is still one run
-        starting.append(place)
+        starting = self._starting[user]
+        ahead = set(starting)
+        starting.append(run_id)
         try:
-            going = await list_runs(self._store, user, status="running", limit=self._most)
-            if len(going) + len(ahead) >= self._most:
+            going = await list_runs(self._store, user, status="running", limit=self._most + 1)
+            if len(ahead | {run.run_id for run in going} | {run_id}) > self._most:
                 why = f"You have {self._most} runs going. Wait for one to end, or cancel it."
                 raise Refusal(429, why, {"Retry-After": "1"})
             yield
         finally:
-            starting.remove(place)
+            starting.remove(run_id)
             if not starting:
                 del self._starting[user]
