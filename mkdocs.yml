@@ -42,6 +42,7 @@ nav:
       - Integrations:
           - interop.md
           - mcp.md
+          - a2a.md
           - tracing.md
       - Production:
           - testing.md

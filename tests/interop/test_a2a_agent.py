@@ -87,7 +87,7 @@ async def test_the_card_names_and_describes_a_worker(travel):
     [("Say hello", "Hello yourself."), ("A fare as data", {"price": 120})],
 )
 def test_it_runs_alone_without_a_model(travel, task, output):
-    assert remote(travel).run_sync(task).output == output
+    assert repr(remote(travel).run_sync(task).output) == repr(output)  # 120 is not 120.0
 
 
 async def test_files_come_back_to_the_caller(travel):

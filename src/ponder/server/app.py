@@ -22,7 +22,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ponder.agent import Agent
 from ponder.core.store import RunInfo, Store
 from ponder.core.tokens import choose_token
-from ponder.server import callers, errors, reading, reference, settings, shapes, writing
+from ponder.server import callers, errors, protocols, reading, reference, settings, shapes, writing
 from ponder.server.callers import Authenticate
 from ponder.server.feeds import Feeds
 from ponder.server.intake import Guard
@@ -159,7 +159,8 @@ def _api(lifespan: Any) -> FastAPI:
     refusals: Any = {"default": {"model": shapes.Error, "description": "Refused"}}
     for router in (writing.router, reading.router):
         api.include_router(router, prefix="/api", dependencies=declared, responses=refusals)
-    api.include_router(reference.router)
+    for router in (*protocols.ROUTERS, reference.router):
+        api.include_router(router)
     api.mount("/", StaticFiles(directory=PAGE, html=True))
     return api
 

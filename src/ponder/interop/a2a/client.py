@@ -182,9 +182,14 @@ def _is_local(url: URL) -> bool:
 
 def _parsed(body: bytes) -> Any:
     try:
-        return json.loads(body)
+        return json.loads(body, parse_float=_number)
     except (ValueError, RecursionError):
         return body.decode(errors="replace")
+
+
+def _number(digits: str) -> float:
+    """Protocol Buffers has only floats in its data, so order 7 arrives as 7.0."""
+    return int(digits[:-2]) if digits.endswith(".0") else float(digits)
 
 
 def _reason(reply: Any) -> str:

@@ -182,7 +182,8 @@ class _Task:
                 now = {"task": await self.client.get(asked.task, headers)}
             except (Unavailable, UnknownOutcome):
                 return unsent
-            if read_reply(now)[0].status != asked.status:
+            place = read_reply(now)[0]
+            if (place.pause or place.status) != (asked.pause or asked.status):
                 return now  # it has moved on, and the answer must not go to another question
             ids = {"taskId": asked.task, "contextId": asked.context}
             try:

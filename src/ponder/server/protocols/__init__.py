@@ -2,4 +2,6 @@
 
 from fastapi import APIRouter
 
-ROUTERS: list[APIRouter] = []
+from ponder.server.protocols import a2a
+
+ROUTERS: list[APIRouter] = [a2a.router]
