@@ -17,6 +17,20 @@ SECRET = "order-4711"  # in all that is Ada's
 # In a path or a body, RUN and PAUSE stand for Ada's paused run, whose thread is "help",
 # and ASK and STEP for the ids of two of its events.
 APPROVAL = {"answers": {"PAUSE": {"answer": "approve"}}}
+A2A = "?A2A-Version=1.0"
+A2A_APPROVAL = {
+    "messageId": "m",
+    "role": "ROLE_USER",
+    "taskId": "RUN",
+    "parts": [{"data": APPROVAL}],
+}
+
+
+def rpc(method, **params):
+    """In JSON-RPC, that there is no such task comes with status 200."""
+    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+
+
 ROUTES = [
     ("GET", "/api/info", None, 200, 200, 200),
     ("GET", "/api/runs", None, 200, 200, 200),
@@ -38,9 +52,15 @@ ROUTES = [
     ("POST", "/api/runs/RUN/resume?wait=true", APPROVAL, 403, 404, 202),
     ("POST", "/api/runs/RUN/cancel", {}, 200, 404, 200),
     ("POST", "/api/runs/RUN/fork?wait=true", {"at": "STEP"}, 403, 404, 202),
+    ("POST", "/a2a" + A2A, rpc("GetTask", id="RUN"), 200, 200, 200),
+    ("POST", "/a2a" + A2A, rpc("ListTasks"), 200, 200, 200),
+    ("POST", "/a2a" + A2A, rpc("CancelTask", id="RUN"), 200, 200, 200),
+    ("POST", "/a2a" + A2A, rpc("SendMessage", message=A2A_APPROVAL), 403, 200, 200),
+    ("POST", "/a2a/shop" + A2A, rpc("SendStreamingMessage", message=A2A_APPROVAL), 403, 200, 200),
 ]
 # These hold nothing of anyone's.
 PUBLIC = ["/", "/docs", "/docs.css", "/openapi.json"]
+PUBLIC += ["/.well-known/agent-card.json", "/a2a/shop/.well-known/agent-card.json"]
 
 
 @pytest.fixture
