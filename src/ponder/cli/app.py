@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from ponder.cli import compare, runs, services, tasks, terminal
+from ponder.cli import compare, runs, services, serving, tasks, terminal
 from ponder.cli.options import BAD_INPUT, EXIT, in_flags
 from ponder.core.errors import PonderError, UsageError
 
@@ -27,7 +27,7 @@ app.command()(tasks.resume)
 app.command()(runs.show)
 app.command()(tasks.explain)
 app.command()(compare.compare)
-app.command()(services.serve)
+app.command()(serving.serve)
 app.command()(services.mcp)
 app.command()(services.worker)
 app.add_typer(runs.app, name="runs")

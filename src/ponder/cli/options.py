@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 
 import typer
 
+from ponder.core.errors import UsageError
 from ponder.core.outcome import Outcome
 
 CSV_OPTIONS = (
@@ -138,6 +139,13 @@ def with_setup(command: Callable[..., None]) -> Callable[..., None]:
 def flag(name: str) -> str:
     """Return the flag for a parameter's name, such as `--max-steps` for `max_steps`."""
     return "--" + name.replace("_", "-")
+
+
+def check_needs(name: str, value: object, **others: object) -> None:
+    """Refuse any of the `others` options that was given without the option `name`."""
+    for other, given in others.items():
+        if given is not None and value is None:
+            raise UsageError(f"{flag(other)} goes with {flag(name)}.")
 
 
 def in_flags(message: str) -> str:

@@ -1,129 +1,41 @@
-"""The commands that run until they are signalled: `serve`, `mcp` and `worker`."""
+"""The commands that run until they are signalled: `mcp` and `worker`."""
 
 from __future__ import annotations
 
 import asyncio
-import ipaddress
 import logging
 import os
-import socket
 import sys
-import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import quote
 
 from ponder.agent import Agent
 from ponder.cli import setups, terminal
 from ponder.cli.assembly import assemble, choose_store, load_agent, load_deps
-from ponder.cli.options import CSV_OPTIONS, AgentName, Setup, StoreUrl, flag, option, with_setup
+from ponder.cli.listening import HOST, Token, listen, serve_http
+from ponder.cli.options import (
+    CSV_OPTIONS,
+    Setup,
+    StoreUrl,
+    check_needs,
+    flag,
+    option,
+    with_setup,
+)
 from ponder.cli.signals import INTERRUPTIONS, until_signal
 from ponder.core.blocking import blocking
 from ponder.core.errors import UsageError
 from ponder.core.events import Event
 from ponder.core.outcome import Outcome
-from ponder.core.store import Store
-from ponder.stores import SQLiteStore
 from ponder.tools import ToolSource
 
 if TYPE_CHECKING:
-    from starlette.types import ASGIApp
-
     from ponder.interop.mcp.server import MCPServer
 
-HOST, PORT = "127.0.0.1", 8765
-STALL_SECONDS = 0.5  # at shutdown, how long a client has to finish sending or reading
-REQUEST_SECONDS = 5  # at shutdown, how long the server has to work out a reply
-
-Name = str | None
-Token = Annotated[Name, option("What callers must send; else $PONDER_TOKEN, or a new one.", "TEXT")]
 Port = Annotated[
     int | None, option("Serve streamable HTTP on this port of 127.0.0.1; 0 picks one.", "PORT")
 ]
-
-
-def serve(
-    agent: AgentName = None,
-    store: StoreUrl = None,
-    deps: Annotated[
-        Name, option("The tools' deps, or a function that makes them: module:name.", "NAME")
-    ] = None,
-    host: Annotated[str, option(f"Where to listen; {HOST} if unset.", "ADDRESS")] = HOST,
-    port: Annotated[int, option(f"The port; {PORT} if unset, and 0 picks one.", "N")] = PORT,
-    token: Token = None,
-    allow_host: Annotated[
-        list[str] | None, option("Another name that it is reached by. Repeatable.", "NAME")
-    ] = None,
-    temporal: Annotated[Name, option("Hand runs to this Temporal's workers.", "HOST:PORT")] = None,
-    namespace: Annotated[Name, option("As for ponder worker.", "NAME")] = None,
-    task_queue: Annotated[Name, option("As for ponder worker.", "NAME")] = None,
-) -> None:
-    """Serve an agent over HTTP, with a web page. With no --agent, show a store's runs."""
-    from ponder.server import Server
-
-    _needs("agent", agent, deps=deps, temporal=temporal)
-    _needs("temporal", temporal, namespace=namespace, task_queue=task_queue)
-    if deps and temporal:
-        raise UsageError("With --temporal, give --deps to the workers.")
-    served = None if agent is None else assemble(Setup(agent=agent, store=store))
-    opened = _viewed(store) if served is None else choose_store(None, served)
-    blocking(opened.runs)(limit=1)  # a wrong URL should stop the command, not each request
-    workers = None
-    if served and temporal is not None:
-        from ponder.workers import Client
-
-        workers = Client(served, temporal, namespace=namespace, task_queue=task_queue)
-    inherited = token is None and os.environ.get("PONDER_TOKEN")
-    with listen(host, port) as listening:
-        server = Server(
-            served,
-            store=None if served else opened,
-            token=inherited or token,
-            deps=load_deps(deps),
-            workers=workers,
-            hosts=[host, *(allow_host or ())],
-        )
-        # Output that is not a terminal may be a log, and whoever set the variable has its value.
-        shown = None if inherited and not sys.stdout.isatty() else server.token
-
-        async def wind_down() -> None:
-            server.end_streams()
-
-        async def work() -> None:
-            _announce(listening, shown)
-            with terminal.prints_aside():
-                await _serve_http(server, listening, wind_down)
-
-        terminal.show_log()
-        with suppress(*INTERRUPTIONS):
-            until_signal(work, notice=None)
-
-
-def _needs(name: str, value: object, **others: str | None) -> None:
-    """Refuse any of the `others` options that was given without the option `name`."""
-    for other, given in others.items():
-        if given is not None and value is None:
-            raise UsageError(f"{flag(other)} goes with {flag(name)}.")
-
-
-def _viewed(url: str | None) -> Store:
-    store = choose_store(url)
-    if url and isinstance(store, SQLiteStore) and not store.path.exists():
-        raise UsageError(f"There is no store at {store.path}.")
-    return store
-
-
-def _announce(listening: socket.socket, token: str | None) -> None:
-    host, port, *_ = listening.getsockname()
-    address = ipaddress.ip_address(host)
-    if not address.is_loopback:
-        terminal.note("Other machines can reach this, unencrypted. Put TLS in front.", "yellow")
-    if address.is_unspecified:
-        host = HOST if address.version == 4 else "::1"
-    host = host if address.version == 4 else f"[{host}]"
-    terminal.say(f"http://{host}:{port}/" + (f"?token={quote(token, safe='')}" if token else ""))
 
 
 @with_setup
@@ -131,7 +43,7 @@ def mcp(setup: Setup, http: Port = None, token: Token = None) -> None:
     """Serve an agent, or the tools for --csv or --db, to an MCP client."""
     from ponder.interop import mcp_server
 
-    _needs("http", http, token=token)
+    check_needs("http", http, token=token)
     inherited = http is not None and token is None and os.environ.get("PONDER_TOKEN")
     served = _agent(setup) if setup.agent or setup.model else _tools(setup)
     deps = load_deps(setup.deps)
@@ -186,7 +98,7 @@ async def _over_http(server: MCPServer, port: int, *, show_token: bool) -> None:
         token = server.token if show_token else "$PONDER_TOKEN"
         terminal.note(f"Clients must send the header Authorization: Bearer {token}")
         # Told its host, the app refuses requests from web pages of any other origin.
-        await _serve_http(server.streamable_http_app(host=HOST), listening, server.stop)
+        await serve_http(server.streamable_http_app(host=HOST), listening, server.stop)
 
 
 def worker(
@@ -237,44 +149,3 @@ def _show_log() -> None:
     if not logging.getLogger().handlers:
         terminal.show_log()
         logging.getLogger("ponder.workers").setLevel(logging.INFO)
-
-
-def listen(host: str, port: int) -> socket.socket:
-    """Open a listening socket, or raise `UsageError` with the reason."""
-    if not host:
-        raise UsageError("--host is empty. To listen on every address, give 0.0.0.0.")
-    if not 0 <= port <= 65_535:
-        raise UsageError(f"Can't listen on port {port}. A port is a number from 0 to 65535.")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listening = socket.create_server((host, port), family=family, backlog=2048)
-    except (OSError, TypeError) as error:
-        raise UsageError(f"Can't listen on port {port} of {host}. {error}") from error
-    # asyncio leaves this off for a socket made here, and each reply would wait 40 ms for an ACK.
-    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listening
-
-
-async def _serve_http(
-    app: ASGIApp, listening: socket.socket, wind_down: Callable[[], Awaitable[None]]
-) -> None:
-    """Serve until cancelled. Then call `wind_down`, and drop the clients that hold up the exit."""
-    import uvicorn
-
-    config = uvicorn.Config(app, log_config=None, access_log=False, server_header=False, ws="none")
-    web = uvicorn.Server(config)
-    serving = asyncio.create_task(web.serve([listening]))
-    with suppress(asyncio.CancelledError):
-        return await asyncio.shield(serving)
-    web.should_exit = True
-    await wind_down()
-    deadline = time.monotonic() + REQUEST_SECONDS
-    # uvicorn's own timeout would cancel each request, and log a traceback for it.
-    while not (await asyncio.wait([serving], timeout=STALL_SECONDS))[0]:
-        connection: Any
-        for connection in list(web.server_state.connections):
-            request = connection.cycle
-            waits_for_client = not request or request.more_body or request.response_started
-            if waits_for_client or time.monotonic() > deadline:
-                connection.transport.abort()
-    await serving

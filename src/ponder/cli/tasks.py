@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ponder.cli import setups, terminal
+from ponder.cli import serving, setups, terminal
 from ponder.cli.assembly import assemble
 from ponder.cli.driver import Driver, parse_value, response, user_name
 from ponder.cli.options import (
@@ -24,6 +24,7 @@ from ponder.cli.options import (
     Setup,
     Thread,
     User,
+    check_needs,
     in_flags,
     option,
     with_setup,
@@ -72,9 +73,20 @@ def _piped() -> str:
 
 @with_setup
 def chat(
-    setup: Setup, attach: Attach = None, thread: Thread = None, user: User = None, by: By = None
+    setup: Setup,
+    attach: Attach = None,
+    thread: Thread = None,
+    user: User = None,
+    by: By = None,
+    web: Annotated[bool, option("Talk in a browser.", None, "--web")] = False,
+    port: Annotated[int | None, option("The port for --web; a free one if unset.", "N")] = None,
 ) -> None:
     """Talk with an agent, answering its pauses as they come."""
+    check_needs("web", web or None, port=port)
+    if web:
+        if attach or any(each is not None for each in (thread, user, by)):
+            raise UsageError("With --web, leave out --attach, --thread, --user and --by.")
+        return serving.chat_on_the_web(setup, port or 0)
     files = [*map(_file, attach or ())]
     driver, by = Driver(setup, user), by or user_name()
     thread = f"chat-{secrets.token_hex(3)}" if thread is None else thread

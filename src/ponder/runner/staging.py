@@ -220,9 +220,8 @@ class Stager:
         if queued and staged.answers and staged.answers.fresh and not staged.journal.end:
             lease = await self._hand_in(staged.journal, staged.answers)
             if lease is None:
-                return Staged(
-                    staged.journal, mailbox.verdict(staged.journal, staged.answers), False
-                )
+                taken = mailbox.verdict(staged.journal, staged.answers)
+                return Staged(staged.journal, taken, news=False)
         lease = lease or await self._retake(info)
         staged = stage(await leases.load_for_writing(store, info.run_id, lease))
         if staged.answers and staged.answers.late and not staged.answers.fresh:
