@@ -9,7 +9,7 @@ _MODULES = {
     "DateToolkit": "dates",
     "FileToolkit": "files",
     "HumanToolkit": "human",
-    "QueryResult": "query",
+    "QueryResult": "query.result",
     "SQLToolkit": "sql",
     "WebPage": "web",
     "WebToolkit": "web",
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ponder.toolkits.files import FileToolkit
     from ponder.toolkits.human import HumanToolkit, ask_human
     from ponder.toolkits.json import json_query
-    from ponder.toolkits.query import QueryResult
+    from ponder.toolkits.query.result import QueryResult
     from ponder.toolkits.sql import SQLToolkit
     from ponder.toolkits.web import WebPage, WebToolkit, html_to_text
 else:

@@ -8,7 +8,7 @@ from typing import Any
 from ponder.toolkits.csv.duck import listed, literal, quote
 from ponder.toolkits.csv.results import Column, Table
 from ponder.toolkits.csv.suggest import without_quotes
-from ponder.toolkits.query import show_cell
+from ponder.toolkits.query.result import show_cell
 
 MAX_TABLES = 12
 MAX_SCHEMA_CHARS = 1_500

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ponder.toolkits.csv.duck import listed, quote, shown
-from ponder.toolkits.query import QueryResult
+from ponder.toolkits.query.result import QueryResult
 
 MAX_INFO_COLUMNS = 100
 

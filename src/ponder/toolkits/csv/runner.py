@@ -26,7 +26,7 @@ from ponder.toolkits.csv.suggest import (
     without_quotes,
     without_single_quotes,
 )
-from ponder.toolkits.query import INSTEAD
+from ponder.toolkits.query.offers import INSTEAD
 
 MAX_NOTES = 5
 MAX_ADDED = 300  # characters of values that an offered query may bring along

@@ -19,7 +19,7 @@ from ponder.toolkits.csv.layout import CSVFile, CSVOptions
 from ponder.toolkits.csv.prompt import FIRST_ROWS, MAX_TABLES, illustration, overview
 from ponder.toolkits.csv.results import MAX_INFO_COLUMNS, CSVInfo, CSVResult, Table
 from ponder.toolkits.csv.runner import Runner
-from ponder.toolkits.query import ADVICE, unwrap_sql
+from ponder.toolkits.query.written import ADVICE, unwrap_sql
 from ponder.tools import Tool, Toolkit, tool
 
 SAMPLE_ROWS = 5

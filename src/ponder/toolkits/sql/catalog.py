@@ -11,13 +11,23 @@ from typing import Any
 from sqlglot import Dialect, exp
 
 from ponder.core.errors import ToolError, UsageError
-from ponder.toolkits.query import QueryResult, show_cell
+from ponder.toolkits.query.result import QueryResult, show_cell
+from ponder.toolkits.query.schema import (
+    FEW_TABLES,
+    Column,
+    TableIndex,
+    TableName,
+    bare,
+    listed,
+    no_table,
+    one_line,
+)
 from ponder.toolkits.spelling import nearest
 from ponder.toolkits.sql.guard import unknown_function
-from ponder.toolkits.sql.source import Column, Source, TableName
+from ponder.toolkits.sql.source import Source
 
-FEW_TABLES = 20
 MAX_LISTED = 100
+MAX_COLUMNS = 12
 SAMPLES = 3
 SAMPLE_LENGTH = 40
 
@@ -102,6 +112,28 @@ class Catalog:
     def __init__(self, source: Source, allowed: AllowList | None) -> None:
         self._source = source
         self._allowed = allowed
+        self._index: TableIndex | None = None
+
+    def forget(self) -> None:
+        self._index = None
+
+    async def listing(self, pattern: str | None) -> str:
+        """The tables whose names fit the pattern. Among many, also those that have its words."""
+        tables = await self.tables()
+        names = _named(tables, pattern)
+        more = f"\n({MAX_LISTED} of {len(names):,}; narrow it with a pattern)"
+        lines = [", ".join(names[:MAX_LISTED]) + more * (len(names) > MAX_LISTED)] * bool(names)
+        if pattern and len(tables) > FEW_TABLES > len(names) and not {"*", "%"} & {*pattern}:
+            found = await self.outlines((await self._indexed(tables)).search(pattern))
+            others = [
+                f"{table.sql}({listed((column.sql for column in columns), MAX_COLUMNS)})"
+                for table, columns in found.items()
+                if table.sql not in names
+            ]
+            lines += ["With those words in a name or a comment:", *others] * bool(others)
+        return "\n".join(lines) or (
+            no_table(pattern, tables) if pattern else "There are no tables."
+        )
 
     async def tables(self) -> list[TableName]:
         return list(filter(await self._visible(), await self._source.tables()))
@@ -121,6 +153,12 @@ class Catalog:
                 found[table] = await self.columns(table)
         return found
 
+    async def _indexed(self, tables: list[TableName]) -> TableIndex:
+        if self._index is None or self._index.tables != tables:
+            words = await self._source.words()
+            self._index = TableIndex({table: words.get(table, ()) for table in tables})
+        return self._index
+
     async def _visible(self) -> Callable[[TableName], bool]:
         if (allowed := self._allowed) is None:
             return lambda _: True
@@ -128,72 +166,35 @@ class Catalog:
         return lambda table: allowed.has(table, default)
 
 
-def find(written: str, tables: Sequence[TableName]) -> list[TableName]:
-    """The tables that a name could mean, whatever its quotes and case."""
-    if exact := [table for table in tables if table.sql == written]:
-        return exact
-    name = _bare(written)
-    return [table for table in tables if _bare(table.sql) == name] or [
-        table for table in tables if table.name.casefold() == name.rpartition(".")[2]
-    ]
-
-
-def no_table(name: str, tables: Sequence[TableName]) -> str:
-    names = [table.sql for table in tables]
-    if close := [table.sql for table in find(name, tables)][:3] or nearest(name, names):
-        return f"No table {name}; nearest: {', '.join(close)}."
-    if len(names) > FEW_TABLES:
-        return f"No table {name}. List the tables with a pattern to find it."
-    return f"No table {name}. Tables: {', '.join(names) or 'none'}."
-
-
-def listing(tables: Sequence[TableName], pattern: str | None) -> str:
+def _named(tables: Sequence[TableName], pattern: str | None) -> list[str]:
     """The names that contain `pattern`, or that match it if it has a wildcard."""
-    glob = _bare(pattern or "").replace("%", "*")
+    glob = bare(pattern or "").replace("%", "*")
     glob = glob if "*" in glob else f"*{glob}*"
-    names = [
+    return [
         table.sql
         for table in tables
-        if fnmatchcase(_bare(table.sql), glob) or fnmatchcase(table.name.casefold(), glob)
+        if fnmatchcase(bare(table.sql), glob) or fnmatchcase(table.name.casefold(), glob)
     ]
-    if not names:
-        return no_table(pattern, tables) if pattern else "There are no tables."
-    more = f"\n({MAX_LISTED} of {len(names):,}; narrow it with a pattern)"
-    return ", ".join(names[:MAX_LISTED]) + (more if len(names) > MAX_LISTED else "")
 
 
-def outline(table: TableName, columns: Sequence[Column]) -> str:
-    """Describe a table in few tokens: `Album(AlbumId, Title, ArtistId->Artist)`."""
-    parts = [column.sql + "".join(_arrows(column)) for column in columns]
-    return f"{table.sql}({', '.join(parts)})"
-
-
-def details(table: TableName, columns: Sequence[Column], sample: QueryResult | None) -> str:
+def details(
+    table: TableName, comment: str, columns: Sequence[Column], sample: QueryResult | None
+) -> str:
     """A table with a line for each column: its type, its keys and a few of its values."""
     values = (
         dict(zip(sample.columns, zip(*sample.rows, strict=True), strict=False)) if sample else {}
     )
-    lines = [table.sql]
+    lines = [table.sql + (comment and f" -- {one_line(comment)}")]
     for column in columns:
-        words = [column.sql, column.type, "primary key" if column.primary else ""]
+        words = [column.sql, column.type, "primary key" * column.primary, "unique" * column.unique]
         words += [f"-> {target.sql}.{name}" for target, name in column.references]
         examples = _examples(values.get(column.name, ()))
-        lines.append("  " + " ".join(filter(None, words)) + (examples and f", e.g. {examples}"))
+        line = " ".join(filter(None, words)) + (examples and f", e.g. {examples}")
+        lines.append(f"  {line}" + (column.remark and f" -- {column.remark}"))
     return "\n".join(lines)
-
-
-def _arrows(column: Column) -> list[str]:
-    return [
-        f"->{target.sql}" if name == column.sql else f"->{target.sql}.{name}"
-        for target, name in column.references
-    ]
 
 
 def _examples(values: Sequence[Any]) -> str:
     shown = dict.fromkeys(show_cell(value) for value in values if value is not None)
     cut = (text if len(text) <= SAMPLE_LENGTH else text[:SAMPLE_LENGTH] + "…" for text in shown)
     return " | ".join(list(cut)[:SAMPLES])
-
-
-def _bare(name: str) -> str:
-    return "".join(letter for letter in name.strip().casefold() if letter not in "\"'`[]")

@@ -1,4 +1,4 @@
-"""Connect to a database through SQLAlchemy, run statements, and read its schema.
+"""Connect to a database through SQLAlchemy, and run statements.
 
 No error message from here repeats a password.
 """
@@ -10,7 +10,6 @@ import os
 import re
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -21,7 +20,6 @@ from sqlalchemy import (
     URL,
     Connection,
     Engine,
-    Inspector,
     NullPool,
     SingletonThreadPool,
     StaticPool,
@@ -30,12 +28,13 @@ from sqlalchemy import (
     make_url,
 )
 from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError, SQLAlchemyError
-from sqlalchemy.types import NullType, TypeEngine
 
 from ponder.core.errors import MissingExtra, ToolError, UnknownOutcome, UsageError
 from ponder.core.extras import needs
-from ponder.toolkits.query import QueryResult
-from ponder.toolkits.sql.source import CONNECTION_LOST, Column, Statement, TableName
+from ponder.toolkits.query.result import QueryResult
+from ponder.toolkits.query.schema import Column, TableName
+from ponder.toolkits.sql.reflection import read_columns, read_comment, read_tables, read_words
+from ponder.toolkits.sql.source import CONNECTION_LOST, Statement
 from ponder.toolkits.sql.transactions import ENFORCING, Transaction
 from ponder.tools.tool import call_off_loop
 
@@ -59,9 +58,6 @@ _NOT_A_URL = (
     "The database URL can't be read. Write it as dialect://user:password@host:port/name, "
     "with any @ or / in the password percent-encoded."
 )
-
-_SYSTEM_SCHEMAS = {"information_schema", "performance_schema", "mysql", "sys"}
-_KEEPS_CASE = {"sqlite", "mysql", "mariadb", "mssql"}
 
 
 class Database:
@@ -96,10 +92,16 @@ class Database:
         return known or await self._connected(lambda c: inspect(c).default_schema_name)
 
     async def tables(self) -> list[TableName]:
-        return await self._connected(_read_tables)
+        return await self._connected(read_tables)
 
     async def columns(self, table: TableName) -> list[Column]:
-        return await self._connected(partial(_read_columns, table))
+        return await self._connected(partial(read_columns, table))
+
+    async def comment(self, table: TableName) -> str:
+        return await self._connected(partial(read_comment, table))
+
+    async def words(self) -> dict[TableName, list[str]]:
+        return await self._connected(read_words)
 
     async def _connected(self, work: Callable[[Connection], T]) -> T:
         def in_thread() -> T:
@@ -234,62 +236,3 @@ def _sqlite_file(name: str) -> Path:
     if not path.is_file():
         raise UsageError(f"There is no SQLite file at {path}.")
     return path
-
-
-def _read_tables(connection: Connection) -> list[TableName]:
-    """Every table and view, by name alone, with the default schema's first."""
-    inspector = inspect(connection)
-    found = []
-    for schema in _schemas(inspector):
-        names = inspector.get_table_names(schema) + inspector.get_view_names(schema)
-        with suppress(NotImplementedError):
-            names += inspector.get_materialized_view_names(schema)
-        found += [_table_name(connection, schema, name) for name in sorted(names)]
-    return found
-
-
-def _read_columns(table: TableName, connection: Connection) -> list[Column]:
-    inspector = inspect(connection)
-    primary = inspector.get_pk_constraint(table.name, table.schema)["constrained_columns"]
-    references = defaultdict(list)
-    for key in inspector.get_foreign_keys(table.name, table.schema):
-        target = _table_name(connection, key["referred_schema"], key["referred_table"])
-        for own, other in zip(key["constrained_columns"], key["referred_columns"], strict=False):
-            references[own].append((target, _quoted(connection, other)))
-    return [
-        Column(
-            name=column["name"],
-            sql=_quoted(connection, column["name"]),
-            type=_type_name(connection, column["type"]),
-            primary=column["name"] in primary,
-            references=references[column["name"]],
-        )
-        for column in inspector.get_columns(table.name, table.schema)
-    ]
-
-
-def _schemas(inspector: Inspector) -> list[str | None]:
-    default = inspector.default_schema_name
-    if default and inspector.dialect.name in ("mysql", "mariadb"):
-        return [None]  # there, another schema is another database
-    others = [s for s in inspector.get_schema_names() if s.lower() not in _SYSTEM_SCHEMAS]
-    return [None, *(s for s in others if s != default)] if default else [*others]
-
-
-def _table_name(connection: Connection, schema: str | None, name: str) -> TableName:
-    schema = None if schema == connection.dialect.default_schema_name else schema
-    parts = [_quoted(connection, part) for part in (schema, name) if part]
-    return TableName(name, schema, ".".join(parts))
-
-
-def _quoted(connection: Connection, name: str) -> str:
-    preparer = connection.dialect.identifier_preparer
-    probe = name.lower() if connection.dialect.name in _KEEPS_CASE else name
-    if probe and preparer.quote(probe) == probe:
-        return name
-    close = preparer.final_quote  # the preparer's own quoting also doubles `%`, for the driver
-    return preparer.initial_quote + name.replace(close, close * 2) + close
-
-
-def _type_name(connection: Connection, kind: TypeEngine[object]) -> str:
-    return "" if isinstance(kind, NullType) else kind.compile(connection.dialect)

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import inspect
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from sqlglot import exp
 
 from ponder.core.errors import ToolError, UnknownOutcome, describe
-from ponder.toolkits.query import QueryResult
-from ponder.toolkits.sql.source import CONNECTION_LOST, Column, Statement, TableName
+from ponder.toolkits.query.result import QueryResult
+from ponder.toolkits.query.schema import Column, TableName
+from ponder.toolkits.sql.source import CONNECTION_LOST, Statement
 from ponder.tools.tool import call_off_loop
 
 MAX_TABLES = 100_000
@@ -65,6 +70,12 @@ class Execute:
         names, _ = await self._call(sql, 1)
         return [Column(name, self._quoted(name)) for name in names]
 
+    async def comment(self, table: TableName) -> str:
+        return ""
+
+    async def words(self) -> dict[TableName, list[str]]:
+        return {}
+
     async def _call(self, sql: str, count: int, *, writes: bool = False) -> Rows:
         def in_thread() -> Any:  # a cursor must be read in the thread that made it
             value = self._function(sql)
@@ -101,14 +112,18 @@ def _read(value: Any, count: int) -> Rows:
             return [], []
         case int():
             return ["rows_changed"], [[value]]
-        case str():
+        case str() | bytes() if (records := _from_json(value)) is not None:
+            return _read(records, count)
+        case str() | bytes():
             return ["result"], [[value]]
         case QueryResult():
             names, value = value.columns, value.rows
         case tuple([[*first], [*rows]]) if _are_names(first) and all(map(_is_row, rows[:1])):
             names, value = first, rows
+        case {"rows": Iterable() as given} | {"columns": _, "data": Iterable() as given}:
+            names, value = value.get("columns", []), given
         case Mapping():
-            names, value = (value["columns"], value["rows"]) if "rows" in value else ([], [value])
+            value = [value]
         case _ if hasattr(value, "itertuples"):  # a pandas frame
             names, value = value.columns, value.itertuples(index=False, name=None)
         case _ if hasattr(value, "description"):  # a DB-API cursor
@@ -116,8 +131,19 @@ def _read(value: Any, count: int) -> Rows:
                 return ["rows_changed"], [[max(value.rowcount, 0)]]
             names, value = [column[0] for column in value.description], value.fetchmany(count)
     rows = list(islice(value, count))
-    columns = [str(name) for name in names] or (_fields(rows[0]) if rows else [])
+    columns = [str(name) for name in names] or _fields(rows)
     return columns, [_cells(row, columns) for row in rows]
+
+
+def _from_json(text: str | bytes) -> Any:
+    """The rows in JSON or JSON Lines, or None for any other text."""
+    read = partial(json.loads, parse_float=Decimal)
+    with suppress(ValueError):
+        return found if isinstance(found := read(text), list | dict) else None
+    with suppress(ValueError):
+        lines = [read(line) for line in text.splitlines() if line.strip()]
+        return lines if lines and all(isinstance(line, list | dict) for line in lines) else None
+    return None
 
 
 def _are_names(items: list[Any]) -> bool:
@@ -128,7 +154,10 @@ def _is_row(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes)
 
 
-def _fields(row: Any) -> list[str]:
+def _fields(rows: list[Any]) -> list[str]:
+    if rows and isinstance(rows[0], Mapping):  # a record may leave out its NULLs
+        return list({name: None for row in rows for name in row})
+    row = rows[0] if rows else ()
     return list(row.keys() if hasattr(row, "keys") else getattr(row, "_fields", ()))
 
 

@@ -15,7 +15,7 @@ from sqlglot.errors import ParseError, SqlglotError, TokenError
 from sqlglot.tokenizer_core import Token
 
 from ponder.core.errors import ToolError
-from ponder.toolkits.query import unwrap_sql
+from ponder.toolkits.query.written import unwrap_sql
 from ponder.toolkits.sql.source import Statement
 
 # These reach past the tables, to files, other sessions, the server's state or SQL in a string,
@@ -260,3 +260,32 @@ def _stated_limit(tree: exp.Expr) -> exp.Literal | None:
     options = limit.args.get("limit_options")
     loose = options and (options.args.get("percent") or options.args.get("with_ties"))
     return stated if isinstance(stated, exp.Literal) and stated.is_int and not loose else None
+
+
+def with_strict_quotes(statement: Statement) -> Statement | None:
+    """For SQLite, a dry run that fails if a name in double quotes is no column.
+
+    SQLite reads such a name as a string, so `AVG("salry")` is quietly 0. Backticks have no such
+    second meaning. Double quotes where a value would stand are left alone.
+    """
+    sql = split_explain(statement.sql)[1]
+    letters = list(sql)
+    for column in statement.tree.find_all(exp.Column) if statement.tree else ():
+        start, end = column.this.meta.get("start"), column.this.meta.get("end")
+        quoted = (
+            start is not None and end is not None and sql[start : end + 1] == f'"{column.name}"'
+        )
+        if quoted and "`" not in column.name and _must_be_a_column(column):
+            letters[start] = letters[end] = "`"
+    strict = "".join(letters)
+    return None if strict == sql else Statement(f"EXPLAIN {strict}", statement.tree)
+
+
+def _must_be_a_column(column: exp.Column) -> bool:
+    parent = column.parent
+    if isinstance(parent, exp.Select | exp.Group | exp.Distinct):
+        return True
+    if isinstance(parent, exp.Add | exp.Sub | exp.Mul | exp.Div):
+        return True
+    takes_one = exp.Predicate | exp.AggFunc | exp.Ordered | exp.Cast | exp.Lower | exp.Upper
+    return isinstance(parent, takes_one) and column.arg_key == "this"

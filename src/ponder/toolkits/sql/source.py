@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 from sqlglot import exp
 
-from ponder.toolkits.query import QueryResult
+from ponder.toolkits.query.result import QueryResult
+from ponder.toolkits.query.schema import Column, TableName
 
 CONNECTION_LOST = "The connection was lost, so the change may or may not have been made."
 
@@ -19,24 +20,6 @@ class Statement:
     sql: str
     tree: exp.Expr | None
     writes: bool = False
-
-
-@dataclass(frozen=True)
-class TableName:
-    name: str
-    schema: str | None
-    """None for the default schema."""
-    sql: str
-    """As it is written in a query, with quotes only where they are needed."""
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    sql: str
-    type: str = ""
-    primary: bool = False
-    references: list[tuple[TableName, str]] = field(default_factory=list)
 
 
 class Source(Protocol):
@@ -57,3 +40,8 @@ class Source(Protocol):
     async def tables(self) -> list[TableName]: ...
 
     async def columns(self, table: TableName) -> list[Column]: ...
+
+    async def comment(self, table: TableName) -> str: ...
+
+    async def words(self) -> dict[TableName, list[str]]:
+        """The comments and column names of every table, for a search."""

@@ -14,22 +14,15 @@ from sqlalchemy import URL, Engine
 from sqlglot import Dialect
 
 from ponder.core.errors import ToolError, UsageError
-from ponder.toolkits.query import ADVICE, QueryResult
-from ponder.toolkits.sql.catalog import (
-    FEW_TABLES,
-    AllowList,
-    Catalog,
-    details,
-    find,
-    listing,
-    no_table,
-    outline,
-)
+from ponder.toolkits.query import offers
+from ponder.toolkits.query.result import QueryResult
+from ponder.toolkits.query.schema import FEW_TABLES, TableName, find, no_table, outline
+from ponder.toolkits.query.written import ADVICE
+from ponder.toolkits.sql.catalog import AllowList, Catalog, details
 from ponder.toolkits.sql.database import Database, engine_for
 from ponder.toolkits.sql.execute import Execute
-from ponder.toolkits.sql.guard import Guard
-from ponder.toolkits.sql.repair import explain_failure, with_strict_quotes
-from ponder.toolkits.sql.source import Source, Statement, TableName
+from ponder.toolkits.sql.guard import Guard, with_strict_quotes
+from ponder.toolkits.sql.source import Source, Statement
 from ponder.tools import Toolkit, tool
 from ponder.tools.tool import ToolOptions, call_off_loop
 
@@ -138,11 +131,12 @@ class SQLToolkit(Toolkit):
         except ToolError as error:
             message = str(error)
             with suppress(ToolError):  # if the tables can't be read either, the message stands
-                dialect = self._source.dialect
-                message = await explain_failure(message, statement, self._catalog, dialect)
+                if offers.is_about_a_name(message):
+                    message = await self._explained(message, statement)
             raise ToolError(message) from error
         if statement.writes:
             self._prompt = None  # the tables may have changed
+            self._catalog.forget()
         return result
 
     async def sql_schema(self, tables: TableNames | None = None) -> str:
@@ -161,7 +155,7 @@ class SQLToolkit(Toolkit):
 
     async def sql_list_tables(self, pattern: str | None = None) -> str:
         """List table names."""
-        return listing(await self._catalog.tables(), pattern)
+        return await self._catalog.listing(pattern)
 
     async def prepare(self) -> str:
         """The text for the system prompt: example queries and an outline of the tables."""
@@ -176,19 +170,30 @@ class SQLToolkit(Toolkit):
         if self._schema:
             return f"Tables:\n{self._schema}"
         look_up = f"see their columns with {self.prefix}sql_schema."
-        search = f"Find tables with {self.prefix}sql_list_tables, then {look_up}"
         if isinstance(self._source, Execute):
-            return search
+            return f"Find tables with {self.prefix}sql_list_tables, then {look_up}"
         tables = await self._catalog.tables()
         if not tables and self._allowed:
             raise UsageError(f"The database has none of tables={self._allowed.names}.")
         if len(tables) > FEW_TABLES:
-            return search
+            return f"Search its tables by a few words with {self.prefix}sql_list_tables, then {look_up}"
         outlines = await self._catalog.outlines(tables)
-        text = "\n".join(outline(table, columns) for table, columns in outlines.items())
-        if len(text) > MAX_PROMPT_SCHEMA:
-            return f"Tables: {listing(tables, None)}. First {look_up}"
-        return f"Tables:\n{text}" if text else "It has no tables."
+        for remarks, rest in ((True, ""), (False, f"\n{self.prefix}sql_schema has comments.")):
+            text = "\n".join(outline(*each, remarks=remarks) for each in outlines.items())
+            if len(text) <= MAX_PROMPT_SCHEMA:
+                return f"Tables:\n{text}{rest}" if text else "It has no tables."
+        return f"Tables: {await self._catalog.listing(None)}. First {look_up}"
+
+    async def _explained(self, message: str, statement: Statement) -> str:
+        tree, tables = statement.tree, await self._catalog.tables()
+        few = len(tables) <= FEW_TABLES
+        wanted = tables if few else offers.used_in(tree, tables)[:FEW_TABLES]
+        known = await self._catalog.outlines(wanted)
+        message = offers.explain(message, tree, tables, known)
+        if few and tree and not statement.writes:
+            meant = offers.suggest(tree, known, self._source.dialect)
+            return f"{message}\n{offers.INSTEAD}{meant}" if meant else message
+        return message
 
     async def _checked(self, query: str, max_rows: int) -> Statement:
         statement: Statement = await call_off_loop(partial(self._guard.check, query, max_rows))
@@ -203,13 +208,14 @@ class SQLToolkit(Toolkit):
     async def _describe(self, table: TableName) -> str:
         try:
             columns = await self._catalog.columns(table)
+            comment = await self._source.comment(table)
         except ToolError as error:
             return f"{table.sql} can't be read: {error}"
         sample = None
         with suppress(ToolError):  # the columns are worth having without it
             statement = await self._checked(f"SELECT * FROM {table.sql}", SAMPLE_ROWS)
             sample = None if statement.writes else await self._source.run(statement, SAMPLE_ROWS)
-        return details(table, columns, sample)
+        return details(table, comment, columns, sample)
 
     def _options_for(self, arguments: dict[str, Any]) -> ToolOptions:
         """A read is repeatable, even through a tool that can write."""

@@ -8,8 +8,9 @@ from __future__ import annotations
 import math
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, ClassVar
 
 from sqlalchemy import Connection, CursorResult, text
@@ -73,11 +74,14 @@ class SQLite(Transaction):
 
     @contextmanager
     def open(self) -> Iterator[None]:
-        if self.writes:
-            with super().open():
-                yield
-            return
         with ExitStack() as undo:
+            if self.driver.text_factory is str:  # SQLite stores any bytes as text
+                undo.callback(setattr, self.driver, "text_factory", str)
+                self.driver.text_factory = partial(str, encoding="utf-8", errors="replace")
+            if self.writes:
+                with super().open():
+                    yield
+                return
             was = self.send("PRAGMA query_only").scalar_one()
             undo.callback(self._restore, f"PRAGMA query_only = {was}")
             self.send("PRAGMA query_only = 1")
@@ -100,7 +104,7 @@ class SQLite(Transaction):
 class PostgreSQL(Transaction):
     @contextmanager
     def open(self) -> Iterator[None]:
-        with self._explicit("BEGIN" if self.driver.autocommit else None):
+        with self._explicit("BEGIN" if self.driver.autocommit else None), self._lenient():
             if not self.writes:
                 self.send("SET TRANSACTION READ ONLY")
             if self.timeout:
@@ -119,6 +123,37 @@ class PostgreSQL(Transaction):
 
     def interrupt(self) -> None:
         self.driver.cancel()
+
+    @contextmanager
+    def _lenient(self) -> Iterator[None]:
+        """Have psycopg give as text each date or interval that Python's types can't hold."""
+        with ExitStack() as undo:
+            if adapters := getattr(self.driver, "adapters", None):
+                for name in ("date", "time", "timetz", "timestamp", "timestamptz", "interval"):
+                    usual = adapters.get_loader(adapters.types[name].oid, 0)
+                    undo.callback(adapters.register_loader, name, usual)
+                    adapters.register_loader(name, _or_text(usual))
+            yield
+
+
+@cache
+def _or_text(usual: type[Any]) -> type[Any]:
+    from psycopg import DataError
+    from psycopg.adapt import Loader
+
+    class OrText(Loader):
+        def __init__(self, oid: int, context: Any = None) -> None:
+            super().__init__(oid, context)
+            self.usual = usual(oid, context)
+
+        def load(self, data: Any) -> Any:
+            text = bytes(data).decode()
+            with suppress(DataError, NotImplementedError):  # infinity, 24:00, or a year BC
+                if "year" not in text and "mon" not in text:  # these have no fixed number of days
+                    return self.usual.load(data)
+            return text
+
+    return OrText
 
 
 class MySQL(Transaction):

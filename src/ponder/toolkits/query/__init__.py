@@ -1,0 +1,1 @@
+"""What the data and SQL toolkits share: results, offered queries, charts and exports."""
