@@ -226,7 +226,7 @@ def plain(data: Any) -> Any:
         case "image":
             return "[image]"
         case "timedelta":
-            return str(decode(data))
+            return _duration(decode(data))
     return plain(data["v"])
 
 
@@ -307,6 +307,14 @@ def _in_zone(moment: datetime, zone: str | None) -> datetime:
     except (LookupError, ValueError):  # this machine does not know the zone
         return moment
     return next((each for each in local if each.utcoffset() == moment.utcoffset()), moment)
+
+
+def _duration(span: timedelta) -> str:
+    """Python writes minus 90 minutes as `-1 day, 22:30:00`, which readers take for 46 hours."""
+    if span >= timedelta():
+        return str(span)
+    hours, rest = divmod(-span, timedelta(hours=1))
+    return f"-{hours}{str(rest)[1:]}"
 
 
 def _tag(tag: str, value: Any, **details: Any) -> Json:

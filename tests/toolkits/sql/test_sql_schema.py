@@ -12,18 +12,18 @@ from ponder.toolkits import SQLToolkit
 TICKETS = {
     "sqlite": [
         """CREATE TABLE ticket (
-            ref VARCHAR(9) UNIQUE,
+            ref VARCHAR(9) PRIMARY KEY,
             state TEXT DEFAULT '--' CHECK (state IN ('open', 'won''t fix')),
             effort INTEGER -- In minutes
         )"""
     ],
     "postgres": [
         "CREATE TYPE state AS ENUM ('open', 'won''t fix')",
-        "CREATE TABLE ticket (ref VARCHAR(9) UNIQUE, state state, effort INTEGER)",
+        "CREATE TABLE ticket (ref VARCHAR(9) PRIMARY KEY, state state, effort INTEGER)",
         "COMMENT ON COLUMN ticket.effort IS 'In minutes'",
     ],
     "mariadb": [
-        """CREATE TABLE ticket (ref VARCHAR(9) UNIQUE, state ENUM('open', 'won''t fix'),
+        """CREATE TABLE ticket (ref VARCHAR(9) PRIMARY KEY, state ENUM('open', 'won''t fix'),
             effort INTEGER COMMENT 'In minutes')"""
     ],
 }
@@ -35,7 +35,7 @@ async def test_comments_and_enum_values_are_in_the_prompt_and_the_schema(scratch
     values = "one of 'open', 'won''t fix'"
     assert f"ticket(ref, state /* {values} */, effort /* In minutes */)" in await toolkit.prepare()
     _, ref, state, effort = (await toolkit.sql_schema(["ticket"])).splitlines()
-    assert ref.endswith("unique")
+    assert ref.endswith("primary key")
     assert state.endswith(f"-- {values}")
     assert effort.endswith("-- In minutes")
 

@@ -131,9 +131,9 @@ class Catalog:
                 if table.sql not in names
             ]
             lines += ["With those words in a name or a comment:", *others] * bool(others)
-        return "\n".join(lines) or (
-            no_table(pattern, tables) if pattern else "There are no tables."
-        )
+        if not lines:
+            return no_table(pattern, tables) if pattern else "There are no tables."
+        return "\n".join(lines)
 
     async def tables(self) -> list[TableName]:
         return list(filter(await self._visible(), await self._source.tables()))
@@ -186,7 +186,7 @@ def details(
     )
     lines = [table.sql + (comment and f" -- {one_line(comment)}")]
     for column in columns:
-        words = [column.sql, column.type, "primary key" * column.primary, "unique" * column.unique]
+        words = [column.sql, column.type, "primary key" * column.primary]
         words += [f"-> {target.sql}.{name}" for target, name in column.references]
         examples = _examples(values.get(column.name, ()))
         line = " ".join(filter(None, words)) + (examples and f", e.g. {examples}")

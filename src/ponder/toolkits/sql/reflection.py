@@ -72,7 +72,7 @@ def read_comment(table: TableName, connection: Connection) -> str:
 
 def read_words(connection: Connection) -> dict[TableName, list[str]]:
     """Every table's comments and column names, in a few queries however many tables there are."""
-    inspector, words = inspect(connection), defaultdict(list)
+    inspector, words = inspect(connection), defaultdict[TableName, list[str]](list)
     # Only SQLite keeps views that are broken, and one would fail the rest.
     kind = ObjectKind.TABLE if connection.dialect.name == "sqlite" else ObjectKind.ANY
     for schema in _schemas(inspector):

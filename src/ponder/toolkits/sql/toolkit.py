@@ -154,7 +154,7 @@ class SQLToolkit(Toolkit):
         return "\n".join(described) or "There are no tables."
 
     async def sql_list_tables(self, pattern: str | None = None) -> str:
-        """List table names."""
+        """List table names, or search tables by a few words."""
         return await self._catalog.listing(pattern)
 
     async def prepare(self) -> str:
@@ -170,13 +170,14 @@ class SQLToolkit(Toolkit):
         if self._schema:
             return f"Tables:\n{self._schema}"
         look_up = f"see their columns with {self.prefix}sql_schema."
+        search = f"Find tables with {self.prefix}sql_list_tables, then {look_up}"
         if isinstance(self._source, Execute):
-            return f"Find tables with {self.prefix}sql_list_tables, then {look_up}"
+            return search
         tables = await self._catalog.tables()
         if not tables and self._allowed:
             raise UsageError(f"The database has none of tables={self._allowed.names}.")
         if len(tables) > FEW_TABLES:
-            return f"Search its tables by a few words with {self.prefix}sql_list_tables, then {look_up}"
+            return search
         outlines = await self._catalog.outlines(tables)
         for remarks, rest in ((True, ""), (False, f"\n{self.prefix}sql_schema has comments.")):
             text = "\n".join(outline(*each, remarks=remarks) for each in outlines.items())
