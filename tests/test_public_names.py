@@ -15,7 +15,8 @@ ROOT = Path(__file__).parent.parent
 PUBLIC = {
     "ponder": """
         Agent AgentFinished AgentStarted Approve Call ContextPolicy Diagnostic Event Image
-        Limits Message ModelCall ModelError Outcome Pause PauseAnswered PlanStep Policy PonderError
+        Limits Message ModelCall ModelError Origin Outcome Pause PauseAnswered PlanStep Policy
+        PonderError
         Prompts ReasoningDelta Reject ReplayMismatch Respond Restart Retry Run RunError State Step
         StoreError TextDelta Tool ToolContext ToolError ToolRegistry Toolkit UnknownOutcome
         Attachment MessageReceived TranscriptEntry UnknownRun UnreadableReply Usage UsageError
@@ -86,7 +87,7 @@ AGENT = """
     use verbose forget handoffs threads transcript
 """
 RUN = """
-    act as_completed ask ask_human brief chat cite conform context delegate deps diagnose
+    act as_completed ask ask_human attribute brief chat cite conform context delegate deps diagnose
     documents emit gather guard images messages once output output_schema patched permits
     propose recall results set_tool_search shown_tools side_effects sleep steps stop task
     thread tools handed_by store user

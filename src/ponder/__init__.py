@@ -27,6 +27,7 @@ from ponder.core.events import (
     TextDelta,
 )
 from ponder.core.messages import Attachment, Call, Image, Message
+from ponder.core.origins import Origin
 from ponder.core.outcome import Diagnostic, Outcome, PlanStep
 from ponder.core.pauses import Approve, Pause, Reject, Respond, Retry
 from ponder.core.prompts import Prompts
@@ -52,6 +53,7 @@ __all__ = [
     "MessageReceived",
     "ModelCall",
     "ModelError",
+    "Origin",
     "Outcome",
     "Pause",
     "PauseAnswered",

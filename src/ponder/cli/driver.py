@@ -146,7 +146,8 @@ def describe_pause(pause: Pause) -> Text:
     lines += [f"{number}. {option}" for number, option in enumerate(pause.options, 1)]
     if pause.deadline:
         lines.append(f"Until {pause.deadline.astimezone():%Y-%m-%d %H:%M:%S %Z}.")
-    return terminal.labelled("pause", "\n".join(lines), "bold yellow")
+    asked = terminal.labelled("pause", "\n".join(lines), "bold yellow")
+    return asked + terminal.sources(pause.sources)
 
 
 def ask_about(pauses: Sequence[Pause], by: str | None) -> dict[str, Answer]:

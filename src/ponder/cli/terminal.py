@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import re
 import sys
 import traceback
 import warnings
@@ -15,6 +16,9 @@ from rich.console import Console
 from rich.text import Text
 
 from ponder.console import printable
+from ponder.core.origins import Origin
+
+_INDENT = " " * 10
 
 
 def say(text: str | Text, style: str = "") -> None:
@@ -33,8 +37,26 @@ def say_json(data: Any) -> None:
 
 def labelled(label: str, text: str, style: str = "bold") -> Text:
     """Format text under a label. Later lines are indented, so they can't imitate a label."""
-    body = printable(text).replace("\n", "\n" + " " * 10)
+    body = printable(text).replace("\n", "\n" + _INDENT)
     return Text.assemble((f"{one_line(label):>8}  ", style), body)
+
+
+def sources(origins: Iterable[Origin]) -> Text:
+    """Format the lines that go under an approval: where each of its arguments came from."""
+    alike: dict[tuple[str, str, str | None], list[Origin]] = {}
+    for each in origins:  # the values in one argument that are from one place share a line
+        argument = re.split(r"[.\[]", each.argument)[0]
+        alike.setdefault((argument, each.description, each.quote), []).append(each)
+    lines = Text()
+    for (argument, description, quote), (first, *rest) in alike.items():
+        shown = [first.argument, *(each.argument.removeprefix(argument) for each in rest)]
+        whole = rest and sum(key[0] == argument for key in alike) == 1
+        line = one_line(f"{argument if whole else ', '.join(shown)}: {description}")
+        sign, style = ("!", "bold red") if first.untrusted else (" ", "")
+        lines.append(f"\n{_INDENT}{sign} {line}", style)
+        if quote:
+            lines.append(f"\n{_INDENT}    > {one_line(quote)}", "dim")
+    return lines
 
 
 def one_line(text: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 from ponder.core.errors import UsageError
 from ponder.core.messages import Call
@@ -59,8 +59,13 @@ class Policy:
     """The only tools that this agent and its sub-agents may call."""
     deny: Sequence[Any] = ()
     """Tools that neither this agent nor its sub-agents may call, and agents that get no work."""
+    on_untrusted: Literal["ask", "refuse", "allow"] | None = None
+    """What becomes of a side effect with an argument that came only from untrusted text, in
+    sub-agents too. By default a person is asked. Of nested agents' choices, the strictest holds."""
 
     def __post_init__(self) -> None:
+        if self.on_untrusted not in ("ask", "refuse", "allow", None):
+            raise UsageError('on_untrusted is "ask", "refuse" or "allow".')
         rules = (self.rules,) if isinstance(self.rules, str) else tuple(self.rules or ())
         object.__setattr__(self, "rules", rules)
         object.__setattr__(self, "deny", ToolNames.of(self.deny or ()))

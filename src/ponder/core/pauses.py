@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
 from ponder.core.errors import UsageError
+from ponder.core.origins import Origin
 
 PauseKind: TypeAlias = Literal["approval", "question", "review", "wait", "unknown_outcome"]
 
@@ -33,6 +34,8 @@ class Pause:
     """The run's thread, if it has one."""
     staff: bool = True
     """False for what the run's own user may answer: a question, or a tool's `approver="user"`."""
+    sources: tuple[Origin, ...] = ()
+    """For the approval of a tool call: where each value in its arguments came from."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -99,6 +99,8 @@ class Start(Opening):
     guarded: bool | None = None
     """A `before` step may refuse the task, so later turns see it only once it is `Admitted`."""
     fork: Json | None = None
+    untrusted: bool | None = None
+    """An earlier run of the thread was given untrusted text."""
 
 
 @record
@@ -236,6 +238,8 @@ class Called(Effect):
     """The tool hands the conversation to another agent."""
     for_user: bool | None = None
     """Its arguments are a question for the user, or an answer that came beside other calls."""
+    trust: Literal["untrusted", "relayed"] | None = None
+    """Strangers wrote its result; or that only passes on what has a record of its own."""
 
 
 @record
@@ -300,6 +304,8 @@ class Waiting(Effect):
     """The fields of a tool's `Result`, which is held back for this review."""
     approver: Literal["user"] | None = None
     """The run's own user may give this approval."""
+    sources: list[Json] | None = None
+    """For an approval, the fields of an `Origin` for each value in the call's arguments."""
 
 
 @record
@@ -450,6 +456,19 @@ class Source(Record):
 
     number: int
     passage: Any
+    trusted: bool | None = None
+
+
+@record
+class Attributed(Record):
+    """Text that an engine or a pack gave a model by itself, and where that is from."""
+
+    kind, suffix = "attribution", "attribution:"
+
+    name: str
+    text: str
+    untrusted: bool | list[str] | None = None
+    """All of it is untrusted, or these pieces."""
 
 
 @record

@@ -19,6 +19,7 @@ from ponder.core.events import (
     Step,
 )
 from ponder.core.messages import Call, Json, Message
+from ponder.core.origins import Origin
 from ponder.core.outcome import Diagnostic, Outcome
 from ponder.core.passages import Passage
 from ponder.core.pauses import Pause
@@ -134,6 +135,7 @@ def read_pause(journal: Journal, record: Waiting) -> Pause:
         journal.start.user,
         journal.start.thread,
         staff=record.pause != "question" and record.approver is None,
+        sources=tuple(Origin(**each) for each in record.sources or ()),
     )
 
 

@@ -15,6 +15,7 @@ from ponder.journal.codec import write_message
 from ponder.journal.log import CallState, Journal, is_linked, link
 from ponder.journal.records import Answered, End, Link, Received, Start
 from ponder.journal.transcript import SideEffect, side_effects, waiting_calls
+from ponder.provenance.marks import has_untrusted
 from ponder.runner import leases
 from ponder.runner.leases import ThreadPaused
 from ponder.runtime.frame import Attempt
@@ -71,6 +72,7 @@ async def follow(store: Store, start: Start, previous: Journal, on_pending: str)
         if _is_open(journal) and not _stays_open(journal, on_pending):
             leases.close(journal, "The conversation moved on.")
             closed.append(journal)
+        start.untrusted = start.untrusted or has_untrusted(journal) or None
         now = named | {"upto": len(journal.records)}
         if journal is previous:
             start.follows = now if _is_open(journal) else named

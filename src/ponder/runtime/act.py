@@ -26,7 +26,8 @@ from ponder.journal import codec
 from ponder.journal.codec import scope_path
 from ponder.journal.log import CallState
 from ponder.journal.records import Called, Result, Rewritten, Started, Withdrawn
-from ponder.runtime import given, pauses
+from ponder.provenance.marks import mark
+from ponder.runtime import given, pauses, untrusted
 from ponder.runtime.branches import together
 from ponder.runtime.call_hooks import around_call, needs_approval, reviewed
 from ponder.runtime.compaction import reader
@@ -153,6 +154,7 @@ class _ToolCall:
             called.handoff = True if tool and tool.role == "handoff" else None
             early = call.error == self.prompts.finish_early
             called.for_user = True if early or (tool and tool.role == "question") else None
+            called.trust = mark(tool)
             self.journal.add(called, self.key)
             self.state = self.journal.call(self.key)
         # What people said comes first: it stands even if the tool has changed or gone since.
@@ -183,20 +185,29 @@ class _ToolCall:
         except ToolError as error:
             return self.refuse(error)
         tool = self.tool = tool.for_call(valid)
+        # This may read the store, so it comes before the check for repeats, which must not wait.
+        doubted = await untrusted.doubted(scope, state, tool) if is_new else []
+        if doubted and untrusted.response(scope) == "refuse":
+            return self._refuse_untrusted(doubted)
         others = scope.attempt.elsewhere or scope.attempt.past.waiting
         if is_new and others and (refusal := self._made_elsewhere(tool, valid)):
             return Result(error=refusal)
         is_guarded = not (tool.may_repeat or tool.scoped or state.starts)
-        if is_guarded and (repeat := self._check_repeat(tool, valid)):
+        if is_guarded and (repeat := await self._check_repeat(tool, valid)):
             return repeat
-        may_ask = is_new and (must_ask or tool.approval)
-        if may_ask and (must_ask or self._needs_approval(tool, valid)):
+        may_ask = is_new and (must_ask or doubted or tool.approval)
+        if may_ask and (must_ask or doubted or self._needs_approval(tool, valid)):
             approver = "user" if tool.approver == "user" and not must_ask else None
-            pauses.ask_approval(scope, state, approver=approver)  # it pauses: nobody has answered
+            await self._ask_first(tool, approver=approver)
         began = time.monotonic()
         result = await (self._enter if tool.scoped else self._invoke)(tool, valid)
         result.seconds = round(time.monotonic() - began, 3)
         return result
+
+    async def _ask_first(self, tool: Tool, **fields: Any) -> None:
+        """Pause for a person to approve the call."""
+        sources = await untrusted.sources(self.scope, self.state, tool)
+        pauses.ask_approval(self.scope, self.state, sources=sources or None, **fields)
 
     def _needs_approval(self, tool: Tool, valid: Json) -> bool:
         predicate = partial(tool.needs_approval, context=self._context())
@@ -228,18 +239,24 @@ class _ToolCall:
         doubt = f"{self.prompts.unknown} " if self.state.started else ""
         return Result(error=f"{doubt}{error}", detail=given.validator_fault(error))
 
+    def _refuse_untrusted(self, arguments: Sequence[str]) -> Result:
+        names = ", ".join(arguments)
+        why = f"It was not run, since only untrusted text gives its {names}."
+        self._warn("untrusted_argument", why, "If that is safe, use allow_untrusted= on the tool.")
+        return Result(error=fill(self.prompts.untrusted, arguments=names))
+
     def _no_longer(self, error: ToolError) -> UsageError:
         recorded = f"a call of {self.call.name}"
         return self.scope.mismatch(self.key, recorded, f"not allow it ({error})")
 
-    def _check_repeat(self, tool: Tool, valid: Json) -> Result | None:
+    async def _check_repeat(self, tool: Tool, valid: Json) -> Result | None:
         """Refuse a side effect that the run has made before, or ask a person about it."""
         state, earlier = self.state, self._same_call(tool, valid)
         if earlier is None or (state.approval and state.approval.prompt):
             return None
         if tool.on_repeat == "ask" and not state.approval:
             again = f"This run has called {tool.name}({as_text(state.arguments)}). Call it again?"
-            pauses.ask_approval(self.scope, state, prompt=again)
+            await self._ask_first(tool, prompt=again)
         remedy = 'If repeats are normal, declare the tool repeatable=True or on_repeat="run".'
         self._warn("repeated_call", "The same call was made again, and was not run.", remedy)
         text = clip(codec.result_text(earlier.result)) if earlier.result else self.prompts.under_way
@@ -318,7 +335,9 @@ class _ToolCall:
         )
         attempt, start = self.scope.attempt, journal.start
         where = journal.run_id, self.scope.frame.spec.name, start.thread, start.user
-        return ToolContext(attempt.deps, identity, *where, attempt.store)
+        assert self.tool
+        trace = partial(untrusted.words, self.scope, self.state, self.tool)
+        return ToolContext(attempt.deps, identity, *where, attempt.store, _trace=trace)
 
     async def _enter(self, tool: Tool, valid: Json) -> Result:
         inner = self.scope.child(self.key, tool.name)

@@ -28,6 +28,7 @@ from ponder.tools import Tool, ToolRegistry
 
 if TYPE_CHECKING:
     from ponder.journal.ledger import Ledger
+    from ponder.provenance.tracing import Tracer
 
 DEFAULT_LIMITS = Limits()
 LONGEST_CYCLE = 4  # steps
@@ -107,6 +108,8 @@ class Attempt:
     """The calls that the thread's other runs made, or got pending, while this one was open."""
     ledger: Ledger | None = None
     """The run's side effects, once a chat has needed a note of them."""
+    tracer: Tracer | None = None
+    """Finds where arguments came from, once a call has needed that."""
     progress: asyncio.Event = field(default_factory=asyncio.Event)
     """Set whenever a tool call or a branch ends."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,8 @@ from ponder.core.messages import Json
 from ponder.core.passages import Passage
 from ponder.journal.codec import digest, read_message, write_message
 from ponder.journal.log import Journal
-from ponder.journal.records import Emitted, Once, Source
+from ponder.journal.records import Attributed, Emitted, Once, Source
+from ponder.provenance.marks import MARKED_SINCE
 from ponder.runtime.halts import Failed
 from ponder.runtime.scope import Pass, Scope
 from ponder.runtime.tasks import read_files, read_messages
@@ -68,8 +69,19 @@ def emit(scope: Scope, type: str, content: str, result: object, stage: str | Non
         frame.state.thoughts += [content] if type == "thought" else []
 
 
-def cite(journal: Journal, passage: Passage) -> int:
+def cite(journal: Journal, passage: Passage, untrusted: bool) -> int:
     tag = digest(passage.text, passage.source)
     number = 1 + len(journal.of_kind(Source))
     source = journal.get(Source, tag=tag)
-    return (source or journal.add(Source(number=number, passage=preserve(passage)), tag=tag)).number
+    if source is None:
+        source = Source(number=number, passage=preserve(passage), trusted=not untrusted or None)
+        journal.add(source, tag=tag)
+    return source.number
+
+
+def attribute(scope: Scope, text: str, name: str, untrusted: bool | Sequence[str]) -> None:
+    pieces = untrusted if isinstance(untrusted, bool) else sorted(untrusted)
+    tag = digest(text, name, pieces)
+    is_marked = scope.journal.start.format >= MARKED_SINCE
+    if is_marked and scope.mode is Pass.LIVE and not scope.journal.get(Attributed, tag=tag):
+        scope.journal.add(Attributed(name=name, text=text, untrusted=pieces or None), tag=tag)

@@ -392,9 +392,16 @@ class Run:
         """Add a reasoning step to the trace. Steps are not checked on replay."""
         recording.emit(self._scope, type, content, result, stage)
 
-    def cite(self, passage: Passage) -> int:
+    def cite(self, passage: Passage, *, untrusted: bool = True) -> int:
         """Add a passage to the outcome's sources, and return the number to cite it with."""
-        return recording.cite(self._scope.journal, passage)
+        return recording.cite(self._scope.journal, passage, untrusted)
+
+    def attribute(self, text: str, name: str, *, untrusted: bool | Sequence[str] = True) -> None:
+        """Record that text which no tool gave, such as that of a `brief`, is from the place `name`.
+
+        Arguments are then traced to it. It is `untrusted` as a whole, in some words, or not at all.
+        """
+        recording.attribute(self._scope, text, name, untrusted)
 
     def diagnose(
         self,

@@ -110,6 +110,8 @@ class Spec:
     """In place of each tool's own."""
     own_memory: bool = False
     """The history is the user's to load, so the thread's is not used."""
+    authored: str | None = None
+    """Its goal, instructions and rules as they were given, before a run added text to them."""
 
     def __post_init__(self) -> None:
         kinds = {"limits": Limits, "policy": Policy, "context_policy": ContextPolicy}
@@ -120,6 +122,9 @@ class Spec:
         stop = self.stop_when
         plain = stop is None or (callable(stop) and not inspect.iscoroutinefunction(stop))
         expect("stop_when", stop, plain, "a plain function that is not async")
+        if self.authored is None:
+            told = filter(None, [self.goal, self.instructions, *self.policy.rules])
+            object.__setattr__(self, "authored", "\n".join(map(str, told)))
 
 
 def expect(name: str, value: object, fits: bool, wanted: str) -> None:

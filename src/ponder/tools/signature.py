@@ -7,7 +7,7 @@ import inspect
 import re
 import typing
 import warnings
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -49,6 +49,16 @@ class ToolContext(Generic[D]):
     """Whom the run belongs to: what it was given as `user=`. No model can change it."""
     store: Store | None = field(default=None, repr=False, compare=False)
     """Where the run is kept."""
+    _trace: Callable[[str], Awaitable[list[str]]] | None = field(
+        default=None, repr=False, compare=False, kw_only=True
+    )
+
+    async def untrusted_words(self, text: str) -> list[str]:
+        """The words, addresses and codes of a text that the run has only from untrusted text.
+
+        Keep them with what a tool stores for later threads, and give them to `Run.attribute`.
+        """
+        return await self._trace(text) if self._trace else []
 
 
 USER: ContextVar[str | None] = ContextVar("user", default=None)

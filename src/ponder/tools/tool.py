@@ -41,6 +41,8 @@ class ToolOptions(TypedDict, total=False):
     category: str | None
     shortcut_for: str | None
     worded: tuple[str, ...]
+    untrusted: bool
+    allow_untrusted: bool | tuple[str, ...]
     scoped: bool
 
 
@@ -76,7 +78,12 @@ class Tool(Generic[P, R]):
     `hide_shortcuts` is shown only that one, since each further choice costs it accuracy."""
     worded: tuple[str, ...] = ()
     """The parameters that a model words itself, such as a title. The check for made-up arguments
-    leaves them alone."""
+    leaves them alone, and only the addresses and codes in them count as untrusted."""
+    untrusted: bool = False
+    """Whether its results hold text that strangers wrote, such as an email or a web page. A side
+    effect with an argument that came only from such text waits for a person."""
+    allow_untrusted: bool | tuple[str, ...] = False
+    """The parameters that may take a value from untrusted text without asking, or True for all."""
     scoped: bool = False
     """The function is async and takes a `Run` first. Its effects are journaled one by one, as an
     engine's are, so it can pause; `repeatable` and `timeout` are for those effects to settle."""
@@ -102,6 +109,8 @@ class Tool(Generic[P, R]):
             raise UsageError(f'Tool {self.name}: approver is "staff" or "user".')
         if self.repeatable and self.on_repeat == "ask":
             raise UsageError(f"Tool {self.name}: a repeatable tool runs again without asking.")
+        if not isinstance(self.untrusted, bool):
+            raise UsageError(f"Tool {self.name}: untrusted= is True or False.")
         if self.shortcut_for == self.name:
             raise UsageError(f"Tool {self.name}: shortcut_for must name another tool.")
         _ = self.spec  # a bad schema is reported where the tool is defined
@@ -141,6 +150,10 @@ class Tool(Generic[P, R]):
         schema = {"type": "object", "properties": {}} | schema
         if unknown := {*self.worded} - schema["properties"].keys():
             raise UsageError(f"Tool {self.name}: worded= names no parameter {min(unknown)!r}.")
+        allowed = () if isinstance(self.allow_untrusted, bool) else self.allow_untrusted
+        if {*allowed} - schema["properties"].keys():
+            why = f"allow_untrusted= takes a tuple of its parameters, and not {allowed!r}"
+            raise UsageError(f"Tool {self.name}: {why}.")
         return ToolSpec(self.name, self.description, schema, self.shortcut_for, self.worded)
 
     @cached_property

@@ -1,0 +1,206 @@
+"""Whether a text has a value, however either is spelled.
+
+There are two tests, so that a doubt ends in asking a person. Untrusted text need only resemble
+a value to be suspected. Trusted text must state it to vouch for it, so `bob.smith@corp.com`
+does not speak for `smith@corp.com`.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from functools import cached_property
+
+_SHORT, _LONG = 6, 12  # letters and digits; from there on, a likeness is less and less by chance
+_AROUND = 60  # characters on each side of a quoted value
+
+_PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum())
+_OTHER_PUNCTUATION = re.compile(r"[^\x00-\x7f\w]+")
+# No reader sees these, but a model reads the last range as ASCII.
+_UNSEEN = re.compile("[\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff\U000e0020-\U000e007e]")
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
+
+_LETTER = r"[^\W_\u0e00-\u0eff\u2e80-\ud7ff]"  # or digit, of a script with spaces between words
+_MID_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
+_JOINED_BEFORE = re.compile(rf"(?<={_LETTER}[-._+])(?<!\bwww\.)")
+_JOINED_AFTER = re.compile(rf"[-._+@]{_LETTER}")
+
+_NUMERAL = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d{1,30})?", re.ASCII)
+# Not a piece of a word, a date or a time.
+_FIGURES = re.compile(r"(?<![\w.])(?<!\d[-:/,])\d++(?:[.,]\d++)*+(?![-:/]\d|[a-z]+\d)", re.ASCII)
+_GROUPED = re.compile(r"([1-9]\d{0,2}([.,])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
+
+_SCHEME = re.compile(r"(?:https?://|mailto:)?(?:www\.)?")
+_DOMAIN = r"(?:[\w-]++\.)+[^\W\d_]{2,}+"
+_PARTS = re.compile(
+    rf"""(?<![\w.+-])(?:
+        (?P<mail>[\w.+-]++@{_DOMAIN})
+      | (?P<url>(?:https?://(?P<host>[^\s/?#<>"')\]]++)|(?P<domain>{_DOMAIN}))[^\s<>"')\]]*+)
+      | \d{{4}}-\d\d-\d\d(?:[t ]\d\d:\d\d)?  # a date tells nobody where to send anything
+      | (?P<code>\+?[a-z_-]*+\d[\w-]*+(?:\ \d[\w-]*+)*+)
+    ) | [=(,]\ ?'(?P<literal>[^'\n]{{1,200}})'  # as in SQL
+    """,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+
+
+def fold(text: str) -> str:
+    """A text without differences of case, of Unicode form, or in what can't be seen."""
+    if text.isascii():
+        return text.lower()
+    seen = _UNSEEN.sub(lambda m: chr(ord(m[0]) - 0xE0000) if m[0] > "\uffff" else "", text)
+    return unicodedata.normalize("NFKC", seen).casefold()
+
+
+def _bare(folded: str) -> bytes:
+    """Only the letters and digits."""
+    letters = folded if folded.isascii() else _OTHER_PUNCTUATION.sub("", folded)
+    return letters.encode().translate(None, _PUNCTUATION)
+
+
+class Value:
+    """A string or a number to look for."""
+
+    def __init__(self, written: str) -> None:
+        self.written = written
+        text = " ".join(fold(written).split())
+        if text.startswith(("http", "www.", "mailto:")):
+            text = _SCHEME.sub("", text, count=1).rstrip("/")
+        self.number = _plain(text.lstrip("-")) if _NUMERAL.fullmatch(text) else None
+        self.text = self.number or text
+        self.bare = _bare(self.text)
+        """Its letters and digits. Any text that has the value has these in a row."""
+
+    def parts(self) -> Iterator[Value]:
+        """The addresses, links and codes within it, which do harm even in a model's own words."""
+        written = self.written if self.written.isascii() else fold(self.written)
+        for found in _PARTS.finditer(written):
+            code = found["code"] or ""
+            # Its groups may be one code, as in an IBAN, or several in a row.
+            codes = (c for c in (code, *code.split()) if len(c) >= _SHORT and _digits(c) >= 3)
+            named = found.group("mail", "url", "host", "domain", "literal")
+            for part in dict.fromkeys(filter(None, [*named, *codes])):
+                if (value := Value(part.rstrip(".,;:!?"))).bare:
+                    yield value
+
+    def spread(self, gap: str) -> re.Pattern[str]:
+        """A pattern for its first letters and digits, with any number of `gap` between them."""
+        return re.compile(f"{gap}*+".join(self.bare.decode()[:40]), re.IGNORECASE)
+
+
+class Text:
+    """A message, a result or a document to look in."""
+
+    def __init__(self, written: str) -> None:
+        is_json = "\\" in written and written.startswith(("{", "["))
+        self.written = _ESCAPE.sub(_unescaped, written) if is_json else written
+        self.bare = _bare(fold(self.written))
+
+    def resembles(self, value: Value) -> bool:
+        """Whether it has the value, perhaps with other spaces and punctuation."""
+        if value.bare not in self.bare:
+            return False
+        if value.number and value.number in self._numbers:
+            return True
+        if len(value.bare) < _SHORT:
+            return not value.number and any(map(self._is_whole, self._places(value.text)))
+        if len(value.bare) >= _LONG:
+            return True
+        spread = value.spread(r"[\W_]").finditer(self._folded)
+        return any(self._is_whole(found.span()) for found in spread)
+
+    def states(self, value: Value) -> bool:
+        """Whether it has this very value, and not just a longer one that holds it."""
+        if value.bare not in self.bare:
+            return False
+        if value.number and value.number in self._numbers:
+            return True
+        if not value.number and any(map(self._stands_alone, self._places(value.text))):
+            return True
+        # People group the digits of an account or a telephone as they like.
+        if _digits(value.text) < _SHORT or not re.fullmatch(r"[\w ()+-]{,40}", value.text):
+            return False
+        return any(
+            self._stands_alone(m.span()) for m in value.spread("[ ()-]").finditer(self._folded)
+        )
+
+    def without(self, pieces: Iterable[str]) -> Text:
+        """The rest of it. Nothing is left if some piece can't be found."""
+        rest = self._folded
+        spans: list[tuple[int, int]] = []
+        for piece in filter(None, (" ".join(fold(each).split()) for each in pieces)):
+            if not (found := [*filter(self._is_whole, self._places(piece))]):
+                return Text("")
+            spans += found
+        kept, at = [], 0
+        for start, end in sorted(spans):
+            kept.append(rest[at:start])
+            at = max(at, end)
+        return Text(" | ".join(["", *kept, rest[at:]]))
+
+    def quote(self, value: Value) -> str:
+        """The words around a value, on one line."""
+        spread = value.spread(r"[\W_]")
+        for text in (" ".join(self.written.split()), self._folded):
+            spans = [found.span() for found in spread.finditer(text)]
+            whole = (s for s in spans if not any(_MID_WORD.match(text, at) for at in s))
+            if span := next(whole, spans[0] if spans else None):
+                start, end = max(0, span[0] - _AROUND), span[1] + _AROUND
+                words = text[start:end]
+                if start:
+                    words = "…" + words[text.find(" ", start, span[0]) + 1 - start :]
+                return words if end >= len(text) else words.rpartition(" ")[0] + "…"
+        return ""
+
+    @cached_property
+    def _folded(self) -> str:
+        return " ".join(fold(self.written).split())
+
+    @cached_property
+    def _numbers(self) -> set[str]:
+        return {each for figures in _FIGURES.findall(self._folded) for each in _readings(figures)}
+
+    def _places(self, text: str) -> Iterator[tuple[int, int]]:
+        at = -1
+        while (at := self._folded.find(text, at + 1)) >= 0:
+            yield at, at + len(text)
+
+    def _is_whole(self, span: tuple[int, int]) -> bool:
+        return not (
+            _MID_WORD.match(self._folded, span[0]) or _MID_WORD.match(self._folded, span[1])
+        )
+
+    def _stands_alone(self, span: tuple[int, int]) -> bool:
+        text, (start, end) = self._folded, span
+        joined = _JOINED_BEFORE.match(text, start) or _JOINED_AFTER.match(text, end)
+        return not joined and self._is_whole(span)
+
+
+def numeral(number: float) -> str:
+    """A number as people write it, with no exponent."""
+    return format(Decimal(repr(number)), "f")
+
+
+def _readings(figures: str) -> Iterator[str]:
+    """The numbers that some digits can stand for: 1,200.50 and 1.200,50 are the same."""
+    if grouped := _GROUPED.fullmatch(figures):
+        yield _plain(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or ''}")
+        figures = figures if "," not in figures else ""
+    elif re.fullmatch(r"\d+,\d\d?", figures):
+        yield _plain(figures.replace(",", "."))
+    yield from (_plain(each) for each in figures.split(",") if _NUMERAL.fullmatch(each))
+
+
+def _plain(number: str) -> str:
+    return number.rstrip("0").rstrip(".") if "." in number else number
+
+
+def _digits(text: str) -> int:
+    return sum(map(str.isdigit, text))
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    code = escape[1]
+    return chr(int(code[1:], 16)) if len(code) > 1 else " " if code in "nrtbf" else code
