@@ -7,6 +7,7 @@ watch: [src]
 nav:
   - Start:
       - index.md
+      - tutorial.md
       - choosing.md
       - small-models.md
       - migrating.md

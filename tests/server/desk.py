@@ -10,7 +10,7 @@ from pathlib import Path
 from fastapi import FastAPI
 
 from ponder import Agent, Call, ToolContext, tool
-from ponder.server import Server
+from ponder.server import Caller, Server
 from ponder.testing import ScriptedModel
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b1m"
@@ -91,7 +91,13 @@ def broken():
 agent = Agent(ScriptedModel(reply), tools=[pay, refund, ship, think], name="desk", store="runs.db")
 noisy = agent.replace(tools=[echo], on_event=complain)
 wordy = agent.replace(tools=[recite])
+sales = agent.replace(name="sales")
+unnamed = agent.replace(name="agent")
 deps = "till"
+
+
+def authenticate(request):
+    return Caller("ada") if request.headers.get("authorization") == "Bearer ada" else None
 
 
 def app():

@@ -249,3 +249,33 @@ def test_bad_options_are_refused_in_one_line(options, words, monkeypatch, capsys
             main()
     assert re.fullmatch(f"Error: .*{words}.*\n", capsys.readouterr().err)
     assert not Path("nowhere.db").exists()
+
+
+def test_several_agents_are_served_behind_a_login(launch, connect):
+    agents = ("--agent", "desk.py", "--agent", "desk.py:sales")
+    process = launch("ponder", "serve", "--port", "0", *agents, "--auth", "desk.py")
+    url = re.fullmatch(r"(http://127.0.0.1:\d+)/\n", process.stdout.readline())
+    assert url, lines("log")
+    assert connect(url[1], "nobody").get("info").status_code == 401
+    run = connect(url[1], "ada").start("refund", agent="sales")
+    assert (run["agent"], run["user"], run["status"]) == ("sales", "ada", "paused")
+
+
+def test_a_chat_opens_in_the_browser_with_its_token_on_no_command_line(launch, connect):
+    Path("sales.csv").write_text("region,amount\nnorth,5\n")
+    Path("browser").write_text('#!/bin/sh\necho "$1" > opened\n')
+    Path("browser").chmod(0o700)
+    options = ("--web", "--agent", "desk.py:unnamed", "--csv", "sales.csv")
+    process = launch("ponder", "chat", *options, env=os.environ | {"BROWSER": "./browser"})
+    url, token = process.stdout.readline().strip().split("/?token=")
+    wait_for(lambda: lines("opened"))
+    [link] = lines("opened")
+    assert token not in link
+    assert f"{url}/?token={token}" in Path(link.removeprefix("file://")).read_text()
+
+    api = connect(url, token)
+    agent = api.read("info")["agent"]
+    assert (agent["name"][:5], len(agent["tools"]) > 4) == ("chat-", True)
+    assert api.start("pay", thread="t")["output"] == "paid"
+    process.terminate()
+    assert process.wait(60) == 0

@@ -108,30 +108,28 @@ def serve(
 
 def chat_on_the_web(setup: Setup, port: int) -> None:
     """Serve the agent that some options describe, and open its page in a browser."""
+    import webbrowser
+
     from ponder.server import Server
 
     server = Server(_named(assemble(setup), setup), deps=load_deps(setup.deps))
-    with (
-        listen(HOST, port) as listening,
-        _link_to(url := _address(listening, server.token)) as link,
-    ):
+    with listen(HOST, port) as listening:
+        url = _address(listening, server.token)
 
         def announce() -> None:
-            import webbrowser
-
             terminal.say(url)
             terminal.note("The chat is at this address. To stop: Ctrl-C.", "dim")
             threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
 
-        _run(server, listening, announce)
+        with _link_to(url) as link:
+            _run(server, listening, announce)
 
 
 def _named(agent: Agent[Any], setup: Setup) -> Agent[Any]:
     """A server takes up each unfinished run of its agent's name, so other data needs another."""
-    if setup.given().keys() <= {"agent", "store", "deps"} and agent.name != Agent().name:
+    if agent.name != Agent().name:
         return agent
-    options = stable_id(setup.given(), str(Path.cwd()), size=3)
-    return agent.replace(name=f"{agent.name if setup.agent else 'chat'}-{options}")
+    return agent.replace(name=f"chat-{stable_id(setup.given(), str(Path.cwd()), size=3)}")
 
 
 @contextmanager
