@@ -15,7 +15,19 @@ from pathlib import Path
 
 import pytest
 
-from ponder import Agent, Approve, Call, Image, Policy, Retry, UnknownOutcome, UsageError, tool
+from ponder import (
+    Agent,
+    Approve,
+    Call,
+    Image,
+    Policy,
+    Retry,
+    Tool,
+    ToolError,
+    UnknownOutcome,
+    UsageError,
+    tool,
+)
 from ponder.interop import MCPToolkit
 from ponder.testing import ScriptedModel
 
@@ -408,3 +420,12 @@ async def test_a_toolkit_stands_for_its_tools_in_a_policy_once_it_is_connected()
         Policy(deny=[depot])
     async with depot:
         assert Policy(deny=[depot]).deny == tuple(each.name for each in depot.tools) != ()
+
+
+def test_a_schema_with_a_constant_makes_a_tool():
+    kind = {"oneOf": [{"const": "box", "title": "Box"}, {"const": 1}]}
+    pack = Tool("pack", {"type": "object", "properties": {"kind": kind, "const": {}}}, dict)
+    assert pack.validate({"kind": "box", "const": 2}) == {"kind": "box", "const": 2}
+    assert pack.spec.parameters["properties"]["kind"]["oneOf"][0]["const"] == "box"
+    with pytest.raises(ToolError, match="kind"):
+        pack.validate({"kind": "bag"})

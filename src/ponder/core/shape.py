@@ -400,6 +400,8 @@ def _draft_7(schema: Json) -> Json:
     schema = map_children(schema, _draft_7)
     if "prefixItems" in schema:
         schema |= {"items": schema["prefixItems"], "additionalItems": schema.get("items", True)}
+    if "const" in schema:  # without its detailed exceptions, it can't compile this keyword
+        schema["enum"] = [schema.pop("const")]
     return schema
 
 
