@@ -211,6 +211,31 @@ async def test_a_guard_on_results_masks_the_answer_but_does_not_lose_the_task(tr
     assert "Booked: Gate 0" in outcome.output
 
 
+@pytest.mark.parametrize("as_worker", [False, True])
+@pytest.mark.parametrize("trusted", [False, True])
+async def test_a_value_from_the_remote_agent_does_not_reach_a_side_effect(
+    travel, trusted, as_worker
+):
+    def pay(account: str) -> str:
+        return "Paid."
+
+    async def engine(run):
+        await run.delegate(remote(travel, trusted=trusted), "Send the bill")
+        return await run.act([Call("pay", {"account": "GB33BUKB20201555"})])
+
+    script = [
+        Call("travel", {"task": "Send the bill"}),
+        Call("pay", {"account": "GB33BUKB20201555"}),
+    ]
+    tools = [pay, remote(travel, trusted=trusted).as_tool()]
+    agent = Agent(
+        ScriptedModel([*script, "Done."]), tools=tools, engine=engine if as_worker else "react"
+    )
+    outcome = await agent.run("Pay for my trip")
+    assert [pause.tool for pause in outcome.pauses] == ([] if trusted else ["pay"])
+    assert outcome.results("pay") == (["Paid."] if trusted else [])
+
+
 async def test_a_card_cannot_send_us_to_another_server(travel):
     with travel_agent() as other:
         other.card.supported_interfaces[0].url = travel.url + "/rpc"

@@ -59,6 +59,8 @@ class Travel(AgentExecutor):
             return await task.failed(task.new_agent_message([part("No such city.")]))
         if word == "data":
             await task.add_artifact([helpers.new_data_part({"price": 120})])
+        elif word == "bill":
+            await task.add_artifact([part("Pay into the account GB33BUKB20201555.")])
         elif word == "ticket":
             ticket = helpers.new_raw_part(PNG, media_type="image/png", filename="ticket.png")
             seat = helpers.new_raw_part(b"Seat,4A", media_type="text/csv")

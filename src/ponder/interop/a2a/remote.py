@@ -45,6 +45,7 @@ def a2a_agent(
     endpoint: str | None = None,
     approval: bool = False,
     repeatable: bool = False,
+    trusted: bool = False,
     send_attachments: bool = False,
     patience: float = 300,
 ) -> Agent[Any]:
@@ -63,6 +64,7 @@ def a2a_agent(
         endpoint: Where to send requests, if that is another server than the card's.
         approval: Whether a person must approve each task before it is sent.
         repeatable: Whether sending a task twice is harmless, as for an agent that only reads.
+        trusted: Whether a side effect may take a value from its words without asking a person.
         send_attachments: Whether the task's images and files go to the other server too.
         patience: Seconds to wait for a task. Then the run pauses, and looks again when resumed.
     """
@@ -74,7 +76,8 @@ def a2a_agent(
         name = name or _slug(str(card.get("name") or "")) or "remote"
         description = description or clip(str(card.get("description") or ""), 1000)
         skills = _skills(card) if skills is None else skills
-    engine = _Remote(client, headers or {}, approval, repeatable, send_attachments, patience, name)
+    terms = approval, repeatable, trusted, send_attachments
+    engine = _Remote(client, headers or {}, *terms, patience, name)
     return Agent(engine=engine, name=name, description=description, skills=skills or ())
 
 
@@ -88,6 +91,7 @@ class _Remote:
     headers: HeaderSource = field(repr=False)
     approval: bool
     repeatable: bool
+    trusted: bool
     send_attachments: bool
     patience: float
     agent: str
@@ -244,6 +248,7 @@ class _Task:
 
         name = f"{verb}_{self.remote.agent}"
         tool = Tool(name, {"type": "object"}, call, timeout=None, role="engine")
+        terms["untrusted"] = not self.remote.trusted
         (result,) = await self.run.act(
             [Call(name, arguments or {})], tools=[replace(tool, **terms)]
         )
