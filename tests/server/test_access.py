@@ -1,5 +1,7 @@
 """Every route, as a stranger, as the customer whose run it is, as another, and as an operator."""
 
+from base64 import b64encode
+
 import httpx
 import pytest
 from fastapi.routing import iter_route_contexts
@@ -38,6 +40,15 @@ ROUTES = [
     ("GET", "/api/runs?user=ada", None, 200, 403, 200),
     ("GET", "/api/runs?before=RUN", None, 200, 404, 200),
     ("GET", "/api/pauses", None, 403, 403, 200),
+    ("GET", "/api/threads", None, 200, 200, 200),
+    ("GET", "/api/threads?search=order", None, 200, 200, 200),
+    ("GET", "/api/threads?before=RUN", None, 200, 404, 200),
+    ("GET", "/api/turns?thread=help", None, 200, 200, 200),
+    ("GET", "/api/turns?thread=help&user=ada", None, 200, 403, 200),
+    ("GET", "/api/forks?run=RUN", None, 403, 403, 200),
+    ("GET", "/api/runs/RUN/turn", None, 200, 404, 200),
+    ("GET", "/api/runs/RUN/attachments/0", None, 200, 404, 200),
+    ("GET", "/api/runs/RUN/pauses/PAUSE/schemas", None, 403, 404, 200),
     ("GET", "/api/runs/RUN", None, 200, 404, 200),
     ("GET", "/api/runs/RUN/events", None, 403, 404, 200),
     ("GET", "/api/runs/RUN/events/ASK/request", None, 403, 404, 200),
@@ -78,7 +89,7 @@ def server(paid):
 
     def reply(request):
         said = request.messages[-1].content
-        if said == f"Refund {SECRET}":
+        if f"Refund {SECRET}" in said:
             return Call("refund", {"order": SECRET})
         return " ".join(each.content for each in request.messages if each.role == "user")
 
@@ -108,6 +119,7 @@ def test_who_may_use_a_route(server, paid, route):
     request, (owner, other, operator) = route[:3], route[3:]
     with serving(server) as url:
         task = {"task": f"Refund {SECRET}", "thread": "help"}
+        task["attachments"] = [{"name": "a.txt", "data": b64encode(SECRET.encode()).decode()}]
         run = call(url, "ada", "POST", "/api/runs?wait=true", task).json()
         names = {"RUN": run["run_id"], "PAUSE": run["pauses"][0]["id"]}
         events = call(url, "operator", "GET", "/api/runs/RUN/events", **names).json()["events"]

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ponder.core.errors import UsageError
 from ponder.core.events import Step
+from ponder.core.messages import Json
 from ponder.core.pauses import Respond
 from ponder.journal.codec import (
     belongs_to,
@@ -31,7 +32,7 @@ def fork_records(
     cut, step = _locate(source, at)
     if result and step.tool is None:
         raise UsageError(f"Only a tool's step has a result to edit, and that is a {step.type}.")
-    fork = {"of": source.run_id, "at": round(time.time(), 3)}
+    fork: Json = {"of": source.run_id, "at": round(time.time(), 3)}
     kept = [replace(source.start, thread=thread, fork=fork), *source.records[1:cut]]
     later = source.records[cut:]
     if redone := step.key if step.tool is not None else _answering(kept, later[0]):
@@ -39,6 +40,11 @@ def fork_records(
     # A call beside the step that has begun has had its effect, so it keeps its result.
     begun = {call.called.key for call in Journal("", kept).doubts()}
     added = [record for record in later if effect_of(record.key) in begun]
+    # No tool gave these results, which a reader of the fork must be able to tell.
+    inherited = (source.start.fork or {}).get("given", ())
+    given = [key for key in inherited if any(each.key == key + Result.suffix for each in kept)]
+    if given := given + ([step.key] if result else []):
+        fork["given"] = given
     if result:
         edited = replace(write_result(result.value), key=step.key + Result.suffix, unchecked=True)
         added += [source[step.key], edited]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -266,8 +266,9 @@ async def rehearse(
     past: History | None = None,
     *,
     lenient: bool = False,
-) -> None:
+) -> Mapping[str, Tool | None]:
     """Replay a copy of the journal, and check the answers against the tools that it finds.
+    Returns those tools, by the keys of their calls.
 
     Without this, one branch could act before another finds that the run can't go on. A caller
     that only queues the run may lack its `deps`, so it is `lenient` about all but the answers.
@@ -277,6 +278,7 @@ async def rehearse(
         await (scope.revisit(perform(scope)) if lenient else perform(scope))
     if answers:
         pauses.check_released(journal, answers, scope.attempt.tools)
+    return scope.attempt.tools
 
 
 async def stored_outcome(job: Job, journal: Journal) -> Outcome[Any]:

@@ -22,7 +22,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ponder.agent import Agent
 from ponder.core.store import RunInfo, Store
 from ponder.core.tokens import choose_token
-from ponder.server import callers, errors, protocols, reading, reference, settings, shapes, writing
+from ponder.server import (
+    callers,
+    errors,
+    protocols,
+    reading,
+    reference,
+    settings,
+    shapes,
+    threads,
+    writing,
+)
 from ponder.server.callers import Authenticate
 from ponder.server.feeds import Feeds
 from ponder.server.intake import Guard
@@ -157,7 +167,7 @@ def _api(lifespan: Any) -> FastAPI:
     )
     declared = [Depends(HTTPBearer(auto_error=False))]  # for OpenAPI; routes check the caller
     refusals: Any = {"default": {"model": shapes.Error, "description": "Refused"}}
-    for router in (writing.router, reading.router):
+    for router in (writing.router, threads.router, reading.router):
         api.include_router(router, prefix="/api", dependencies=declared, responses=refusals)
     for router in (*protocols.ROUTERS, reference.router):
         api.include_router(router)

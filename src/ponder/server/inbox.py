@@ -22,7 +22,10 @@ class Inbox:
     async def pauses(self, runs: Iterable[RunInfo]) -> list[Json]:
         if len(self._known) > _KEPT:
             self._known.clear()
-        return [pause for run in runs for pause in self._known.get(run) or await self._read(run)]
+        found: list[Json] = []
+        for run in runs:
+            found += self._known[run] if run in self._known else await self._read(run)
+        return found
 
     async def _read(self, run: RunInfo) -> list[Json]:
         try:

@@ -48,7 +48,8 @@ Delta = reduce(or_, [_event(kind, name) for kind, name in views.LIVE.items()])
 
 Run = _shape(
     "Run",
-    "A run's current state. Times are seconds since the epoch.",
+    "A run's current state. Times are seconds since the epoch. `calls` has, by their keys, the "
+    "calls that were `rejected`, whose result was `given` or `forked`, or that are `unknown`.",
     **get_type_hints(RunInfo),
     engine=str,
     output=Any,
@@ -61,6 +62,7 @@ Run = _shape(
     diagnostics=list[outcome.Diagnostic],
     sources=dict[str, passages.Passage],
     fork_of=str | None,
+    calls=dict[str, views.State],
 )
 Pending = _shape(
     "Pending",
@@ -93,5 +95,79 @@ Pauses = _shape(
 )
 Events = _shape(
     "Events", "A page of events. Pass `next` as `after`.", events=_many(Event), next=int | None
+)
+File = _shape(
+    "File", "A file to download by its `number`.", name=str, media_type=str, size=int, number=int
+)
+_ITEM = {"key": str, "time": float}
+Said = _shape(
+    "Said",
+    "A message. `data` is a typed answer.",
+    **_ITEM,
+    type=Literal["message"],
+    role=Literal["user", "assistant"],
+    text=str,
+    agent=str | None,
+    data=Any,
+    attachments=_many(File),
+)
+Call = _shape(
+    "TurnCall",
+    "A tool call. `result` is a query's rows, or the start of any other result as text.",
+    **_ITEM,
+    type=Literal["call"],
+    tool=str,
+    arguments=dict[str, Any],
+    state=views.State,
+    result=dict[str, Any] | str | None,
+    error=str | None,
+)
+Asked = _shape(
+    "TurnPause",
+    "A pause, with its answer and the time of that once it has one.",
+    **_ITEM,
+    type=Literal["pause"],
+    pause=Pause,
+    answer=bodies.Answer | None,
+    answered=float | None,
+)
+_TURN = {
+    **get_type_hints(RunInfo),
+    "stop_reason": str | None,
+    "error": str | None,
+    "fork_of": str | None,
+    "resumable": bool,
+    "items": _many(Said | Call | Asked),
+}
+Turn = _shape("Turn", "A run as a chat shows it. A customer's has no tool calls.", **_TURN)
+Turns = _shape(
+    "Turns",
+    "A page of turns. Pass `next` as `before`.",
+    turns=_many(
+        _shape("ChangedTurn", "A turn that is not `known`.", **_TURN, version=str)
+        | _shape("KnownTurn", "A turn that has not changed.", run_id=str, version=str)
+    ),
+    next=str | None,
+)
+Thread = _shape(
+    "Thread",
+    "A thread. `run_id` is its latest run, and `match` is what a search found in it.",
+    thread=str,
+    user=str | None,
+    agent=str,
+    run_id=str,
+    title=str,
+    status=store.RunStatus,
+    updated=float,
+    match=str | None,
+)
+Threads = _shape(
+    "Threads", "A page of threads. Pass `next` as `before`.", threads=_many(Thread), next=str | None
+)
+Schemas = _shape(
+    "Schemas",
+    "A tool's JSON Schemas. Each is null where it is not known.",
+    arguments=dict[str, Any] | None,
+    result=dict[str, Any] | None,
 )
 Error = _shape("Error", "Why a request was refused.", detail=str)

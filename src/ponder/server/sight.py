@@ -57,6 +57,15 @@ def customers_pause(pause: Json) -> Json:
     return {name: pause[name] for name in _OF_OWN_PAUSE} | confirms
 
 
+def customers_answer(pause: Json, answer: Json) -> Json:
+    """Staff's names, reasons and edits stay with staff, even where they answer a user's pause."""
+    if pause["staff"]:
+        return {"answer": "respond", "value": None}
+    if answer["by"] == pause["user"]:
+        return answer
+    return {"answer": answer["answer"]} | ({"value": None} if "value" in answer else {})
+
+
 async def _customers_stream(
     access: Access, run_id: str, follow: bool
 ) -> AsyncGenerator[bytes, None]:

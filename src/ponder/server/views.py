@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import fields
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from ponder.core import events
 from ponder.core.codec import as_data
@@ -12,7 +12,8 @@ from ponder.core.model import Request
 from ponder.core.pauses import ANSWERS, Answer, Pause
 from ponder.core.prompts import Prompts
 from ponder.journal import views
-from ponder.journal.log import Journal
+from ponder.journal.log import CallState, Journal
+from ponder.journal.records import Called
 
 STORED: dict[type[events.Event], str] = {
     events.AgentStarted: "agent_started",
@@ -29,18 +30,43 @@ LIVE: dict[type[events.Event], str] = {
 }
 NAMES = STORED | LIVE
 
+State: TypeAlias = Literal[
+    "running", "waiting", "stopped", "done", "failed", "rejected", "given", "forked", "unknown"
+]
+
+_MISLEADING = ("rejected", "given", "forked", "unknown")
 _OF_OUTCOME = ("engine", "output", "seconds", "usage", "pauses", "plan", "diagnostics", "sources")
 
 
 def run(journal: Journal) -> Json:
     outcome, end = views.outcome(journal, Prompts(), ()), journal.end
+    states = ((c.key, call_state(journal, journal.call(c.key))) for c in journal.of_kind(Called))
     return {
         **shown(journal.info()),
         **{name: _value(getattr(outcome, name)) for name in _OF_OUTCOME},
         "stop_reason": end and end.stop_reason,
         "error": end and end.error,
         "fork_of": journal.start.fork and journal.start.fork["of"],
+        "calls": {key: state for key, state in states if state in _MISLEADING},
     }
+
+
+def call_state(journal: Journal, call: CallState) -> State:
+    """How a tool call stands. Its steps don't say whether the tool really gave its result."""
+    result, end, key = call.result, journal.end, call.called.key
+    if result is None:
+        if call.started and (end or journal.inquiry(call.started)):
+            return "unknown"
+        if call.decision and call.decision.answer == "reject":
+            return "rejected"
+        return "running" if end is None else "waiting" if end.status == "paused" else "stopped"
+    if key in (journal.start.fork or {}).get("given", ()):
+        return "forked"
+    if result.seconds is None and call.doubted:
+        return "given" if result.error is None else "unknown"
+    if call.decision and call.decision.answer != "approve":
+        return "given" if call.decision.answer == "respond" else "rejected"
+    return "done" if result.error is None else "failed"
 
 
 def event(event: events.Event) -> Json:
@@ -49,6 +75,10 @@ def event(event: events.Event) -> Json:
 
 def pause(pause: Pause) -> Json:
     return shown(pause) | {"answers": [kind.__name__.lower() for kind in ANSWERS[pause.kind]]}
+
+
+def answer(answer: Answer) -> Json:
+    return {"answer": type(answer).__name__.lower(), **shown(answer)}
 
 
 def request(request: Request) -> Json:
@@ -78,6 +108,4 @@ def _value(value: Any) -> Any:
             return shown(value) | {"files": [file.name for file in value.files]}
         case [Pause() | Message(), *_]:
             return [_value(item) for item in value]
-    if isinstance(value, Answer):
-        return {"answer": type(value).__name__.lower(), **shown(value)}
-    return as_data(value)
+    return answer(value) if isinstance(value, Answer) else as_data(value)
