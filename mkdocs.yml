@@ -28,6 +28,7 @@ nav:
           - memory.md
           - skills.md
           - attachments.md
+          - artifacts.md
       - Patterns:
           - patterns/react.md
           - patterns/plan.md

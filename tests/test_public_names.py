@@ -20,7 +20,7 @@ PUBLIC = {
         Prompts ReasoningDelta Reject ReplayMismatch Respond Restart Retry Run RunError State Step
         StoreError TextDelta Tool ToolContext ToolError ToolRegistry Toolkit UnknownOutcome
         Attachment MessageReceived TranscriptEntry UnknownRun UnreadableReply Usage UsageError
-        register_engine tool
+        Artifact register_engine tool
     """,
     "ponder.cli": "main",
     "ponder.engines": """

@@ -1,6 +1,7 @@
 """Reasoning patterns for LLM agents, as plain functions on one durable runtime."""
 
 from ponder.agent import Agent
+from ponder.core.artifacts import Artifact
 from ponder.core.controls import ContextPolicy, Limits, Policy, State
 from ponder.core.errors import (
     ModelError,
@@ -42,6 +43,7 @@ __all__ = [
     "AgentFinished",
     "AgentStarted",
     "Approve",
+    "Artifact",
     "Attachment",
     "Call",
     "ContextPolicy",

@@ -18,6 +18,7 @@ from typing import Any
 from rich.text import Text
 
 from ponder.cli import setups, terminal
+from ponder.cli.artifacts import save_artifacts
 from ponder.cli.assembly import assemble, choose_store, load_deps, look_up
 from ponder.cli.options import Setup, in_flags, reworded
 from ponder.cli.signals import INTERRUPTIONS, until_signal
@@ -45,9 +46,9 @@ _CHOICES: dict[PauseKind, tuple[str, ...]] = {
 class Driver:
     """Runs the agent that some options describe, and prints its progress and outcome."""
 
-    def __init__(self, setup: Setup, user: str | None = None) -> None:
+    def __init__(self, setup: Setup, user: str | None = None, out: Path | None = None) -> None:
         check_user(user)
-        self.setup, self.user = setup, user
+        self.setup, self.user, self._out = setup, user, out
         self.agent = assemble(setup)
         self.store = choose_store(None, self.agent)
         self._deps = load_deps(setup.deps)
@@ -99,7 +100,7 @@ class Driver:
         return blocking(stored.inspect)(self.store, run_id).pauses
 
     def report(self, outcome: Outcome[Any], *, as_json: bool = False) -> None:
-        """Print the answer, how the run ended, and the command that resumes it."""
+        """Print the answer, how the run ended and how to resume it, and save its artifacts."""
         if as_json:
             terminal.say_json(outcome.to_dict())
         elif outcome.output is not None:
@@ -107,6 +108,8 @@ class Driver:
         for pause in outcome.pauses:
             terminal.note(describe_pause(pause))
         terminal.note(summary(reworded(outcome)))
+        if outcome.artifacts:
+            save_artifacts(outcome, self._out, stored=self._resumable(outcome.run_id))
         if outcome.status != "ok":
             limit = (outcome.stop_reason or "").removeprefix("max_")
             self._how_to_resume(outcome.run_id, f" --max-{limit} N" if limit in _LIMITS else "")

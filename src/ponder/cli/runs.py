@@ -19,6 +19,7 @@ from rich.text import Text
 
 from ponder import stores
 from ponder.cli import setups, terminal
+from ponder.cli.artifacts import Out, out_folder, save_artifacts
 from ponder.cli.assembly import choose_store
 from ponder.cli.driver import describe_pause, user_name
 from ponder.cli.options import EXIT, AgentName, AsJson, By, OfUser, RunId, StoreUrl, option
@@ -230,19 +231,22 @@ def _print_table(rows: list[list[str]]) -> None:
 def show(
     run: RunId,
     request: Annotated[int | None, option("Show what model call N was sent.", "N")] = None,
+    out: Out = None,
     user: OfUser = None,
     as_json: AsJson = False,
     agent: AgentName = None,
     store: StoreUrl = None,
 ) -> None:
     """Show a stored run, step by step."""
+    folder = out_folder(out)
     outcome = blocking(stored.inspect)(setups.store_of(run, store, agent, user), run)
     sent = None if request is None else _request_data(_request(outcome, request))
     if as_json:
         terminal.say_json(sent or outcome.to_dict())
-        return
-    for line in _request_lines(sent) if sent else _run_lines(outcome):
-        terminal.say(line)
+    else:
+        for line in _request_lines(sent) if sent else _run_lines(outcome):
+            terminal.say(line)
+    save_artifacts(outcome, folder)
 
 
 def _run_lines(outcome: Outcome[Any]) -> Iterator[Text]:

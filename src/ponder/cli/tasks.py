@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from ponder.cli import serving, setups, terminal
+from ponder.cli.artifacts import Out, out_folder
 from ponder.cli.assembly import assemble
 from ponder.cli.driver import Driver, parse_value, response, user_name
 from ponder.cli.options import (
@@ -45,13 +46,14 @@ def ask(
     task: Task,
     setup: Setup,
     attach: Attach = None,
+    out: Out = None,
     thread: Thread = None,
     user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """Give an agent a task, and watch it work."""
     task = _piped() if task == "-" else task
-    files, driver = [*map(_file, attach or ())], Driver(setup, user)
+    files, driver = [*map(_file, attach or ())], Driver(setup, user, out_folder(out))
     outcome = driver.start(task, thread, files)
     driver.report(outcome, as_json=as_json)
     raise typer.Exit(EXIT[outcome.status])
@@ -75,6 +77,7 @@ def _piped() -> str:
 def chat(
     setup: Setup,
     attach: Attach = None,
+    out: Out = None,
     thread: Thread = None,
     user: User = None,
     by: By = None,
@@ -84,11 +87,11 @@ def chat(
     """Talk with an agent, answering its pauses as they come."""
     check_needs("web", web or None, port=port)
     if web:
-        if attach or any(each is not None for each in (thread, user, by)):
-            raise UsageError("With --web, leave out --attach, --thread, --user and --by.")
+        if attach or any(each is not None for each in (out, thread, user, by)):
+            raise UsageError("With --web, leave out --attach, --out, --thread, --user and --by.")
         return serving.chat_on_the_web(setup, port or 0)
     files = [*map(_file, attach or ())]
-    driver, by = Driver(setup, user), by or user_name()
+    driver, by = Driver(setup, user, out_folder(out)), by or user_name()
     thread = f"chat-{secrets.token_hex(3)}" if thread is None else thread
     back = shlex.join(["--thread", thread, *(["--user", user] if user else [])])
     terminal.note(f"To come back: {back}. To leave: Ctrl-D. To add a file: /attach FILE.", "dim")
@@ -155,6 +158,7 @@ def resume(
     retry: Annotated[Repeated, option("Run again a call that may have run.", "PAUSE")] = None,
     by: By = None,
     user: OfUser = None,
+    out: Out = None,
     no_input: Annotated[
         bool, option("Ask nothing, even at a terminal.", None, "--no-input")
     ] = False,
@@ -163,7 +167,8 @@ def resume(
     """Go on with a run after a pause, a crash, an outage or a limit."""
     if reason is not None and not reject:
         raise UsageError("--reason goes with --reject.")
-    driver, by = Driver(_setup_of(run, setup, user)), by or user_name()
+    folder = out_folder(out)
+    driver, by = Driver(_setup_of(run, setup, user), out=folder), by or user_name()
     pauses = {pause.id: pause for pause in driver.pauses(run)}
     given: list[tuple[str, Answer]] = [
         *((name, Approve(by=by)) for name in approve or ()),

@@ -8,6 +8,7 @@ from it. `preserve` adds what it takes to show the value in full and to rebuild 
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 import math
 from base64 import b64decode, b64encode
@@ -22,6 +23,7 @@ from uuid import UUID
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
+from ponder.core.artifacts import SHOWN, Artifact
 from ponder.core.messages import Image, Json
 from ponder.core.objects import Codec, field_keys, is_model, preserve_object
 from ponder.core.withheld import MASK, Masked, mark_masks
@@ -31,7 +33,7 @@ MAX_INT_BITS = 14_000  # Python refuses to read or write an integer of over 4,30
 
 _TOO_DEEP = f"the value is circular or nested more than {MAX_DEPTH} levels deep"
 _SCALARS: Any = float | int | str | bytes | bytearray | memoryview | Decimal | UUID | Image
-_SCALARS |= date | time | timedelta
+_SCALARS |= date | time | timedelta | Artifact
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "float": float,
     "int": lambda digits: int(Decimal(digits)),
@@ -131,6 +133,10 @@ def encode(value: Any, depth: int = 0) -> Any:
         case Image():
             name = [value.name] if value.name else []
             return _tag("image", encode([value.source, value.media_type, *name]))
+        case Artifact():
+            shown = {"name": value.name, "description": value.description}
+            id_, data = hashlib.sha256(value.data).hexdigest(), b64encode(value.data).decode()
+            return _tag("artifact", shown, media_type=value.media_type, id=id_, data=data)
     if is_model(kind):
         return encode(value.model_dump(by_alias=True, round_trip=True, warnings=False), depth)
     if dataclasses.is_dataclass(kind):
@@ -205,6 +211,10 @@ def decode(data: Any) -> Any:
             return _named_tuple(data["type"], tuple(data["names"]), decode(data["v"]))
         case "datetime":
             return _in_zone(datetime.fromisoformat(data["v"]), data.get("zone"))
+        case "artifact":
+            return Artifact(
+                media_type=data["media_type"], data=b64decode(data["data"]), **data["v"]
+            )
     return _DECODERS[data["$"]](data["v"])
 
 
@@ -225,6 +235,8 @@ def plain(data: Any) -> Any:
             return dict(zip(data["names"], plain(data["v"]), strict=True))
         case "image":
             return "[image]"
+        case "artifact":
+            return SHOWN.format(**data["v"]).strip()
         case "timedelta":
             return _duration(decode(data))
     return plain(data["v"])

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
+from html import escape
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
-from ponder.core.codec import as_data
+from ponder.core.artifacts import Artifact
+from ponder.core.codec import as_data, as_text
 from ponder.core.errors import RunError
 from ponder.core.events import Event, ModelCall, Step
 from ponder.core.messages import Json, Message
@@ -92,6 +94,8 @@ class Outcome(Generic[T]):
     """Warnings and notes for the developer, whatever the status."""
     sources: dict[int, Passage] = field(default_factory=dict, repr=False)
     """Retrieved passages, by the numbers that the model cites them with."""
+    artifacts: list[Artifact] = field(default_factory=list, repr=False)
+    """The files that tools made for the user, such as charts, sub-agents' included."""
     trace: list[Event] = field(default_factory=list, repr=False)
     """Every event but the deltas, from the start of the run."""
     messages: list[Message] = field(default_factory=list, repr=False)
@@ -147,6 +151,18 @@ class Outcome(Generic[T]):
 
     def to_dict(self) -> Json:
         """The outcome as plain JSON data, with `steps` and `plan` in place of the trace."""
-        left_out = ("trace", "messages", "exception")
+        left_out = ("artifacts", "trace", "messages", "exception")
         names = [f.name for f in fields(self) if f.name not in left_out] + ["steps", "plan"]
-        return {name: as_data(getattr(self, name)) for name in names}
+        data = {name: as_data(getattr(self, name)) for name in names}
+        files = ((each.name, each.media_type, len(each.data)) for each in self.artifacts)
+        return data | {"artifacts": [{"name": n, "media_type": t, "size": s} for n, t, s in files]}
+
+    def _repr_html_(self) -> str | None:
+        """For a notebook: the answer with its artifacts. Without any, the usual text is shown."""
+        if not self.artifacts:
+            return None
+        lines = [] if self.status == "ok" else [f"{self.status}: {self.error or self.stop_reason}"]
+        lines += [] if self.output is None else [as_text(self.output)]
+        lines += [f"{each.level}: {each.message}" for each in self.diagnostics]
+        text = "".join(f'<p style="white-space: pre-wrap">{escape(line)}</p>' for line in lines)
+        return text + "".join(f"<p>{each._repr_html_()}</p>" for each in self.artifacts)

@@ -24,6 +24,7 @@ from uuid import UUID
 from pydantic import TypeAdapter
 from typing_extensions import is_typeddict
 
+from ponder.core.artifacts import Artifact
 from ponder.core.codec import CODEC, decode, dumps, encode, preserve
 from ponder.core.frames import restore_frame
 from ponder.core.hints import bare, field_hints, has_fields
@@ -32,7 +33,7 @@ from ponder.core.objects import field_keys, is_model, remember
 from ponder.core.withheld import MASK, Masked, stand_in
 
 _SCALARS = (NoneType, bool, int, float, str, bytes, Decimal, UUID, Image)
-_SCALARS += (date, datetime, time, timedelta)  # type: ignore[assignment]
+_SCALARS += (date, datetime, time, timedelta, Artifact)  # type: ignore[assignment]
 
 
 class _Misfit(Exception):

@@ -20,7 +20,7 @@ READ_RESULT = "read_result"
 
 LARGE_PAGE = 50_000  # characters
 
-_HOLDING_TEXT = ("object", "frame", "tuple", "map", "set", "text")
+_HOLDING_TEXT = ("object", "frame", "tuple", "map", "set", "text", "artifact")
 _FIELD = re.compile(r"[A-Za-z_]+\d?")
 _QUOTED = re.compile(r'"((?:[^"\\\n]|\\.)*+)("?)')  # a page of a result can end inside one
 

@@ -6,6 +6,7 @@ import json
 import re
 from typing import Any
 
+from ponder.core.artifacts import AS_SHOWN, Artifact
 from ponder.core.codec import as_data, as_text
 from ponder.core.text import distinct, map_text
 
@@ -33,6 +34,8 @@ def edited(value: Any, text: str) -> Any:
     """
     if text == (before := verbatim(value)):
         return value
+    if isinstance(value, Artifact):
+        return edited([value], verbatim([text]))[0]
     if isinstance(as_data(value), str):
         return text
     try:
@@ -41,5 +44,7 @@ def edited(value: Any, text: str) -> Any:
         return text
     pairs = zip(_STRING.findall(before), _STRING.findall(text), strict=False)
     changes = {_read(old): _read(new) for old, new in pairs if old != new}
+    for was, now in [[*map(AS_SHOWN.fullmatch, pair)] for pair in changes.items()]:
+        changes |= dict(zip(was.groups(), now.groups(), strict=True)) if was and now else {}
     typed = map_text(value, lambda each: changes.get(each, each))
     return typed if verbatim(typed) == verbatim(data) else data

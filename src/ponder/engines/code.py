@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 from uuid import UUID
 
+from ponder.core.artifacts import Artifact
 from ponder.core.codec import Fields, as_text, decode, encode, plain, preserve
 from ponder.core.errors import ToolError
 from ponder.core.extras import needs
@@ -211,7 +212,7 @@ def _sendable(value: Any) -> Any:
 
 
 def _portable(value: Any) -> Any:
-    """The sandbox has no UUIDs or images, and a set's order would differ in another process."""
+    """The sandbox has no UUIDs or files, and a set's order would differ in another process."""
     if isinstance(value, dict):
         return {_portable(key): _portable(item) for key, item in value.items()}
     if isinstance(value, tuple):  # a named one, unless it is a key
@@ -219,7 +220,7 @@ def _portable(value: Any) -> Any:
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
     if isinstance(value, list | set):
         return list(map(_portable, value if isinstance(value, list) else sorted(value, key=repr)))
-    return as_text(value) if isinstance(value, UUID | Image) else value
+    return as_text(value) if isinstance(value, UUID | Image | Artifact) else value
 
 
 async def _surroundings() -> tuple[datetime, int]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from decimal import Decimal
 from typing import Any
@@ -20,6 +20,7 @@ from ponder.core.errors import NewerFormat, StoreError, describe, describe_for_m
 from ponder.core.messages import Attachment, Call, Image, Json, Message
 from ponder.core.pauses import Answer, Approve, Reject, Respond, Retry
 from ponder.core.usage import Usage
+from ponder.journal.artifacts import fill_in
 from ponder.journal.records import KINDS, Answered, Called, Record, Result
 
 FORMAT = 3
@@ -93,13 +94,18 @@ def write_record(record: Record) -> str:
     return dumps(data).decode()
 
 
-def read_records(run_id: str, lines: list[str]) -> list[Record]:
-    """Parse stored lines of any format up to this one. Raises `StoreError` if they are damaged."""
+def read_records(run_id: str, lines: list[str], before: Sequence[Record] = ()) -> list[Record]:
+    """Parse stored lines of any format up to this one. Raises `StoreError` if they are damaged.
+
+    If they are not the run's first lines, `before` has the records that they follow.
+    """
     try:
         stored = [loads(line) for line in lines]
         newest = max((data.get("format", 0) for data in stored), default=0)
         if newest <= FORMAT:
-            return [KINDS[data.pop("kind")](**data) for data in map(upcast, stored)]
+            records = [KINDS[data.pop("kind")](**data) for data in map(upcast, stored)]
+            fill_in(records, lines, before)
+            return records
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise StoreError(f"The journal of run {run_id} is damaged: {error!r}") from error
     raise NewerFormat(

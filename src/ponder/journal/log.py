@@ -16,6 +16,7 @@ from ponder.core.outcome import Diagnostic
 from ponder.core.pauses import Answer
 from ponder.core.store import Lease, RunInfo, RunStatus, Store
 from ponder.journal import codec
+from ponder.journal.artifacts import Shelf
 from ponder.journal.codec import effect_of, opener_of, scope_of, scope_path, within
 from ponder.journal.records import (
     Admitted,
@@ -116,6 +117,7 @@ class Journal:
         self._open_pauses: dict[str, Waiting] = {}
         self._compactions: dict[str, Compacted] = {}
         self._title: str | None = None
+        self._shelf = Shelf(self.records)
         self._lock = asyncio.Lock()
         for record in stored:
             self._append(record)
@@ -130,7 +132,7 @@ class Journal:
     async def catch_up(self, store: Store) -> bool:
         """Add the records that another writer has stored, and say whether there were any."""
         lines = await store.read(self.run_id, len(self.records))
-        for record in codec.read_records(self.run_id, lines):
+        for record in codec.read_records(self.run_id, lines, self.records):
             self._append(record)
         return bool(lines)
 
@@ -192,7 +194,7 @@ class Journal:
         if self.saved < len(self.records):
             async with self._lock:
                 if batch := self.records[self.saved :]:  # or another branch has just stored it
-                    lines = [*map(codec.write_record, batch)]
+                    lines = [self._shelf.without_copies(r, codec.write_record(r)) for r in batch]
                     sync = sync or not _SYNCED.isdisjoint(map(type, batch))
                     await self.lease.append(self.info(), self.saved, lines, sync=sync)
                     self.saved += len(batch)

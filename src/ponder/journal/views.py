@@ -26,6 +26,7 @@ from ponder.core.pauses import Pause
 from ponder.core.prompts import Prompts
 from ponder.core.usage import Usage
 from ponder.journal import codec
+from ponder.journal.artifacts import artifacts_in
 from ponder.journal.codec import effect_of
 from ponder.journal.log import Journal
 from ponder.journal.records import (
@@ -89,6 +90,9 @@ def outcome(
     )
     deferred = {
         "usage": lambda: _usage(as_now()),
+        "artifacts": lambda: artifacts_in(
+            [*(r.value for r in as_now().of_kind(Result)), end.output]
+        ),
         "trace": lambda: _trace(Tracer(as_now(), history, values, work)),
         "messages": lambda: [*history, *transcript(as_now(), prompts)],
     }
