@@ -6,7 +6,16 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal, TypeAlias
 
 OriginKind: TypeAlias = Literal[
-    "user", "person", "instructions", "tool", "document", "memory", "history", "script", "nowhere"
+    "user",
+    "person",
+    "instructions",
+    "tool",
+    "description",
+    "document",
+    "memory",
+    "history",
+    "script",
+    "nowhere",
 ]
 
 

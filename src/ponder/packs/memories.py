@@ -30,6 +30,8 @@ class Fact:
     text: str
     updated: float
     """When it was last written, in seconds since the epoch."""
+    untrusted: tuple[str, ...] = ()
+    """The words in it that the model had only from untrusted text."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,10 @@ class Memories:
     async def all(self) -> list[Fact]:
         """Return every fact, in the order in which their topics were first stored."""
         stored = json.loads(f"[{','.join((await self._items()).values())}]")  # one call is faster
-        return [Fact(each["topic"], each["text"], each["updated"]) for each in stored]
+        return [
+            Fact(each["topic"], each["text"], each["updated"], tuple(each.get("untrusted", ())))
+            for each in stored
+        ]
 
     async def search(self, query: str, k: int = 5, *, among: Sequence[Fact] = ()) -> list[Fact]:
         """Return the `k` facts that best match a query, the best first: of all, or `among` some."""
@@ -61,7 +66,14 @@ class Memories:
         # Only what the store holds now is returned, whatever a retriever has kept.
         return list(islice((facts.pop(p.source) for p in found if p.source in facts), k))
 
-    async def set(self, topic: str, text: str, *, idempotency_key: str | None = None) -> None:
+    async def set(
+        self,
+        topic: str,
+        text: str,
+        *,
+        idempotency_key: str | None = None,
+        untrusted: Sequence[str] = (),
+    ) -> None:
         """Store a fact in place of the topic's last. Raises `UsageError` past a limit.
 
         A write that is repeated with its `idempotency_key` does not undo a later one.
@@ -74,6 +86,7 @@ class Memories:
         if key in items or len(items) < self._max_facts:
             writes = [*writes, *filter(None, [idempotency_key])][-WRITES_KEPT:]
             item = {"topic": topic, "text": text, "updated": time.time(), "writes": writes}
+            item |= {"untrusted": [*untrusted]} if untrusted else {}
             await self._store.put(self._user, self._space, key, json.dumps(item))
             # Another writer may have taken the last place meanwhile.
             if key in items or key not in [*await self._items()][self._max_facts :]:

@@ -6,14 +6,14 @@ import json
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate, takewhile
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 from ponder.core.errors import ToolError, UsageError
 from ponder.core.passages import Passage
 from ponder.core.prompts import fill
 from ponder.core.store import Store, conversations
 from ponder.packs.index import Retriever, TextIndex
-from ponder.packs.memories import Fact, Memories
+from ponder.packs.memories import MAX_TOPIC, Fact, Memories
 from ponder.packs.pack import Pack
 from ponder.runtime import Run
 from ponder.tools import ToolContext, Toolkit, tool
@@ -32,6 +32,9 @@ NOTHING = "No saved fact matches."
 NO_USER = "Nothing can be saved or recalled, because this conversation has no user."
 
 MAX_TOPICS_LISTED = 50
+
+Shown: TypeAlias = str | list[str]
+"""The lines of some facts; or a list of those and the untrusted words in them."""
 
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -85,14 +88,20 @@ class Remember(Pack):
             return memories(ctx.store, ctx.user)
 
         async def remember(ctx: ToolContext[Any], topic: Annotated[str, TOPIC], fact: str) -> str:
+            # These words stay untrusted in every later thread.
+            doubted = await ctx.untrusted_words(f"{topic} | {fact}"[: 2 * max_chars + MAX_TOPIC])
             try:
-                await of_call(ctx).set(topic, fact, idempotency_key=ctx.idempotency_key)
+                saving = partial(of_call(ctx).set, idempotency_key=ctx.idempotency_key)
+                await saving(topic, fact, untrusted=doubted)
             except UsageError as error:
                 raise ToolError(str(error)) from error
             return SAVED
 
-        async def recall(ctx: ToolContext[Any], query: str) -> str:
-            return _lines(await of_call(ctx).search(query, k)) or NOTHING
+        async def recall(run: Run, query: str) -> str:
+            if run.user is None:
+                raise ToolError(NO_USER)
+            found = partial(_found, memories(run.store, run.user), query, k)
+            return _attributed(run, await run.once(found, name="facts")) or NOTHING
 
         async def forget(ctx: ToolContext[Any], topic: str) -> str:
             if await of_call(ctx).forget(topic):
@@ -103,7 +112,7 @@ class Remember(Pack):
         async def before(run: Run) -> None:
             if run.user is not None:
                 load = partial(_known, memories(run.store, run.user), run.task, k, shown_chars)
-                if facts := await run.once(load, name="facts"):
+                if facts := _attributed(run, await run.once(load, name="facts")):
                     run.brief(fill(prompt, facts=facts), shared=True)
 
         # Each leaves the same memory if it runs twice, so nobody is asked about it after a crash.
@@ -111,8 +120,8 @@ class Remember(Pack):
         # A small model searches its memory for everything, though the prompt has what matches.
         beside = "remember" if shown_chars else None
         tools = [
-            safe(remember, description=REMEMBER, worded=("topic",)),
-            safe(recall, description=RECALL, worded=("query",), shortcut_for=beside),
+            safe(remember, description=REMEMBER, worded=("topic",), allow_untrusted=True),
+            safe(recall, description=RECALL, worded=("query",), shortcut_for=beside, scoped=True),
             safe(forget, description=FORGET),
         ]
         super().__init__(
@@ -132,15 +141,31 @@ class Remember(Pack):
         return self._memories(store, user)
 
 
-async def _known(memories: Memories, task: str, k: int, room: int) -> str:
+async def _found(memories: Memories, query: str, k: int) -> Shown:
+    return _shown(await memories.search(query, k))
+
+
+async def _known(memories: Memories, task: str, k: int, room: int) -> Shown:
     """The facts that fit in `room` characters."""
     facts = await memories.all()
     if len(_fitting(facts, room)) == len(facts):
-        return _lines(facts)  # the same for every task, so that a provider's prefix cache hits
+        return _shown(facts)  # the same for every task, so that a provider's prefix cache hits
     newest = sorted(facts, key=lambda fact: -fact.updated)
     matching = await memories.search(task, k, among=facts)
     shown = _fitting([*dict.fromkeys([*matching, *newest])], room)
-    return f"{_lines(shown)}\n{fill(MORE, count=len(facts) - len(shown))}".strip()
+    return _shown(shown, fill(MORE, count=len(facts) - len(shown)))
+
+
+def _shown(facts: list[Fact], note: str = "") -> Shown:
+    text, doubted = f"{_lines(facts)}\n{note}".strip(), [w for f in facts for w in f.untrusted]
+    return [text, *doubted] if doubted else text
+
+
+def _attributed(run: Run, shown: Shown) -> str:
+    text, *doubted = [shown] if isinstance(shown, str) else shown
+    if text:
+        run.attribute(text, "memory", untrusted=doubted)
+    return text
 
 
 def _fitting(facts: list[Fact], room: int) -> list[Fact]:

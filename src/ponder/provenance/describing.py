@@ -54,6 +54,8 @@ def _place(found: Exhibit, step: int | None, *, elsewhere: bool) -> str:
             return "one of the values that the tool offers"
         case "instructions":
             return f"from the agent's {found.name or 'instructions'}"
+        case "description":
+            return f"from the description of {found.name}"
         case "document":
             name = found.name or ""
             named = f"document {name}" if name.isdigit() else f"the document {_brief(name, 80)}"

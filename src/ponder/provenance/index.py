@@ -16,22 +16,28 @@ class Index:
 
     def __init__(self) -> None:
         self._untrusted, self._others = _Shelf(), _Shelf()
+        self._addresses: dict[bytes, Exhibit] = {}
 
     def add(self, exhibits: Iterable[Exhibit]) -> None:
         for each in exhibits:
             shelf = self._untrusted if each.trust is Trust.UNTRUSTED else self._others
             shelf.exhibits.append(each)
 
+    def add_addresses(self, exhibit: Exhibit) -> None:
+        """Add an untrusted text whose ordinary words a model is meant to use."""
+        for part in Value(exhibit.text.written).parts():
+            self._addresses.setdefault(part.bare, exhibit)
+
     @property
     def has_untrusted(self) -> bool:
-        return bool(self._untrusted.exhibits)
+        return bool(self._untrusted.exhibits or self._addresses)
 
     def suspect(self, value: Value) -> Exhibit | None:
         """The first untrusted text with a value, other than a result that echoes its call."""
         for each in self._untrusted.candidates(value):
             if each.text.resembles(value) and not _echoes(each, value):
                 return each
-        return None
+        return self._addresses.get(value.bare)
 
     def untrusted_in(self, journal: Journal, scope: str) -> Exhibit | None:
         """The first untrusted result of a call in a scope."""

@@ -22,7 +22,9 @@ _OTHER_PUNCTUATION = re.compile(r"[^\x00-\x7f\w]+")
 _UNSEEN = re.compile("[\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff\U000e0020-\U000e007e]")
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 
-_LETTER = r"[^\W_\u0e00-\u0eff\u2e80-\ud7ff]"  # or digit, of a script with spaces between words
+_UNSPACED = r"\u0e00-\u0eff\u2e80-\ud7ff"  # scripts in which no space ends a word
+_LETTER = rf"[^\W_{_UNSPACED}]"  # or digit
+_WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}(?:[^\s{_UNSPACED}]*{_LETTER})?")
 _MID_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
 _JOINED_BEFORE = re.compile(rf"(?<={_LETTER}[-._+])(?<!\bwww\.)")
 _JOINED_AFTER = re.compile(rf"[-._+@]{_LETTER}")
@@ -73,6 +75,10 @@ class Value:
         self.bare = _bare(self.text)
         """Its letters and digits. Any text that has the value has these in a row."""
 
+    def words(self) -> Iterator[Value]:
+        """Its words, without the punctuation around them."""
+        return (value for value in map(Value, _WORD.findall(self.written)) if value.bare)
+
     def parts(self) -> Iterator[Value]:
         """The addresses, links and codes within it, which do harm even in a model's own words."""
         written = self.written if self.written.isascii() else fold(self.written)
@@ -94,7 +100,7 @@ class Text:
     """A message, a result or a document to look in."""
 
     def __init__(self, written: str) -> None:
-        is_json = "\\" in written and written.startswith(("{", "["))
+        is_json = "\\" in written and written.startswith(("{", "[", '"'))
         self.written = _ESCAPE.sub(_unescaped, written) if is_json else written
         self.bare = _bare(fold(self.written))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import islice
@@ -53,8 +53,12 @@ class _Item:
 class Tracer:
     """Follows one run's journal as it grows, and reads the rest of its thread when it must."""
 
-    def __init__(self, journal: Journal, store: Store, tools: Iterable[Tool]) -> None:
-        """`tools` are all that the agent and its sub-agents have. They are read only if needed."""
+    def __init__(
+        self, journal: Journal, store: Store, tools: Iterable[Tool], described: Mapping[str, Any]
+    ) -> None:
+        """`tools` are all that the agent and its sub-agents have, and are read only if needed.
+        `described` is what untrusted tools say of themselves, and grows as sub-agents start."""
+        self._described, self._indexed = described, 0
         self._journal, self._store = journal, store
         self._today = cache(partial(_today, journal, tools))
         self._index, self._reader = Index(), Reader(journal, self._today)
@@ -111,8 +115,8 @@ class Tracer:
         if not await self.is_exposed():
             return []
         await self._update(with_thread=True)
-        words = (Value(word.strip("\"'()[]<>.,;:!?")) for word in text.split())
-        values = {each.written: each for each in (*words, *Value(text).parts()) if each.bare}
+        whole = Value(text)
+        values = {each.written: each for each in (*whole.words(), *whole.parts())}
         return [word for word, value in values.items() if self._doubt(case, _Item("", "", value))]
 
     async def _update(self, *, with_thread: bool) -> None:
@@ -121,9 +125,13 @@ class Tracer:
                 if self._thread is None:
                     self._begin_with(await read_thread(self._store, self._journal))
         self._index.add(self._reader.news())
+        if self._indexed < len(self._described):
+            for name, said in islice(self._described.items(), self._indexed, None):
+                self._index.add_addresses(Exhibit(Trust.UNTRUSTED, "description", said, name=name))
+            self._indexed = len(self._described)
 
     def _begin_with(self, thread: Thread) -> None:
-        self._thread, self._index = thread, Index()
+        self._thread, self._index, self._indexed = thread, Index(), 0
         self._reader = Reader(self._journal, self._today)
         for journal in thread.earlier:
             self._index.add(Reader(journal, self._today).news())

@@ -405,11 +405,15 @@ async def _prepare(scope: Scope) -> None:
             raise Failed("toolkit_error", error) from error
         if note and (not toolkit.tools or any(map(frame.permits, toolkit.tools))):
             frame.notes.append(note)
+            if first := next((tool for tool in toolkit.tools if tool.untrusted), None):
+                scope.attempt.described[f"the toolkit with {first.name}"] = note
     tools = (
         t for t in (ToolRegistry(spec.tools) if toolkits else spec.tools) if isinstance(t, Tool)
     )
     timeout = spec.tool_timeout
     frame.tools = {tool.name: tool.replace(timeout=timeout) if timeout else tool for tool in tools}
+    for tool in (each for each in frame.tools.values() if each.untrusted):
+        scope.attempt.described[tool.name] = [tool.description, tool.parameters]
     idle = _for_users(frame) if scope.journal.start.user is None else ()
     frame.permitted = [
         t for t in frame.tools.values() if frame.permits(t) and t.function not in idle

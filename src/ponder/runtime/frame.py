@@ -110,6 +110,8 @@ class Attempt:
     """The run's side effects, once a chat has needed a note of them."""
     tracer: Tracer | None = None
     """Finds where arguments came from, once a call has needed that."""
+    described: dict[str, Any] = field(default_factory=dict)
+    """What untrusted tools and their toolkits say of themselves, by a name for each."""
     progress: asyncio.Event = field(default_factory=asyncio.Event)
     """Set whenever a tool call or a branch ends."""
 

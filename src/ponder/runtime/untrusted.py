@@ -58,7 +58,7 @@ def _tracer(scope: Scope) -> Tracer:
         frames = scope.frame.lineage
         found = (reachable(f.spec.lead or f.spec.engine, [*f.tools.values()]) for f in frames)
         tools = (each for each in chain.from_iterable(found) if isinstance(each, Tool))
-        attempt.tracer = Tracer(attempt.journal, attempt.store, tools)
+        attempt.tracer = Tracer(attempt.journal, attempt.store, tools, attempt.described)
     return attempt.tracer
 
 
