@@ -16,7 +16,7 @@ PUBLIC = {
     "ponder": """
         Agent AgentFinished AgentStarted Approve Call ContextPolicy Diagnostic Event Image
         Limits Message ModelCall ModelError Origin Outcome Pause PauseAnswered PlanStep Policy
-        PonderError
+        PonderError RunCheck Write
         Prompts ReasoningDelta Reject ReplayMismatch Respond Restart Retry Run RunError State Step
         StoreError TextDelta Tool ToolContext ToolError ToolRegistry Toolkit UnknownOutcome
         Attachment MessageReceived TranscriptEntry UnknownRun UnreadableReply Usage UsageError
@@ -85,6 +85,7 @@ AGENT = """
     limits model name on_event output packs pending policy prompts replace replay resume
     resume_stream resume_sync retries run run_sync settings skills spec stop_when store stream tools
     use verbose forget handoffs threads transcript
+    check restart undo
 """
 RUN = """
     act as_completed ask ask_human attribute brief chat cite conform context delegate deps diagnose
@@ -92,6 +93,7 @@ RUN = """
     propose recall results set_tool_search shown_tools side_effects sleep steps stop task
     thread tools handed_by store user
     files
+    undo
 """
 
 

@@ -29,12 +29,13 @@ from ponder.core.events import (
 )
 from ponder.core.messages import Attachment, Call, Image, Message
 from ponder.core.origins import Origin
-from ponder.core.outcome import Diagnostic, Outcome, PlanStep
+from ponder.core.outcome import Diagnostic, Outcome, PlanStep, Write
 from ponder.core.pauses import Approve, Pause, Reject, Respond, Retry
 from ponder.core.prompts import Prompts
 from ponder.core.usage import Usage
 from ponder.engines import register_engine
 from ponder.journal.conversation import TranscriptEntry
+from ponder.runner.checks import RunCheck
 from ponder.runtime import Run
 from ponder.tools import Tool, ToolContext, Toolkit, ToolRegistry, tool
 
@@ -70,6 +71,7 @@ __all__ = [
     "Restart",
     "Retry",
     "Run",
+    "RunCheck",
     "RunError",
     "State",
     "Step",
@@ -86,6 +88,7 @@ __all__ = [
     "UnreadableReply",
     "Usage",
     "UsageError",
+    "Write",
     "register_engine",
     "tool",
 ]

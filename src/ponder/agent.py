@@ -30,7 +30,8 @@ from ponder.packs.index import with_files_read
 from ponder.packs.pack import DEFAULTABLE
 from ponder.runner import stored
 from ponder.runner.attempt import Job, check
-from ponder.runner.commands import Begin, Continue, Fork
+from ponder.runner.checks import RunCheck, check_runs
+from ponder.runner.commands import Begin, Continue, Fork, Supersede
 from ponder.runner.leases import check_user, find
 from ponder.runner.runner import Runner
 from ponder.runtime import Engine, ModelSource, Run, engine_name, events
@@ -83,6 +84,8 @@ class RunOptions(ResumeOptions, total=False):
     """`context` and `documents` are shown to the model, and stored with the run."""
     strict: bool
     """A missing requirement, an invalid call or an invalid answer ends the run as `error`."""
+    dry_run: bool
+    """Reads run, and writes are only listed, in `Outcome.writes`. A thread is left as it is."""
     on_pending: Literal["refuse", "keep", "reject"]
     """If the thread waits for a person: refuse this run, go on meanwhile, or decline the pauses."""
     on_busy: Literal["reject", "queue", "steer", "interrupt"]
@@ -254,6 +257,34 @@ class Agent(Generic[T]):
         journal = await Journal.load(store, (await find(store, run_id, user)).run_id)
         return await check(Job(self.spec, store, deps), journal)
 
+    async def check(self, *run_ids: str, **options: Unpack[ResumeOptions]) -> list[RunCheck]:
+        """Say whether this agent will resume each of its open runs, or each of those named.
+
+        It calls no model and no tool, and stores nothing.
+        """
+        return await check_runs(self._job(options), run_ids, options.get("user"))
+
+    async def restart(
+        self, run_id: str, *, by: str | None = None, **options: Unpack[ResumeOptions]
+    ) -> Outcome[T]:
+        """End an unfinished run, and do its task again in a new one, which keeps its writes.
+
+        The model is told of those, and the same call gets the result that it had.
+        """
+        command = Supersede(run_id, "restart", by, options.get("user"))
+        return await Runner(self._job(options)).execute(command)
+
+    async def undo(
+        self, run_id: str, *, by: str | None = None, **options: Unpack[ResumeOptions]
+    ) -> Outcome[str]:
+        """Reverse a run's writes, the latest first, in a run of its own. The old one is ended.
+
+        The status is "ok" only if none is left standing, and `writes` says how each stands. It is
+        safe to send again, and then tries those that are left.
+        """
+        command = Supersede(run_id, "undo", by, options.get("user"))
+        return await Runner(self._job(options)).execute(command)
+
     def replace(self, **changes: Any) -> Agent[Any]:
         """A copy with other settings. It shares this agent's store."""
         return dataclasses.replace(self, **changes)
@@ -331,6 +362,7 @@ class Agent(Generic[T]):
             options.get("user"),
             options.get("on_busy", "reject"),
             attachments=options.get("attachments") or (),
+            dry_run=options.get("dry_run", False),
         )
         outcome = await Runner(job).execute(command)
         findable = command.run_id or command.thread

@@ -74,6 +74,11 @@ class UnknownRun(UsageError, LookupError):
 class ReplayMismatch(UsageError):
     """On resuming, the engine did something other than what the journal recorded."""
 
+    def __init__(self, message: str, key: str = "", recorded: str = "", now: str = "") -> None:
+        super().__init__(message)
+        self.key, self.recorded, self.now = key, recorded, now
+        """Where in the journal they differ, what that has there, and what the engine does."""
+
 
 class ToolError(PonderError):
     """Raise this in a tool to give the model exactly this message."""

@@ -17,6 +17,7 @@ from ponder.core.usage import Usage
 
 T = TypeVar("T", covariant=True)
 Status: TypeAlias = Literal["ok", "paused", "stopped", "error"]
+WriteStatus: TypeAlias = Literal["made", "unknown", "undone", "rehearsed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,22 @@ class PlanStep:
     """When it began, in seconds since the epoch."""
     seconds: float | None = None
     """How long the step took."""
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """A tool call that changed something, or in a dry run would have."""
+
+    tool: str
+    """The tool's name."""
+    arguments: Json
+    """The arguments that ran, after hooks and a person's edits."""
+    agent: str
+    """The agent that made the call."""
+    status: WriteStatus = "made"
+    """It is "unknown" if the call, or its undo, was interrupted, and "rehearsed" in a dry run."""
+    reason: str | None = None
+    """Why an undo has left it standing, or why its status is unknown."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +113,9 @@ class Outcome(Generic[T]):
     """Retrieved passages, by the numbers that the model cites them with."""
     artifacts: list[Artifact] = field(default_factory=list, repr=False)
     """The files that tools made for the user, such as charts, sub-agents' included."""
+    writes: list[Write] = field(default_factory=list, repr=False)
+    """The calls that changed something, sub-agents' included. In an undo, those of the run that
+    it undoes."""
     trace: list[Event] = field(default_factory=list, repr=False)
     """Every event but the deltas, from the start of the run."""
     messages: list[Message] = field(default_factory=list, repr=False)

@@ -11,9 +11,11 @@ from pydantic import BaseModel, Field
 from ponder.core.codec import as_text
 from ponder.core.errors import ToolError, UnreadableReply
 from ponder.core.messages import Call, Message
+from ponder.core.outcome import Write
 from ponder.core.pauses import Approve, Respond
 from ponder.core.prompts import fill
 from ponder.core.schema import sketch_fields
+from ponder.core.text import clip
 from ponder.engines.graph import Task, faults, outline, read_plan, with_literals, written_plan
 from ponder.engines.progress import CallFailed, Progress, StepResult
 from ponder.engines.registry import resolve_worker
@@ -52,6 +54,7 @@ UNSOUND = "That plan can't run. $faults Write it again."
 REJECTED = "The plan was rejected, so it was not carried out."
 FOUND = "A step can now call:\n$tools"
 NOT_YET = "No tool runs while you plan. Make this call a step of the plan."
+UNDONE = "Since the plan failed, $call was undone, and no longer has any effect."
 PLAN_TRIES = 3
 SEARCH_ROUNDS = 5
 
@@ -89,6 +92,8 @@ class PlanAndExecute:
     """Pause for a person before each plan runs. A reason or a response asks for a new plan."""
     replan_on_failure: bool = True
     """With False, a failed step stops the run once the other steps have ended."""
+    undo_on_failure: bool = False
+    """If the plans leave the task undone, reverse their writes with each tool's `undo`."""
     replan_threshold: float | None = None
     """If set, the model rates the results from 0 to 1, and less than this asks for a new plan."""
     max_replans: int = 2
@@ -109,6 +114,8 @@ class PlanAndExecute:
     """Sends back a plan that can't run. It can use `$faults`."""
     found_prompt: str = FOUND
     """Lists the `$tools` that the planner's search found, for an agent with many tools."""
+    undone_prompt: str = UNDONE
+    """Tells the synthesiser of a `$call` that `undo_on_failure` has reversed."""
     done_prompt: str = ""
     """Replaces `Prompts.done`, the note that tells a model of earlier side effects in `$calls`."""
 
@@ -124,6 +131,8 @@ class PlanAndExecute:
         resolve_worker(self.executor)  # a misspelt name must not come to light halfway through
         progress = Progress()
         trouble = await self._pursue(run, progress)
+        if trouble and self.undo_on_failure:
+            await undo(run, progress, self)
         answer = await synthesise(run, progress, self)
         if trouble:
             run.stop(trouble, answer)
@@ -249,6 +258,8 @@ async def approve(
     _skip(run, plan, progress, options)
     feedback = answer.value if isinstance(answer, Respond) else getattr(answer, "reason", None)
     if not feedback:
+        if options.undo_on_failure:
+            await undo(run, progress, options)
         run.stop("plan_rejected", notice=REJECTED)
     progress.feedback = as_text(feedback)
     return False
@@ -299,12 +310,24 @@ async def review(run: Run, progress: Progress, options: PlanAndExecute = DEFAULT
     return bool(found.confidence >= options.replan_threshold)
 
 
+async def undo(run: Run, progress: Progress, options: PlanAndExecute = DEFAULTS) -> None:
+    """Reverse the writes of the plans so far, and note for the answer how each of them stands."""
+    for write in await run.undo():
+        if write.status == "undone":
+            progress.undone.append(fill(options.undone_prompt, call=_call(write)))
+        else:
+            why = f"{_call(write)} is not undone. {write.reason}"
+            progress.undone.append(why)
+            run.diagnose("not_undone", why, "Reverse it by hand, or try `undo` on the run.")
+
+
 async def synthesise(run: Run, progress: Progress, options: PlanAndExecute = DEFAULTS) -> Any:
     """Ask the model for the answer, given each step's result."""
     stage, chat = options.synthesiser, run.chat()
     chat.add(progress.attachments())
     # Told the results by the user, a small model says that it has no access to such data.
-    chat.add(Message("assistant", progress.summary(attached=True) or outline(())))
+    results = progress.summary(attached=True) or outline(())
+    chat.add(Message("assistant", "\n".join([results, *progress.undone])))
     chat.add(fill(stage.prompt, task=run.task))
     return await stage.ask(run, chat)
 
@@ -364,6 +387,10 @@ class _Crew:
             if identity in self.made:
                 return _unpack(self.made[identity], final=True)
         return None
+
+
+def _call(write: Write) -> str:
+    return f"{write.tool}({clip(as_text(write.arguments), 300)})"
 
 
 def _unpack(result: ToolResult, *, final: bool) -> StepResult:

@@ -72,6 +72,8 @@ class Progress:
     """The conversation with the planner."""
     feedback: str = ""
     """What a person or a review wants from the next plan."""
+    undone: list[str] = field(default_factory=list)
+    """After an undo, a line on each write."""
     plans: int = 0
     """How many plans have been adopted."""
 

@@ -68,6 +68,8 @@ def conversation(
 
 def _entries(journal: Journal) -> Iterator[tuple[int, TranscriptEntry]]:
     start, run_id, status = journal.start, journal.run_id, journal.info().status
+    if start.undoes or journal.was_restarted:  # the person sent neither, or sees it in another run
+        return
     agent, said = journal.speaker, None
     # A draft that waits for review is not for the person's eyes.
     pauses = (replace(p, prompt="") if p.kind == "review" else p for p in open_pauses(journal))

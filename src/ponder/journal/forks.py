@@ -32,6 +32,9 @@ def fork_records(
     cut, step = _locate(source, at)
     if result and step.tool is None:
         raise UsageError(f"Only a tool's step has a result to edit, and that is a {step.type}.")
+    if source.start.undoes or (source.start.dry_run and thread):
+        what = "an undo" if source.start.undoes else "a dry run into a thread"
+        raise UsageError(f"Run {source.run_id} can't be forked: that would be a fork of {what}.")
     fork: Json = {"of": source.run_id, "at": round(time.time(), 3)}
     kept = [replace(source.start, thread=thread, fork=fork), *source.records[1:cut]]
     later = source.records[cut:]
@@ -48,7 +51,9 @@ def fork_records(
     if result:
         edited = replace(write_result(result.value), key=step.key + Result.suffix, unchecked=True)
         added += [source[step.key], edited]
-    return _without_unused_approvals(kept + [replace(each, at=kept[-1].at) for each in added])
+    records = _without_unused_approvals(kept + [replace(each, at=kept[-1].at) for each in added])
+    fork["shared"] = len(records)
+    return records
 
 
 def _locate(source: Journal, at: Step | int) -> tuple[int, Step]:

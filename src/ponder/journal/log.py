@@ -40,6 +40,7 @@ from ponder.journal.records import (
     Shared,
     Start,
     Started,
+    Superseded,
     Waiting,
     Withdrawn,
 )
@@ -47,7 +48,8 @@ from ponder.journal.records import (
 R = TypeVar("R", bound=Record)
 
 # Losing one of these in a power cut could repeat a side effect, or undo what a caller was told.
-_SYNCED = frozenset({Started, Answered, Received, End})
+_SYNCED = frozenset({Started, Answered, Received, End, Superseded})
+_AFTER_A_GAP = (Opening, Cancel, Superseded)
 
 
 @dataclass(slots=True, eq=False)
@@ -89,8 +91,13 @@ class CallState:
         """Whether this call is a side effect that succeeded, is under way, or may have happened."""
         if not self.starts:
             return False
-        if self.result is None or self.doubted:
-            return True
+        return self.result is None or self.doubted or self.succeeded
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether the tool gave a value, or someone did for it, whatever a hook made of that."""
+        if self.result is None:
+            return False
         return self.result.error is None if self.result.succeeded is None else self.result.succeeded
 
 
@@ -109,6 +116,8 @@ class Journal:
         """The calls to tools that are not repeatable, in the order in which they started."""
         self.setbacks = 0
         """How often work that may hold side effects has failed, stopped or been given up."""
+        self.undone: set[str] = set()
+        """The calls that this run has reversed, as their undos refer to them."""
         self._by_key: dict[str, Record] = {}
         self._by_kind: dict[type, list[Any]] = defaultdict(list)
         self._effects: dict[str, list[Effect]] = defaultdict(list)
@@ -301,7 +310,18 @@ class Journal:
     def end(self) -> End | None:
         """How the last attempt ended. None while it runs, or if it crashed."""
         last = self.records[-1]
+        if isinstance(last, Superseded):
+            last = next(r for r in reversed(self.records) if not isinstance(r, Superseded))
         return last if isinstance(last, End) else None
+
+    @property
+    def was_restarted(self) -> bool:
+        return any(mark.how == "restart" for mark in self.of_kind(Superseded))
+
+    @property
+    def thread(self) -> str | None:
+        """The thread that engines and tools are told of. A dry run only looks on at it."""
+        return self.start.dry_run.get("thread") if self.start.dry_run else self.start.thread
 
     @property
     def speaker(self) -> str:
@@ -342,7 +362,7 @@ class Journal:
         total, previous = 0.001, since  # times are rounded, and a spent limit must stay spent
         for record in self.records:
             if record.at > previous:
-                total += 0 if isinstance(record, (Opening, Cancel)) else record.at - previous
+                total += 0 if isinstance(record, _AFTER_A_GAP) else record.at - previous
                 previous = record.at
         return total
 
@@ -395,6 +415,8 @@ class Journal:
                 call.result, call.started = record, None
                 self._doubts.pop(call.called.key, None)
                 self.setbacks += record.error is not None and not call.starts
+                if call.called.undoes and call.succeeded:
+                    self.undone.add(call.called.undoes)
             case Withdrawn() if call:
                 call.started, call.starts = None, call.starts - 1
                 self._doubts.pop(call.called.key, None)

@@ -99,6 +99,11 @@ class Start(Opening):
     guarded: bool | None = None
     """A `before` step may refuse the task, so later turns see it only once it is `Admitted`."""
     fork: Json | None = None
+    dry_run: Json | None = None
+    """No write is made. The run is in no thread, but may see the history of this `thread`."""
+    undoes: Json | None = None
+    restarts: Json | None = None
+    """The run that this one undoes or restarts, as `of`, and its `writes`."""
     untrusted: bool | None = None
     """An earlier run of the thread was given untrusted text."""
 
@@ -119,6 +124,19 @@ class Cancel(Record):
     numbered = True
 
     reason: str
+    by: str | None = None
+
+
+@record
+class Superseded(Record):
+    """Another run undoes or restarts this one, which can't go on. It comes after the `End`."""
+
+    kind = suffix = "superseded"
+    numbered = True
+
+    format: int
+    how: Literal["undo", "restart"]
+    run_id: str
     by: str | None = None
 
 
@@ -238,6 +256,10 @@ class Called(Effect):
     """The tool hands the conversation to another agent."""
     for_user: bool | None = None
     """Its arguments are a question for the user, or an answer that came beside other calls."""
+    writes: bool | None = None
+    """The tool is repeatable, and changes something."""
+    undoes: str | None = None
+    """The key of the call that this one reverses, after `@RUN/` if another run made that."""
     trust: Literal["untrusted", "relayed"] | None = None
     """Strangers wrote its result; or that only passes on what has a record of its own."""
 
@@ -266,6 +288,15 @@ class Withdrawn(Record):
 
 
 @record
+class UndoData(Record):
+    """What a tool left for its undo."""
+
+    kind, suffix = "undo_data", ":undo_data"
+
+    value: Any
+
+
+@record
 class Result(Record):
     """What came of a tool call: a value or an error."""
 
@@ -287,6 +318,10 @@ class Result(Record):
     """The key of the identical call that this one was refused for."""
     unchecked: bool | None = None
     """A fork gave this value, and it has yet to be validated as the tool's return type."""
+    rehearsed: bool | None = None
+    """The call is a write, which this dry run did not make."""
+    carried: str | None = None
+    """The same call was made before the run was restarted. This refers to it, as `@RUN/KEY`."""
 
 
 @record

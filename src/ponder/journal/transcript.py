@@ -76,12 +76,22 @@ def side_effects(
     Where a pack screens a sub-agent's output, its results are only for a `reader` scope inside it.
     """
     for call in journal.side_effects if calls is None else calls:
-        tool, arguments = call.called.tool, call.arguments
-        if call.took_effect and (tool, arguments) != ("save_memory", {}):  # no act for the user
-            lacking = prompts.withheld if call.review else prompts.unknown
-            result = _told(journal, call, prompts, reader) if call.result else lacking
-            texts = _arguments(journal, call), clip(result, _SHOWN)
-            yield call, SideEffect(tool, *texts, ref=call.called.key + Result.suffix)
+        if call.took_effect and is_for_the_user(call):
+            texts = in_words(journal, call, prompts, reader)
+            yield call, SideEffect(call.called.tool, *texts, ref=call.called.key + Result.suffix)
+
+
+def is_for_the_user(call: CallState) -> bool:
+    return call.called.tool != "save_memory" or bool(call.arguments)
+
+
+def in_words(
+    journal: Journal, call: CallState, prompts: Prompts, reader: str = ""
+) -> tuple[str, str]:
+    """A side effect's arguments and result, as the scope `reader` may be told them."""
+    lacking = prompts.withheld if call.review else prompts.unknown
+    result = _told(journal, call, prompts, reader) if call.result else lacking
+    return _arguments(journal, call), clip(result, _SHOWN)
 
 
 def waiting_calls(journal: Journal, prompts: Prompts) -> Iterator[tuple[CallState, SideEffect]]:
@@ -95,11 +105,12 @@ def transcript(journal: Journal, prompts: Prompts, *, kept: bool = False) -> lis
     """A run's task, the tool calls of the agents that had the conversation, and its answer.
 
     However the run ended, every call has a result. Each message has a `ref` of its own. A `kept`
-    run may still go on. There is nothing of a run whose task has not passed its guards.
+    run may still go on. There is nothing of a run whose task has not passed its guards, or
+    that was restarted. An undo's calls are left out, since no model has those tools.
     """
-    if not journal.is_shown:
+    if not journal.is_shown or journal.was_restarted:
         return []
-    between = exchanges(journal, prompts, journal.speaks, kept=kept)
+    between = () if journal.start.undoes else exchanges(journal, prompts, journal.speaks, kept=kept)
     return [*_task(journal), *between, *_answer(journal)]
 
 
@@ -130,6 +141,8 @@ def exchanges(
 
 def sequel(before: Journal, now: Journal, prompts: Prompts) -> list[Message]:
     """What came of a kept run after `before`: of the calls that waited, and its answer."""
+    if now.was_restarted:
+        return [Message("user", prompts.restarted, ref="superseded1")]
     if not (before.is_shown and now.is_shown):
         return transcript(now, prompts, kept=bool(now.open_pauses()))
     messages = []

@@ -51,6 +51,7 @@ from ponder.journal.records import (
 )
 from ponder.journal.requests import read_ref, read_request
 from ponder.journal.transcript import transcript
+from ponder.journal.writes import writes
 
 _UNUSABLE = "The reply could not be used."
 _UNFINISHED = End(
@@ -93,6 +94,7 @@ def outcome(
         "artifacts": lambda: artifacts_in(
             [*(r.value for r in as_now().of_kind(Result)), end.output]
         ),
+        "writes": lambda: [each.public() for each in writes(as_now(), prompts)],
         "trace": lambda: _trace(Tracer(as_now(), history, values, work)),
         "messages": lambda: [*history, *transcript(as_now(), prompts)],
     }

@@ -120,9 +120,11 @@ class Remember(Pack):
         # A small model searches its memory for everything, though the prompt has what matches.
         beside = "remember" if shown_chars else None
         tools = [
-            safe(remember, description=REMEMBER, worded=("topic",), allow_untrusted=True),
+            safe(
+                remember, writes=True, description=REMEMBER, worded=("topic",), allow_untrusted=True
+            ),
             safe(recall, description=RECALL, worded=("query",), shortcut_for=beside, scoped=True),
-            safe(forget, description=FORGET),
+            safe(forget, description=FORGET, writes=True),
         ]
         super().__init__(
             name,

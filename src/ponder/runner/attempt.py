@@ -6,11 +6,12 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from ponder.core.codec import as_text, decode, encode, preserve
 from ponder.core.controls import Limits, State
-from ponder.core.errors import StoreError, UsageError, describe
+from ponder.core.errors import StoreError, UnknownRun, UsageError, describe
 from ponder.core.messages import Json
 from ponder.core.outcome import Outcome
 from ponder.core.store import Store
@@ -18,7 +19,7 @@ from ponder.journal import views
 from ponder.journal.codec import FORMAT
 from ponder.journal.history import History, load_history
 from ponder.journal.log import Journal
-from ponder.journal.records import Called, End, Opening, Resume, Summary
+from ponder.journal.records import Called, End, Resume, Summary
 from ponder.runner import leases, threads
 from ponder.runner.mailbox import Mailbox
 from ponder.runtime import hooks, pauses
@@ -29,14 +30,19 @@ from ponder.runtime.frame import DEFAULT_LIMITS, Attempt, Brake, Budget, Frame
 from ponder.runtime.halts import Failed, Halt, Paused, Sealed, Stopped
 from ponder.runtime.inbox import Inbox
 from ponder.runtime.pauses import Answers
+from ponder.runtime.restarts import told_of_writes
 from ponder.runtime.run import make_run
 from ponder.runtime.scope import Pass, Scope
 from ponder.runtime.spec import Listener, Spec
+from ponder.runtime.undo import Tools, Undoing
 from ponder.tools import Tool, ToolRegistry
 from ponder.tools.signature import USER
 
 Finish: TypeAlias = Callable[[Journal, End, BaseException | None], object]
 """Adds an attempt's `End`, given what caused it, and any record that must be stored with it."""
+
+UNDO_SETTINGS: Json = {"engine": Undoing.name, "held": None}
+"""Those in which an undo differs from its agent's other runs."""
 
 
 @dataclass(eq=False)
@@ -81,36 +87,46 @@ def reopen(job: Job, journal: Journal) -> Job:
     which can't be, is asked for.
     """
     last = journal.opening
-    inherited = {*(last.given or ())} - {*job.given}
-    if lacking := _lacking(job, last, inherited):
-        raise UsageError(f"To go on, run {journal.run_id} needs {'; '.join(lacking)}.")
-    if "limits" in inherited:
-        job = replace(job, spec=replace(job.spec, limits=Limits(**decode(last.limits))))
+    if needed := lacking(job, journal):
+        raise UsageError(f"To go on, run {journal.run_id} needs {'; '.join(needed.values())}.")
     # A fork, which is not stored yet, asks for each approval again.
     if "tools" in job.given and "tools" not in (last.given or ()) and journal.saved:
         _check_not_swapped(job, journal)
-    journal.add(Resume(**replace(job, given=[*job.given, *inherited]).settings()))
-    return job
+    inheriting = inherit(job, journal)
+    journal.add(Resume(**inheriting.settings() | (UNDO_SETTINGS if journal.start.undoes else {})))
+    return replace(inheriting, given=job.given)
 
 
-def _lacking(job: Job, last: Opening, inherited: set[str]) -> list[str]:
-    now, lacking = job.settings(), []
+def inherit(job: Job, journal: Journal) -> Job:
+    """A job with what an earlier caller gave the run, as far as that can be restored."""
+    last = journal.opening
+    inherited = {*(last.given or ())} - {*job.given}
+    if "limits" in inherited:
+        job = replace(job, spec=replace(job.spec, limits=Limits(**decode(last.limits))))
+    return replace(job, given=[*job.given, *inherited])
+
+
+def lacking(job: Job, journal: Journal) -> dict[str, str]:
+    """What the run's last attempt had and the job has not, in words, by its kind."""
+    last, found = journal.opening, {}
+    now = job.settings() | (UNDO_SETTINGS if journal.start.undoes else {})
+    inherited = {*(last.given or ())} - {*job.given}
     if last.agent != now["agent"] or last.engine != now["engine"]:
-        lacking.append(f"the agent {last.agent!r} with the engine {last.engine!r}")
+        found["agent"] = f"the agent {last.agent!r} with the engine {last.engine!r}"
     if last.deps and job.deps is None:
-        lacking.append("deps=, which are never stored")
+        found["deps"] = "deps=, which are never stored"
     if "model" in inherited and last.model != now["model"]:
-        lacking.append(f"model=, which was {last.model}")
+        found["model"] = f"model=, which was {last.model}"
     if "overrides" in inherited:
-        lacking.append("its overrides=, which are never stored")
+        found["overrides"] = "its overrides=, which are never stored"
     # Some toolkits learn their tools only when they are prepared.
     unready = any(not isinstance(each, Tool) and not each.tools for each in job.spec.tools)
     missing = [name for name in last.tools if name not in now["tools"]]
     if "tools" in inherited and (last.tools or now["tools"]):  # equal names prove nothing
-        lacking.append(f"tools=, which were: {', '.join(last.tools) or 'none'}")
-    elif missing and "tools" not in job.given and not unready:
-        lacking.append(f"tools= with {', '.join(missing)}")
-    return lacking
+        found["tools"] = f"tools=, which were: {', '.join(last.tools) or 'none'}"
+    elif missing and "tools" not in job.given and not (unready or journal.start.undoes):
+        found["missing"] = f"tools= with {', '.join(missing)}"
+    return found
 
 
 def _check_not_swapped(job: Job, journal: Journal) -> None:
@@ -283,17 +299,17 @@ async def rehearse(
 
 async def stored_outcome(job: Job, journal: Journal) -> Outcome[Any]:
     """A run as it stands. It is replayed only to give its values their types."""
-    scope = _replay_scope(job, journal, await _history(job, journal))
+    scope = await replay_scope(job, journal)
     await scope.revisit(perform(scope))
     seen = scope.attempt
     if journal.end:
-        seen.values[journal.end.key] = restore_output(job.spec, journal.end.output)
+        seen.values[journal.end.key] = restore_output(scope.frame.spec, journal.end.output)
     return _outcome(job, journal, seen)
 
 
 async def check(job: Job, journal: Journal) -> Outcome[Any]:
     """Run today's engine over a stored run, and raise `ReplayMismatch` where it differs."""
-    scope = _replay_scope(job, journal, await _history(job, journal))
+    scope = await replay_scope(job, journal)
     scope.own_pass, end, report = Pass.CHECK, journal.end, None
     scope.finished = end is not None and end.status == "ok"
     try:
@@ -311,18 +327,37 @@ async def check(job: Job, journal: Journal) -> Outcome[Any]:
     return await stored_outcome(job, journal)
 
 
-async def _history(job: Job, journal: Journal, *, leased: bool = False) -> History:
-    if not (journal.start.follows or journal.start.kept):
-        return History()
-    from ponder.journal.recent import recall_history
+async def replay_scope(job: Job, journal: Journal) -> Scope:
+    """The scope in which to `perform` a stored run without doing anything new."""
+    return _replay_scope(job, journal, await _history(job, journal))
 
-    return await (recall_history if leased else load_history)(job.store, journal, job.spec.prompts)
+
+async def tools_of(job: Job, run_id: str) -> Tools:
+    """The tools that made a run's calls. Only a replay finds those that an engine brings."""
+    try:
+        scope = await replay_scope(job, await Journal.load(job.store, run_id))
+    except UnknownRun:
+        return Tools(job.spec, {})
+    await scope.revisit(perform(scope))
+    return Tools(job.spec, {f"@{run_id}/{key}": t for key, t in scope.attempt.tools.items()})
+
+
+async def _history(job: Job, journal: Journal, *, leased: bool = False) -> History:
+    past, start = History(), journal.start
+    if start.follows or start.kept:
+        from ponder.journal.recent import recall_history
+
+        load = recall_history if leased else load_history
+        past = await load(job.store, journal, job.spec.prompts)
+    return told_of_writes(past, journal) if start.restarts else past
 
 
 def _root_scope(job: Job, journal: Journal, past: History, brake: Brake) -> Scope:
     history = past.messages(job.spec.prompts) if past.runs or past.summary else []
     state = Attempt(journal, job.store, make_run, past, history, job.deps, brake)
-    frame = Frame(job.spec, journal.task(), history, Budget(job.spec.limits, journal, ""))
+    spec, undoes = job.spec, journal.start.undoes
+    spec = Undoing(partial(tools_of, job, undoes["of"])).in_place_of(spec) if undoes else spec
+    frame = Frame(spec, journal.task(), history, Budget(spec.limits, journal, ""))
     return Scope(state, frame, "", None)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from ponder.core.events import Step
 from ponder.core.outcome import Diagnostic
@@ -27,6 +27,7 @@ class Begin:
     user: str | None = None
     on_busy: str = "reject"
     attachments: Sequence[Attachable] | Attachable = ()
+    dry_run: bool = False
 
 
 @dataclass(eq=False)
@@ -60,7 +61,18 @@ class Fork:
     """The source must be this user's. A fork always has the user of its source."""
 
 
-Command: TypeAlias = Begin | Adopt | Continue | Fork
+@dataclass(eq=False)
+class Supersede:
+    """End a run, and start the one that undoes or restarts it. If that exists, go on with it."""
+
+    run_id: str
+    how: Literal["undo", "restart"]
+    by: str | None = None
+    user: str | None = None
+    """The run must be this user's."""
+
+
+Command: TypeAlias = Begin | Adopt | Continue | Fork | Supersede
 
 
 @dataclass(frozen=True, slots=True)

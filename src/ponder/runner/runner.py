@@ -30,7 +30,7 @@ from ponder.runner.attempt import (
     reopen,
     stored_outcome,
 )
-from ponder.runner.commands import Adopt, Begin, Command, Continue, Fork, Receipt
+from ponder.runner.commands import Adopt, Begin, Command, Continue, Fork, Receipt, Supersede
 from ponder.runner.queued import NEVER, Retry, due, end_or_requeue, give_up
 from ponder.runner.staging import Stager
 from ponder.runtime.events import Listeners
@@ -56,7 +56,7 @@ class Runner:
     def job(self) -> Job:
         return self._stager.job
 
-    async def execute(self, command: Begin | Continue | Fork) -> Outcome[Any]:
+    async def execute(self, command: Begin | Continue | Fork | Supersede) -> Outcome[Any]:
         """Stage a command and drive the run until it ends or pauses, under one lease.
 
         A busy thread or a failing store gives an outcome too. If the caller is cancelled, side
@@ -67,7 +67,7 @@ class Runner:
             try:
                 return await self._carry_out(command)
             except (StoreError, InputUnchecked) as error:
-                thread = None if isinstance(command, Continue) else command.thread
+                thread = getattr(command, "thread", None)
                 where = self._run_id or getattr(command, "run_id", ""), thread, command.user
                 self._outcome = await leases.refusal(self.job.spec, self.store, *where, error)
                 return self._outcome

@@ -18,9 +18,9 @@ from ponder.journal.codec import write_message
 from ponder.journal.forks import fork_records
 from ponder.journal.log import Journal
 from ponder.journal.records import Answered, End, Start
-from ponder.runner import leases, mailbox, threads, turns
+from ponder.runner import leases, mailbox, successors, threads, turns
 from ponder.runner.attempt import Job, rehearse, reopen, write_limits
-from ponder.runner.commands import Adopt, Begin, Command, Continue, Fork
+from ponder.runner.commands import Adopt, Begin, Command, Continue, Fork, Supersede
 from ponder.runner.leases import ThreadPaused
 from ponder.runner.queued import requeue
 from ponder.runtime import inputs
@@ -74,6 +74,9 @@ class Stager:
         if isinstance(command, Continue):
             info = await leases.find(self._store, run_id, command.user)
             return await self._continue(info, command)
+        if isinstance(command, Supersede):
+            info = await leases.find(self._store, run_id, command.user)
+            return await self._supersede(info, command)
         if command.thread is not None and not (isinstance(command.thread, str) and command.thread):
             raise UsageError(f"A thread's name is text that is not empty, not {command.thread!r}.")
         if isinstance(command, Fork):
@@ -112,6 +115,9 @@ class Stager:
         mail = Mail(run_id, start, command.on_busy, command.on_pending)
         if start.user is not None or mail.on_busy != "reject":
             conversations(self._store)
+        if start.dry_run and start.thread:
+            await threads.look_on(self._store, start, mail.on_pending)
+            self._fit_to_agent(start)
         inbox = Inbox.of(self._store, start.thread, start.user) if start.thread else None
         if inbox is None or self.queued:
             return await self._open(mail, inbox, named)
@@ -172,8 +178,7 @@ class Stager:
                 for _, kept in await threads.kept_by(store, previous):
                     turns.check_finished(kept)
             staged.closed = await threads.follow(store, start, previous, mail.on_pending)
-            start.speaker = start.speaker if start.speaker in self.job.spec.team else None
-            start.follows = None if self.job.spec.own_memory else start.follows
+            self._fit_to_agent(start)
         staged.journal.add(start)
         if inbox and waiting:
             check_same(waiting[0].start, start, mail.id)
@@ -181,6 +186,10 @@ class Stager:
                 await journal.flush(sync=True)
             await inbox.remove(mail.id)
         return staged
+
+    def _fit_to_agent(self, start: Start) -> None:
+        start.speaker = start.speaker if start.speaker in self.job.spec.team else None
+        start.follows = None if self.job.spec.own_memory else start.follows
 
     async def _handled(self, mail: Mail, inbox: Inbox | None) -> RunInfo | None:
         """The run that has a message's id, or that took the message in."""
@@ -227,6 +236,7 @@ class Stager:
         if staged.answers and staged.answers.late and not staged.answers.fresh:
             staged.news &= not await threads.moved_on(store, info)  # it is told that it came late
         if staged.news and staged.answers:
+            successors.check_not_superseded(staged.journal)
             await threads.check_may_go_on(store, info)
             await self._add_answers(staged.journal, staged.answers)
         return staged
@@ -275,6 +285,31 @@ class Stager:
                     raise
             await asyncio.sleep(0.02)
 
+    async def _supersede(self, info: RunInfo, command: Supersede) -> Staged:
+        store, how = self._store, command.how
+        lease = await self.take(info.run_id, info.thread, info.user, patient=self.queued)
+        old = await leases.load_for_writing(store, info.run_id, lease)
+        successors.check_may_follow(self.job, old, how, self.queued)
+        last, start = await successors.latest(store, old), None
+        if last and await successors.is_unfinished(store, last):
+            await self.release()
+            return await self._continue(last.info(), Continue(last.run_id))
+        if how == "undo":
+            start = await successors.undo_start(self.job, old, last)
+        elif last is None:
+            self.job, start = await successors.restart_start(self.job, old)
+        if start is None:
+            assert last
+            return Staged(last, news=False)
+        start.queued = self.queued or None
+        mail = await successors.hand_over(store, old, last, start, command)
+        await self.release()
+        inbox = Inbox.of(store, start.thread, start.user) if start.thread else None
+        staged = await self._open(mail, inbox, known=True)
+        if how == "restart" and staged.journal.start is start:
+            successors.carry_over(old, staged.journal)
+        return staged
+
     async def _fork(self, command: Fork, run_id: str) -> Staged:
         store, thread = self._store, command.thread
         info = await leases.find(store, command.source, command.user)
@@ -303,6 +338,8 @@ async def _start(job: Job, command: Begin, queued: bool) -> Start:
             raise UsageError(f"{name} is one of {choices}, not {getattr(command, name)!r}.")
     if command.on_busy != "reject" and command.thread is None:
         raise UsageError("on_busy= is for the messages of a thread. Give a thread= too.")
+    if command.dry_run and command.on_busy != "reject":
+        raise UsageError("A dry run takes no turn in its thread, so it takes no on_busy=.")
     if command.user is not None:
         leases.check_user(command.user)
     given = command.task
@@ -320,5 +357,6 @@ async def _start(job: Job, command: Begin, queued: bool) -> Start:
             f"{limit:,}. Send less, or raise Limits(task_bytes=)."
         )
     flags: Json = {"strict": command.strict or None, "queued": queued or None}
+    flags["dry_run"] = {"thread": command.thread} if command.dry_run else None
     start = Start(**job.settings(), **task, **flags, thread=command.thread, user=command.user)
     return await inputs.screen(job.spec, start, job.deps) if job.spec.packs else start

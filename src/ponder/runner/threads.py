@@ -87,6 +87,15 @@ async def follow(store: Store, start: Start, previous: Journal, on_pending: str)
     return closed
 
 
+async def look_on(store: Store, start: Start, on_pending: str) -> None:
+    """Give a dry run its thread's history, and take it out of the thread, which stays as it is."""
+    if last := await latest(store, start.thread, start.user):
+        previous = await Journal.load(store, last.run_id)
+        await follow(store, start, previous, on_pending)  # what it closes is not stored
+        start.follows = link(previous.info()) | {"upto": previous.saved}
+    start.thread = None
+
+
 async def catch_up(attempt: Attempt, prompts: Prompts) -> bool:
     """Tell a resumed run what the thread's other runs did while it was open.
 
@@ -148,8 +157,11 @@ async def kept_by(store: Store, previous: Journal) -> list[tuple[Link, Journal]]
     found = []
     for named in previous.start.kept or ():
         with suppress(UnknownRun):
-            if previous.lease and named["thread"] == previous.start.thread:
-                journal = await leases.load_for_writing(store, named["run_id"], previous.lease)
+            if named["thread"] == previous.start.thread:
+                if previous.lease:
+                    journal = await leases.load_for_writing(store, named["run_id"], previous.lease)
+                else:
+                    journal = await Journal.load(store, named["run_id"])
                 found += [(named, journal)] if is_linked(journal, named) else []
     return found
 

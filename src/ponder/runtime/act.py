@@ -25,9 +25,10 @@ from ponder.core.withheld import is_whole
 from ponder.journal import codec
 from ponder.journal.codec import scope_path
 from ponder.journal.log import CallState
-from ponder.journal.records import Called, Result, Rewritten, Started, Withdrawn
+from ponder.journal.records import Called, Result, Rewritten, Started, UndoData, Withdrawn
+from ponder.journal.writes import idempotency_key
 from ponder.provenance.marks import mark
-from ponder.runtime import given, pauses, untrusted
+from ponder.runtime import dry_run, given, pauses, restarts, untrusted
 from ponder.runtime.branches import together
 from ponder.runtime.call_hooks import around_call, needs_approval, reviewed
 from ponder.runtime.compaction import reader
@@ -155,6 +156,8 @@ class _ToolCall:
             early = call.error == self.prompts.finish_early
             called.for_user = True if early or (tool and tool.role == "question") else None
             called.trust = mark(tool)
+            called.writes = True if tool and tool.repeatable and tool.is_write else None
+            called.undoes = getattr(tool and tool.function, "undoes", None)
             self.journal.add(called, self.key)
             self.state = self.journal.call(self.key)
         # What people said comes first: it stands even if the tool has changed or gone since.
@@ -185,6 +188,12 @@ class _ToolCall:
         except ToolError as error:
             return self.refuse(error)
         tool = self.tool = tool.for_call(valid)
+        start = self.journal.start
+        is_restarted = start.restarts and tool.is_write and not state.starts
+        if is_restarted and (
+            made := restarts.carried(self.journal, state, tool, valid, self.prompts)
+        ):
+            return made
         # This may read the store, so it comes before the check for repeats, which must not wait.
         doubted = await untrusted.doubted(scope, state, tool) if is_new else []
         if doubted and untrusted.response(scope) == "refuse":
@@ -195,6 +204,10 @@ class _ToolCall:
         is_guarded = not (tool.may_repeat or tool.scoped or state.starts)
         if is_guarded and (repeat := await self._check_repeat(tool, valid)):
             return repeat
+        if start.dry_run and dry_run.holds_back(tool):
+            return dry_run.rehearsed(self.prompts)
+        if is_restarted and is_new and (doubt := restarts.doubt(self.journal, state, tool)):
+            await self._ask_first(tool, prompt=doubt)
         may_ask = is_new and (must_ask or doubted or tool.approval)
         if may_ask and (must_ask or doubted or self._needs_approval(tool, valid)):
             approver = "user" if tool.approver == "user" and not must_ask else None
@@ -277,7 +290,9 @@ class _ToolCall:
         if (index := attempt.made.get(tool.name)) is None:
             index = attempt.made[tool.name] = _index(tool, journal.side_effects)
         for other in _file(index, self.state, tool.defaults | valid):
-            if other.took_effect and self._is_same_tool(tool, other.called.key):
+            stands = other.took_effect and other.called.key not in journal.undone
+            rehearsed = other.result and other.result.rehearsed
+            if (stands or rehearsed) and self._is_same_tool(tool, other.called.key):
                 return other
         return None
 
@@ -294,13 +309,20 @@ class _ToolCall:
     async def _invoke(self, tool: Tool, valid: Json) -> Result:
         """Run the tool's function. If there is no telling what it did, the scope pauses."""
         await (self.scope.attempt.flush() if tool.repeatable else self._announce())
-        context = self._context() if tool.takes_context else None
+        is_watched = self.journal.start.dry_run and tool.writes is None
+        kind = dry_run.Watchful if is_watched else ToolContext
+        context = self._context(kind) if tool.takes_context else None
         try:
             async with asyncio.timeout(tool.timeout) as clock:
-                return self._stored(await tool.invoke(valid, context))
+                value = await tool.invoke(valid, context)
+            if context and context.undo_data and not self.journal.get(UndoData, self.key):
+                self.journal.add(UndoData(value=preserve(context.undo_data)), self.key)
+            return self._stored(value)
         except (Exception, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and cancelling():
                 raise
+            if isinstance(context, dry_run.Watchful) and context.stopped:
+                return dry_run.rehearsed(self.prompts)
             if isinstance(error, UnknownOutcome) and not tool.repeatable:
                 self._warn("unknown_outcome", str(error), "Find out whether it took effect.")
             elif clock.expired():
@@ -327,17 +349,13 @@ class _ToolCall:
             attempt.progress.set()
             raise
 
-    def _context(self) -> ToolContext[object]:
-        journal, called = self.journal, self.state.called
-        # After a power cut, or with a run id that is used again, another call can have this key.
-        identity = codec.stable_id(
-            journal.run_id, self.key, called.tool, self.state.proposed, size=16
-        )
-        attempt, start = self.scope.attempt, journal.start
-        where = journal.run_id, self.scope.frame.spec.name, start.thread, start.user
+    def _context(self, kind: type[ToolContext[Any]] = ToolContext) -> ToolContext[object]:
+        journal, attempt = self.journal, self.scope.attempt
+        identity = idempotency_key(journal, self.state)
+        where = journal.run_id, self.scope.frame.spec.name, journal.thread, journal.start.user
         assert self.tool
         trace = partial(untrusted.words, self.scope, self.state, self.tool)
-        return ToolContext(attempt.deps, identity, *where, attempt.store, _trace=trace)
+        return kind(attempt.deps, identity, *where, attempt.store, _trace=trace)
 
     async def _enter(self, tool: Tool, valid: Json) -> Result:
         inner = self.scope.child(self.key, tool.name)

@@ -26,7 +26,17 @@ from ponder.tools import Tool
 
 T = TypeVar("T")
 
-_HELD = ("value", "error", "detail", "text", "seconds", "succeeded", "repeats")
+_HELD = (
+    "value",
+    "error",
+    "detail",
+    "text",
+    "seconds",
+    "succeeded",
+    "repeats",
+    "rehearsed",
+    "carried",
+)
 
 
 class Pending(Protocol):
@@ -162,6 +172,7 @@ def _in_place_of(own: Result, result: Result) -> Result:
     succeeded = own.error is None if own.succeeded is None else own.succeeded
     result.succeeded = None if succeeded == (result.error is None) else succeeded
     result.seconds, result.repeats = own.seconds, own.repeats
+    result.rehearsed, result.carried = own.rehearsed, own.carried
     return result
 
 

@@ -103,7 +103,7 @@ def check_same(stored: Start, sent: Start, run_id: str) -> None:
     """Raise `UsageError` unless a run that is sent again is the one that has its id."""
     # Hooks can make one task into two, and two into one.
     task = ["sent"] if stored.sent and sent.sent else ["messages", "context", "documents"]
-    for name in ("agent", "user", "thread", *task):
+    for name in ("agent", "user", "dry_run", "thread", *task):
         if getattr(stored, name) != getattr(sent, name):
             what = "task" if name in ("messages", "sent") else name
             raise UsageError(f"Run {run_id} exists, with another {what}. Use a new run_id.")

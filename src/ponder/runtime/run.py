@@ -10,14 +10,14 @@ from ponder.core.codec import decode
 from ponder.core.errors import PonderError, UsageError
 from ponder.core.messages import Attachment, Call, Image, Json, Message, ToolSpec
 from ponder.core.model import ToolChoice
-from ponder.core.outcome import Diagnostic
+from ponder.core.outcome import Diagnostic, Write
 from ponder.core.passages import Passage
 from ponder.core.pauses import Answer, Approve
 from ponder.core.store import Store
 from ponder.core.usage import Usage
 from ponder.journal.codec import effect_of
 from ponder.journal.records import Asked
-from ponder.runtime import admission, delegate, hooks, recording
+from ponder.runtime import admission, delegate, hooks, recording, undo
 from ponder.runtime.act import act
 from ponder.runtime.ask import ask
 from ponder.runtime.ask_hooks import Reply
@@ -100,7 +100,7 @@ class Run:
     @property
     def thread(self) -> str | None:
         """The name of the run's thread, if it has one."""
-        return self._scope.journal.start.thread
+        return self._scope.journal.thread
 
     @property
     def user(self) -> str | None:
@@ -340,6 +340,12 @@ class Run:
         """
         with self._scope:
             return await recording.once(self._scope, function, name)
+
+    async def undo(self) -> list[Write]:
+        """Reverse the writes that this engine, its branches and its sub-agents have made so far,
+        the latest first. Returns them, each with its status and, if it stands, the reason."""
+        with self._scope:
+            return await undo.undo(self._scope)
 
     async def recall(self, load: Callable[[], Any]) -> None:
         """Use the messages that a function returns, sync or async, as the history."""

@@ -141,6 +141,16 @@ class Scope:
             mode, scope = max(mode, scope.own_pass), scope.parent
         return max(mode, Pass.WINDING_DOWN) if self.attempt.brake.cause else mode
 
+    @property
+    def unclaimed(self) -> list[Effect]:
+        """The recorded effects that the engine has yet to come to."""
+        return [record for _, record in self._unclaimed]
+
+    @property
+    def ahead(self) -> list[Effect]:
+        """Those of them that it has not passed over."""
+        return [r for n, r in self._unclaimed if n > self._position or isinstance(r, _ORDERED)]
+
     def go_live(self, *, settling: bool = False) -> None:
         """Raise `Sealed` unless this scope may run an unrecorded effect.
 
@@ -184,6 +194,7 @@ class Scope:
                 number, found = self._new(number), None
         else:
             self._last += 1
+            self._position = self._last if ordered else self._position  # even if it can't run now
             number = self._new(self._last)
             if kind is Asked:
                 self._asking = Reserved(key=effect_key(self.path, number), name=name, stage=detail)
@@ -221,7 +232,10 @@ class Scope:
             f"Run {self.journal.run_id} can't be replayed: at {key} the journal has {recorded}, "
             f"but the engine now does {now}. Resume with the agent that started the run, or "
             "put the change behind run.patched(). Give effects of one kind a name= each, and "
-            "read anything that can change, such as the clock, through run.once()."
+            "read anything that can change, such as the clock, through run.once().",
+            key,
+            recorded,
+            now,
         )
 
     def _find(self, kind: type[Effect], name: str, detail: str | None) -> tuple[int, Effect] | None:
@@ -353,7 +367,7 @@ class Scope:
     def _check_end(self, now: str) -> None:
         """Refuse to end before a recorded side effect, and report any other skipped record."""
         self._raise_if_ended()
-        left = [record for _, record in self._unclaimed]
+        left = self.unclaimed
         if ordered := next((record for record in left if isinstance(record, _ORDERED)), None):
             raise self.mismatch(ordered.key, told(ordered), now)
         for record in left:

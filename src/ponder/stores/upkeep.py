@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -24,7 +25,8 @@ async def prune(
     """Delete the runs last written more than `older_than` ago, and return their ids.
 
     These stay, however old: a paused run and the runs before it in its thread, whatever is being
-    written, a thread's latest run, and a run whose fork stays. A thread goes on from what remains.
+    written, a thread's latest run, a run whose fork stays, and the undo or restart of a run that
+    stays. A thread goes on from what remains.
     With `user`, only their runs are pruned. A `thread` without a `user` is one that has no user.
     """
     if older_than < timedelta(0):
@@ -37,6 +39,8 @@ async def prune(
     due = [runs[0] for runs in reversed(groups.values()) if _prunable(runs, cutoff)]
     old = {run_id for runs in groups.values() for run_id in _prunable(runs, cutoff)}
     old -= await _forked(store, everything if thread is None else await list_runs(store, user), old)
+    staying = {run.run_id for run in everything} - old
+    old -= {run_id for run_id in old if not staying.isdisjoint(_predecessors(run_id))}
     deleted = []
     for start in range(0, len(due), _AT_ONCE):
         batch = (_prune_with(store, run, cutoff, old) for run in due[start : start + _AT_ONCE])
@@ -56,6 +60,13 @@ async def delete(store: Store, run_id: str, *, user: str | None = None) -> list[
     that is not theirs.
     """
     run, held = await _find(store, run_id, user), set[str]()
+    for earlier in _predecessors(run_id)[:1]:
+        marks = (loads(line) for line in await store.read(earlier) if '"superseded"' in line)
+        if any(mark.get("run_id") == run_id for mark in marks):
+            raise UsageError(
+                f"Only run {run_id!r} keeps its calls from being made again for {earlier!r}. "
+                "Delete that run first."
+            )
     async with AsyncExitStack() as leases:
         doomed = [run]
         # A fork can be made until its source is gone, so look again after each lease is taken.
@@ -193,6 +204,12 @@ async def _forked(store: Store, runs: list[RunInfo], old: set[str]) -> set[str]:
             while run_id in sources and (run_id := sources[run_id]) not in spared:
                 spared.add(run_id)
     return spared
+
+
+def _predecessors(run_id: str) -> list[str]:
+    """The run that this id undoes or restarts, and those before that, which all rely on it."""
+    found = re.fullmatch(r"(?s)(.+)\.(?:undo|restart)\d*", run_id)
+    return [found[1], *_predecessors(found[1])] if found else []
 
 
 def _lease_of(run: RunInfo) -> str:

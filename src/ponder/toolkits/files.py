@@ -9,15 +9,18 @@ import shutil
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from ponder.core.errors import ToolError, UsageError
 from ponder.core.messages import Json
+from ponder.toolkits import file_changes
 from ponder.toolkits.spelling import nearest
-from ponder.tools import Tool, Toolkit, tool
+from ponder.tools import Tool, ToolContext, Toolkit, tool
 from ponder.tools.tool import ToolOptions
 
 MAX_LISTED = 200
@@ -43,6 +46,7 @@ class FileToolkit(Toolkit):
     """Tools for the text files under `root`.
 
     `file_read`, `file_list` and `file_search` read them; `file_write` and `file_edit` change them.
+    Both have an undo, for which the run's journal keeps the bytes that they replaced.
 
     Args:
         root: The folder. A path that leads out of it, by `..` or by a symlink, is refused.
@@ -87,8 +91,8 @@ class FileToolkit(Toolkit):
         tools: list[Tool[..., str]] = [tool(f, repeatable=True, category="file") for f in reading]
         if not read_only:
             gate = needs_approval if callable(approval) else approval
-            write = tool(self.file_write, approval=gate, category="file")
-            edit = tool(self.file_edit, approval=gate, category="file")
+            write = tool(self.file_write, approval=gate, category="file", undo=self._undo)
+            edit = tool(self.file_edit, approval=gate, category="file", undo=self._undo)
             tools.append(replace(write, options_for=_write_options))
             tools.append(replace(edit, options_for=_edit_options))
         super().__init__(tools, prefix=prefix)
@@ -143,23 +147,36 @@ class FileToolkit(Toolkit):
             lines.append(f"(not searched, being too large or not readable as text: {names})")
         return "\n".join(lines)
 
-    def file_write(self, path: str, text: str, append: bool = False) -> str:
+    def file_write(
+        self, path: str, text: str, append: bool = False, ctx: ToolContext[Any] | None = None
+    ) -> str:
         """Write a text file, replacing it unless append is true."""
         with _CHANGING, self._at(path) as file:
             content = self._encoded(text, self._encoding)
             if file.exists():
                 _refuse_unless_regular(path, file)
+            new = len([*takewhile(lambda each: not each.exists(), [file, *file.parents])])
             file.parent.mkdir(parents=True, exist_ok=True)
             if append:
                 with file.open("a+b") as stream:
                     stream.seek(0)
                     marked = _marked_encoding(stream.read(4))
-                    stream.write(self._encoded(text, marked) if marked else content)
+                    content = self._encoded(text, marked) if marked else content
+                    change = file_changes.addition(stream.seek(0, os.SEEK_END), content)
+                    stream.write(content)
             else:
-                _replace(file, content)
+                change = self._overwrite(file, content)
+            self._keep(ctx, file, change, new)
         return f"{'Appended' if append else 'Wrote'} {len(text):,} characters to {path}."
 
-    def file_edit(self, path: str, old: str, new: str, replace_all: bool = False) -> str:
+    def file_edit(
+        self,
+        path: str,
+        old: str,
+        new: str,
+        replace_all: bool = False,
+        ctx: ToolContext[Any] | None = None,
+    ) -> str:
         """Replace an exact piece of a text file, and keep the rest.
 
         Args:
@@ -182,8 +199,41 @@ class FileToolkit(Toolkit):
             count = was.text.count(old)
             if len(was.text) + count * (len(new) - len(old)) > self._max_bytes:
                 raise self._too_large("The text")
-            _replace(file, self._encoded(was.mark + was.text.replace(old, new), was.encoding))
+            content = self._encoded(was.mark + was.text.replace(old, new), was.encoding)
+            self._keep(ctx, file, self._overwrite(file, content))
         return f"Made {count:,} replacement{'s' if count > 1 else ''} in {path}."
+
+    def _overwrite(self, file: Path, content: bytes) -> Json:
+        """Replace a file, and return the change. That is empty if the old content is lost."""
+        change: Json = {}
+        with suppress(PermissionError):
+            if not file.exists():
+                change = file_changes.addition(0, content)
+            elif file.stat().st_size <= self._max_bytes:
+                change = file_changes.difference(file.read_bytes(), content)
+        _replace(file, content)
+        return change
+
+    def _keep(self, ctx: ToolContext[Any] | None, file: Path, change: Json, new: int = 0) -> None:
+        """`new` counts what the call created: the file, and then the folders above it."""
+        if ctx and change:
+            ctx.undo_data.update(change, path=file.relative_to(self.root).as_posix(), new=new)
+
+    def _undo(self, path: str, ctx: ToolContext[Any]) -> None:
+        if not (change := ctx.undo_data):
+            raise ToolError(f"What {path} held before was not kept.")
+        with _CHANGING, self._at(change["path"]) as file:
+            if not file_changes.is_intact(file, change):
+                raise ToolError(f"{path} has changed since, so it is left as it is.")
+            if change["new"]:
+                file.unlink()
+                with suppress(OSError):  # a folder that has other files by now stays
+                    for folder in file.parents[: change["new"] - 1]:
+                        folder.rmdir()
+            elif file_changes.is_addition(change):
+                os.truncate(file, change["at"])
+            else:
+                _replace(file, file_changes.reverted(file.read_bytes(), change))
 
     def _read(self, path: str) -> _Text:
         with self._at(path) as file:

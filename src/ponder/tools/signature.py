@@ -49,6 +49,8 @@ class ToolContext(Generic[D]):
     """Whom the run belongs to: what it was given as `user=`. No model can change it."""
     store: Store | None = field(default=None, repr=False, compare=False)
     """Where the run is kept."""
+    undo_data: Json = field(default_factory=dict, repr=False, compare=False)
+    """What a tool puts here is stored, for its undo to find here. No model sees it."""
     _trace: Callable[[str], Awaitable[list[str]]] | None = field(
         default=None, repr=False, compare=False, kw_only=True
     )
@@ -82,6 +84,7 @@ class Signature:
         self.positional = [p.name for p in named if p.kind is p.POSITIONAL_ONLY]
         # Fields go by alias, so a parameter may be called `schema`, `json` or `_private`.
         names = {f"p{i}": p for i, p in enumerate(named) if p.name != self.context}
+        self.names = [p.name for p in names.values()]
         hints = {key: _parameter_type(self.name, p, target) for key, p in names.items()}
         extra = "allow" if any(p.kind is p.VAR_KEYWORD for p in every) else "forbid"
         if extra == "forbid" and not fixed and all(map(_is_scalar, names.values(), hints.values())):

@@ -23,6 +23,7 @@ from ponder.core.messages import Json, ToolSpec
 from ponder.core.schema import sketch_fields
 from ponder.core.shape import Shape
 from ponder.tools.signature import Signature, ToolContext, context_parameter
+from ponder.tools.undo import Reversal
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
@@ -36,6 +37,8 @@ class ToolOptions(TypedDict, total=False):
     approval: bool | Callable[..., bool]
     approver: Literal["staff", "user"]
     repeatable: bool
+    writes: bool | None
+    undo: Callable[..., Any] | None
     on_repeat: Literal["refuse", "ask", "run"]
     timeout: float | None
     category: str | None
@@ -66,6 +69,10 @@ class Tool(Generic[P, R]):
     """Whether the run's own user may give that approval, as when they confirm their booking."""
     repeatable: bool = False
     """Whether running a call twice is harmless. Only then is it run again after a crash."""
+    writes: bool | None = None
+    """Whether a repeatable tool changes something, so that a dry run must not make its calls."""
+    undo: Callable[..., Any] | None = field(default=None, repr=False)
+    """Reverses a call. It takes, by name, any of the call's arguments and its `result`."""
     on_repeat: Literal["refuse", "ask", "run"] = "refuse"
     """What happens when a run makes a call again that has succeeded, unless it is `repeatable`:
     the model is reminded of the first result, a person is asked, or the tool runs again."""
@@ -113,7 +120,11 @@ class Tool(Generic[P, R]):
             raise UsageError(f"Tool {self.name}: untrusted= is True or False.")
         if self.shortcut_for == self.name:
             raise UsageError(f"Tool {self.name}: shortcut_for must name another tool.")
-        _ = self.spec  # a bad schema is reported where the tool is defined
+        if self.writes is False and (self.undo or not self.repeatable):
+            raise UsageError(f"Tool {self.name}: writes=False is for a repeatable read.")
+        if self.scoped and (self.undo or self.writes):
+            raise UsageError(f"Tool {self.name}: a scoped tool writes only through other tools.")
+        _ = self.spec, self.reversal  # a mistake in either is reported where the tool is defined
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function directly, as if it were not a tool."""
@@ -125,7 +136,10 @@ class Tool(Generic[P, R]):
             return self
         bound = MethodType(self.function, instance)
         signature = Signature(bound, scoped=self.scoped)
-        return dataclasses.replace(self, function=bound, signature=signature)
+        undo = self.undo
+        if undo and self.reversal and self.reversal.is_method:
+            undo = MethodType(undo, instance)
+        return dataclasses.replace(self, function=bound, signature=signature, undo=undo)
 
     @property
     def unbound(self) -> bool:
@@ -136,6 +150,20 @@ class Tool(Generic[P, R]):
     def may_repeat(self) -> bool:
         """Whether a run may make the same call twice without asking."""
         return self.repeatable or self.on_repeat == "run"
+
+    @property
+    def is_write(self) -> bool:
+        """Whether a call changes something, as far as the tool's options tell."""
+        return not self.scoped and bool(self.writes or self.undo or not self.repeatable)
+
+    @cached_property
+    def reversal(self) -> Reversal | None:
+        """How to call `undo`."""
+        if self.undo is None:
+            return None
+        names = self.signature.names if self.signature else self.spec.parameters["properties"]
+        function = self.undo.function if isinstance(self.undo, Tool) else self.undo
+        return Reversal(self.name, function, names)
 
     def replace(self, **changes: Unpack[ToolOptions]) -> Tool[P, R]:
         """A copy with other options."""

@@ -18,7 +18,7 @@ from ponder.core.pauses import Answer, Pause
 from ponder.journal.log import Journal
 from ponder.packs.index import with_files_read
 from ponder.runner.attempt import stored_outcome
-from ponder.runner.commands import Begin, Continue, Receipt
+from ponder.runner.commands import Begin, Continue, Receipt, Supersede
 from ponder.runner.leases import find
 from ponder.runner.runner import Runner
 from ponder.runtime import events
@@ -86,6 +86,16 @@ class Client(Generic[T]):
         """Store `answers`, by pause id, and queue the run, also after a stop or an error."""
         command = Continue(run_id, answers or {}, user)
         return await self._runner(limits).accept(command, self._connection.wake)
+
+    async def undo(self, run_id: str, *, by: str | None = None, user: str | None = None) -> str:
+        """Queue the run that reverses a run's writes, as `Agent.undo` does, and return its id."""
+        command = Supersede(run_id, "undo", by, user)
+        return (await self._runner(None).accept(command, self._connection.wake)).run_id
+
+    async def restart(self, run_id: str, *, by: str | None = None, user: str | None = None) -> str:
+        """Queue the run that does a run's task again, as `Agent.restart` does; return its id."""
+        command = Supersede(run_id, "restart", by, user)
+        return (await self._runner(None).accept(command, self._connection.wake)).run_id
 
     async def outcome(
         self, run_id: str, *, past_pauses: bool = False, user: str | None = None
