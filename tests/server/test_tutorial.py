@@ -16,20 +16,17 @@ PAGE = (Path(__file__).parents[2] / "docs/tutorial.md").read_text("utf-8")
 BLOCKS = dict(re.findall(r'^```\w+ title="(.+?)"\n(.*?)^```$', PAGE, re.MULTILINE | re.DOTALL))
 
 
-@pytest.fixture(params=["hosted", pytest.param("local", marks=pytest.mark.real_model)])
-def shell(request):
-    """The reader's environment, with either kind of model."""
+@pytest.fixture
+def shell():
+    """The reader's environment. With `PONDER_MODEL` set, the test runs on that real model."""
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     environment.pop("PONDER_TOKEN", None)
-    if request.param == "local":
-        yield environment | {"PONDER_MODEL": "local"}
-        return
     with Wire() as wire:
         for order, amount in (("1002", 80), ("1001", 25)):
             call = Call("refund", {"order": order, "amount": amount}, order)
             wire.script(Reply(calls=[call]), Reply("It is refunded."))
-        provider = {"OPENAI_BASE_URL": wire.url, "OPENAI_API_KEY": "key"}
-        yield environment | provider | {"PONDER_MODEL": "openai:m"}
+        scripted = {"PONDER_MODEL": "openai:m", "OPENAI_BASE_URL": wire.url, "OPENAI_API_KEY": "k"}
+        yield environment if "PONDER_MODEL" in environment else environment | scripted
 
 
 @pytest.mark.slow
