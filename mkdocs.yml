@@ -29,6 +29,7 @@ nav:
           - skills.md
           - attachments.md
           - artifacts.md
+          - figures.md
       - Patterns:
           - patterns/react.md
           - patterns/plan.md

@@ -20,7 +20,7 @@ PUBLIC = {
         Prompts ReasoningDelta Reject ReplayMismatch Respond Restart Retry Run RunError State Step
         StoreError TextDelta Tool ToolContext ToolError ToolRegistry Toolkit UnknownOutcome
         Attachment MessageReceived TranscriptEntry UnknownRun UnreadableReply Usage UsageError
-        Artifact register_engine tool
+        Artifact Figure register_engine tool
     """,
     "ponder.cli": "main",
     "ponder.engines": """
@@ -35,7 +35,9 @@ PUBLIC = {
         LangChainModel MCPToolkit OpenTelemetry PydanticAIModel a2a_agent langchain_retriever
         langchain_tool llamaindex_retriever llamaindex_tool mcp_server pydantic_ai_tool
     """,
-    "ponder.models": "Anthropic Fallback Local OpenAIChat OpenAIResponses Price resolve",
+    "ponder.models": """
+        Anthropic Fallback Local OpenAIChat OpenAIEmbeddings OpenAIResponses Price resolve
+    """,
     "ponder.packs": """
         Block Guard GuardContext InputContext Redactor Review
         Fact Memories Remember Skills ToolSearch
@@ -81,6 +83,7 @@ OFFERED = {
     "ponder.testing.store_contract": "StoreContract",
 }
 AGENT = """
+    check_figures
     as_tool cancel configure context_policy description engine explain fork goal instructions
     limits model name on_event output packs pending policy prompts replace replay resume
     resume_stream resume_sync retries run run_sync settings skills spec stop_when store stream tools

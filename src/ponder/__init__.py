@@ -27,6 +27,7 @@ from ponder.core.events import (
     Step,
     TextDelta,
 )
+from ponder.core.figures import Figure
 from ponder.core.messages import Attachment, Call, Image, Message
 from ponder.core.origins import Origin
 from ponder.core.outcome import Diagnostic, Outcome, PlanStep, Write
@@ -50,6 +51,7 @@ __all__ = [
     "ContextPolicy",
     "Diagnostic",
     "Event",
+    "Figure",
     "Image",
     "Limits",
     "Message",

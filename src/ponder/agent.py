@@ -26,7 +26,7 @@ from ponder.journal.conversation import TranscriptEntry
 from ponder.journal.log import Journal
 from ponder.packs import Pack, Settings
 from ponder.packs.compose import compose, latest
-from ponder.packs.index import with_files_read
+from ponder.packs.documents.given import with_files_read
 from ponder.packs.pack import DEFAULTABLE
 from ponder.runner import stored
 from ponder.runner.attempt import Job, check
@@ -130,6 +130,9 @@ class Agent(Generic[T]):
     """The answer's type or JSON Schema; text if left out."""
     retries: int = 2
     """How often a reply that can't be used is sent back for correction."""
+    check_figures: bool | None = None
+    """Whether a number in the answer that no result or input has gets a diagnostic. By default
+    it does if the agent has tools that query data."""
     prompts: Prompts = field(default_factory=Prompts)
     store: Store | str | os.PathLike[str] | None = None
     """Where runs are kept: a `Store`, a database URL, or an SQLite file. By default, in memory."""
@@ -337,6 +340,7 @@ class Agent(Generic[T]):
             tools=ToolRegistry(self.tools).members,
             output=shape_of(output),
             retries=self.retries,
+            check_figures=self.check_figures,
             prompts=self.prompts,
             context_policy=self.context_policy,
             on_event=self.on_event,

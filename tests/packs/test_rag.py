@@ -24,7 +24,7 @@ def system(model):
 async def test_passages_for_the_task_reach_the_model_and_the_outcome():
     model = ScriptedModel(["From Lisbon [1]."])
     outcome = await Agent(model).use(RAG(DOCUMENTS)).run("Where do parcels ship?")
-    assert "[1] (shipping.md) Parcels ship from Lisbon." in system(model)
+    assert "[1] (shipping.md, page 2) Parcels ship from Lisbon." in system(model)
     assert "refunded" not in system(model)
     assert outcome.sources == {1: DOCUMENTS[1]}
     assert outcome.to_dict()["sources"]["1"]["source"] == "shipping.md"
@@ -41,7 +41,7 @@ async def test_two_retrievals_never_share_a_number_even_across_a_pause():
     numbers = {passage.source: number for number, passage in outcome.sources.items()}
     assert sorted(numbers.values()) == [1, 2, 3]
     assert numbers["document 3"] == 3
-    assert f"[{numbers['shipping.md']}] (shipping.md)" in outcome.results("search_documents")[2]
+    assert f"[{numbers['shipping.md']}] (shipping.md" in outcome.results("search_documents")[2]
 
 
 async def async_retriever(query):
@@ -140,9 +140,9 @@ def test_no_word_is_lost_and_no_query_fails(numbers, gap, query):
 
 
 def test_bad_input_names_its_cause(tmp_path):
-    (tmp_path / "old.txt").write_bytes("café".encode("cp1252"))
+    (tmp_path / "old.txt").write_bytes(bytes(range(256)))
     for source, cause in [
-        (tmp_path / "old.txt", "not UTF-8"),
+        (tmp_path / "old.txt", "is not text"),
         (tmp_path / "no.txt", "can't be read"),
         ([3], "is a int"),
     ]:

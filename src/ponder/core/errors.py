@@ -91,6 +91,10 @@ class UnknownOutcome(PonderError):
     """
 
 
+class Unreadable(PonderError):
+    """A file has no text to give. The message follows its name, as in "is encrypted."."""
+
+
 class UnreadableReply(PonderError):
     """No reply could be used. `text` is the last one, as the model wrote it."""
 

@@ -6,7 +6,7 @@ import io
 import re
 from dataclasses import replace
 
-from ponder.core.errors import UsageError, describe
+from ponder.core.errors import Unreadable, UsageError, describe
 from ponder.core.extras import needs
 from ponder.core.messages import PDF, Attachment, Image, Json
 
@@ -73,26 +73,34 @@ def _decoded(file: Attachment, data: bytes) -> str:
     return text
 
 
+def pdf_pages(data: bytes, max_pages: int) -> tuple[list[str], list[str]]:
+    """The text of each page of a PDF, and each form field that is filled. Raises `Unreadable`."""
+    import pypdf
+
+    try:
+        reader = pypdf.PdfReader(io.BytesIO(data))
+        if reader.is_encrypted and not reader.decrypt(""):  # many restrict only their printing
+            raise Unreadable("is encrypted. Use a copy that opens without a password.")
+        if not 0 < (count := len(reader.pages)) <= max_pages:
+            raise Unreadable(f"has {count:,} pages, and a PDF can have 1 to {max_pages:,}.")
+        pages = [page.extract_text().strip() for page in reader.pages]
+        fields = {name: field.get("/V") for name, field in (reader.get_fields() or {}).items()}
+    except Unreadable:
+        raise
+    except Exception as error:  # a damaged file can fail anywhere in the parser
+        raise Unreadable(f"is damaged, or is not a PDF: {describe(error)}") from None
+    # What someone typed into a form is not part of its pages.
+    return pages, [f"{name}: {value}" for name, value in fields.items() if isinstance(value, str)]
+
+
 def _pdf_text(file: Attachment) -> str | None:
     """A PDF's text: empty for a scan, and None without the `attachments` extra."""
     try:
-        import pypdf
+        pages, filled = pdf_pages(file.data, MAX_PAGES)
     except ModuleNotFoundError:  # a model that takes PDFs needs none
         return None
-    try:
-        reader = pypdf.PdfReader(io.BytesIO(file.data))
-        if reader.is_encrypted and not reader.decrypt(""):  # many restrict only their printing
-            raise _refusal(file, "is encrypted. Attach a copy that opens without a password.")
-        if not 0 < (count := len(reader.pages)) <= MAX_PAGES:
-            raise _refusal(file, f"has {count:,} pages, and a PDF can have 1 to {MAX_PAGES:,}.")
-        pages = [page.extract_text().strip() for page in reader.pages]
-        fields = {name: field.get("/V") for name, field in (reader.get_fields() or {}).items()}
-    except UsageError:
-        raise
-    except Exception as error:  # a damaged file can fail anywhere in the parser
-        raise _refusal(file, f"is damaged, or is not a PDF: {describe(error)}") from None
-    # What someone typed into a form is not part of its pages.
-    filled = [f"{name}: {value}" for name, value in fields.items() if isinstance(value, str)]
+    except Unreadable as error:
+        raise _refusal(file, str(error)) from None
     if any(pages) and len(pages) > 1:
         blank = "[This page has no text. It is blank, or a picture.]"
         pages = [f"[Page {number}]\n{text or blank}" for number, text in enumerate(pages, 1)]

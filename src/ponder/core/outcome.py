@@ -10,6 +10,7 @@ from ponder.core.artifacts import Artifact
 from ponder.core.codec import as_data, as_text
 from ponder.core.errors import RunError
 from ponder.core.events import Event, ModelCall, Step
+from ponder.core.figures import Figure
 from ponder.core.messages import Json, Message
 from ponder.core.passages import Passage
 from ponder.core.pauses import Pause
@@ -116,6 +117,8 @@ class Outcome(Generic[T]):
     writes: list[Write] = field(default_factory=list, repr=False)
     """The calls that changed something, sub-agents' included. In an undo, those of the run that
     it undoes."""
+    figures: list[Figure] = field(default_factory=list, repr=False)
+    """Each number in the output, with the result or input that it came from."""
     trace: list[Event] = field(default_factory=list, repr=False)
     """Every event but the deltas, from the start of the run."""
     messages: list[Message] = field(default_factory=list, repr=False)

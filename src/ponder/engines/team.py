@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ponder.core.errors import UsageError
+from ponder.core.words import terms
 from ponder.runtime import Worker
 
 
@@ -97,5 +98,4 @@ def by_skill(task: str, skills: Mapping[str, Sequence[str]]) -> list[str]:
 
 
 def _stems(text: str) -> frozenset[str]:
-    words = re.findall(r"[^\W_]+", text.casefold())
-    return frozenset(re.sub(r"(?<=\w{3})(ing|ed|es|e|(?<!s)s)$", "", word) for word in words)
+    return frozenset(re.sub(r"(?<=\w{3})(ing|ed|es|e|(?<!s)s)$", "", word) for word in terms(text))

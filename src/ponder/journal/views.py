@@ -28,6 +28,7 @@ from ponder.core.usage import Usage
 from ponder.journal import codec
 from ponder.journal.artifacts import artifacts_in
 from ponder.journal.codec import effect_of
+from ponder.journal.figures import figures
 from ponder.journal.log import Journal
 from ponder.journal.records import (
     Answered,
@@ -95,6 +96,7 @@ def outcome(
             [*(r.value for r in as_now().of_kind(Result)), end.output]
         ),
         "writes": lambda: [each.public() for each in writes(as_now(), prompts)],
+        "figures": lambda: figures(as_now(), history, end.output),
         "trace": lambda: _trace(Tracer(as_now(), history, values, work)),
         "messages": lambda: [*history, *transcript(as_now(), prompts)],
     }

@@ -9,6 +9,7 @@ _MODULES = {
     "Fallback": "names",
     "Local": "local",
     "OpenAIChat": "chat",
+    "OpenAIEmbeddings": "embeddings",
     "OpenAIResponses": "responses",
     "Price": "prices",
     "resolve": "names",
@@ -17,6 +18,7 @@ _MODULES = {
 if TYPE_CHECKING:
     from ponder.models.anthropic import Anthropic
     from ponder.models.chat import OpenAIChat
+    from ponder.models.embeddings import OpenAIEmbeddings
     from ponder.models.local import Local
     from ponder.models.names import Fallback, resolve
     from ponder.models.prices import Price
@@ -24,4 +26,13 @@ if TYPE_CHECKING:
 else:
     __getattr__, __dir__ = lazy_exports(__name__, _MODULES)
 
-__all__ = ["Anthropic", "Fallback", "Local", "OpenAIChat", "OpenAIResponses", "Price", "resolve"]
+__all__ = [
+    "Anthropic",
+    "Fallback",
+    "Local",
+    "OpenAIChat",
+    "OpenAIEmbeddings",
+    "OpenAIResponses",
+    "Price",
+    "resolve",
+]

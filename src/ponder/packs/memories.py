@@ -14,7 +14,7 @@ from itertools import islice
 from ponder.core.errors import UsageError
 from ponder.core.passages import Passage
 from ponder.core.store import ConversationStore
-from ponder.packs.index import Retriever, retrieve
+from ponder.packs.documents.given import Retriever, retrieve
 from ponder.tools.tool import call_off_loop
 
 MAX_TOPIC = 100  # characters

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import islice
 from typing import Literal
@@ -10,7 +11,8 @@ from typing import Literal
 from ponder.core.errors import UsageError
 from ponder.core.passages import Passage
 from ponder.core.prompts import fill
-from ponder.packs.index import Document, Retriever, TextIndex, retrieve
+from ponder.packs.documents.given import Document, Retriever, passages_of, retrieve
+from ponder.packs.index import Embedder, TextIndex, embedder
 from ponder.packs.pack import Pack
 from ponder.runtime import Run
 from ponder.tools import tool
@@ -25,10 +27,16 @@ class RAG(Pack):
     """A pack that retrieves passages for the model to answer from, and lists them as sources.
 
     Args:
-        source: Documents to index, or your own retriever. By default, each run's `documents=`.
+        source: Texts and the `Path`s of files and folders to index, or your own retriever. By
+            default, each run's `documents=`.
         mode: "upfront" retrieves once, for the task; "tool" lets the model search as it likes.
         k: The most passages that one retrieval gives.
         chunk_size: With `overlap`, in characters: how documents are cut into passages.
+        embeddings: Search by meaning as well as by words: "local", "PROVIDER:NAME", or a function
+            from a list of texts to their vectors.
+        index: A file to keep the index in, so that only changed documents are read the next time.
+        untrusted: Whether strangers may have written the documents. A side effect with an
+            argument that came only from them then waits for a person.
     """
 
     def __init__(
@@ -39,6 +47,9 @@ class RAG(Pack):
         k: int = 4,
         chunk_size: int | None = None,
         overlap: int | None = None,
+        embeddings: str | Embedder | None = None,
+        index: str | os.PathLike[str] | None = None,
+        untrusted: bool = True,
         prompt: str = PROMPT,
         nothing_prompt: str = NOTHING,
         tool_name: str = "search_documents",
@@ -47,24 +58,37 @@ class RAG(Pack):
     ) -> None:
         if mode not in ("upfront", "tool") or k < 1:
             raise UsageError('RAG takes mode="upfront" or "tool", and a k of at least 1.')
-        if callable(source) and (chunk_size, overlap) != (None, None):
+        if callable(source) and (chunk_size, overlap, embeddings, index) != (None,) * 4:
             raise UsageError(
-                "A retriever makes its own passages: leave out chunk_size and overlap."
+                "A retriever makes its own passages: "
+                "leave out chunk_size, overlap, embeddings and index."
             )
-        size = 800 if chunk_size is None else chunk_size
-        index = partial(TextIndex, k=k, chunk_size=size, overlap=overlap)
-        # With no source it indexes nothing, which still checks the sizes.
-        retriever = source if callable(source) else index(() if source is None else source)
+        if source is None and index is not None:
+            raise UsageError("A run's own documents are not kept: leave out index.")
+        build = partial(
+            TextIndex,
+            k=k,
+            chunk_size=800 if chunk_size is None else chunk_size,
+            overlap=overlap,
+            embeddings=None if embeddings is None else embedder(embeddings),
+            path=index,
+        )
+        # With no source it indexes nothing, which still checks the settings.
+        retriever = source if callable(source) else build(() if source is None else source)
 
         async def find(run: Run, query: str) -> list[Passage]:
             search = retriever
             if source is None:
-                search = await call_off_loop(partial(index, run.documents or ()))
+                search = await call_off_loop(partial(build, passages_of(run.documents or ())))
             return list(islice(await retrieve(search, query), k))
 
         async def search(run: Run, query: str) -> str:
             found = [Passage(**each) for each in await run.once(partial(find, run, query))]
-            lines = (f"[{run.cite(each)}] ({each.source}) {each.text}" for each in found)
+            if isinstance(retriever, TextIndex) and (unread := [*retriever.skipped.values()]):
+                more = f" And {len(unread) - 3:,} more." if len(unread) > 3 else ""
+                why = f"Some files are not searched. {' '.join(unread[:3])}{more}"
+                run.diagnose("unread_documents", why, "Mend them, or move them out of the folder.")
+            lines = (f"[{run.cite(p, untrusted=untrusted)}] ({place(p)}) {p.text}" for p in found)
             return "\n".join(lines) or nothing_prompt
 
         async def before(run: Run) -> None:
@@ -82,3 +106,10 @@ class RAG(Pack):
             requires=["documents"] if source is None else [],
             reads_documents=source is None,
         )
+
+
+def place(passage: Passage) -> str:
+    """Where a passage stands: its source, with its page or heading."""
+    known = passage.metadata if isinstance(passage.metadata, Mapping) else {}
+    page = f"page {known['page']}" if "page" in known else ""
+    return ", ".join(filter(None, [passage.source, page, str(known.get("heading") or "")]))

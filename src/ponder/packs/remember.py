@@ -12,7 +12,8 @@ from ponder.core.errors import ToolError, UsageError
 from ponder.core.passages import Passage
 from ponder.core.prompts import fill
 from ponder.core.store import Store, conversations
-from ponder.packs.index import Retriever, TextIndex
+from ponder.packs.documents.given import Retriever
+from ponder.packs.index import TextIndex
 from ponder.packs.memories import MAX_TOPIC, Fact, Memories
 from ponder.packs.pack import Pack
 from ponder.runtime import Run

@@ -21,6 +21,7 @@ from ponder.journal.history import History, load_history
 from ponder.journal.log import Journal
 from ponder.journal.records import Called, End, Resume, Summary
 from ponder.runner import leases, threads
+from ponder.runner.figures import check_figures
 from ponder.runner.mailbox import Mailbox
 from ponder.runtime import hooks, pauses
 from ponder.runtime.compaction import summarise_thread
@@ -185,6 +186,7 @@ async def attempt(
         journal.add(end)  # stored only with what follows, so that nobody takes it for the outcome
         journal.on_add = None
         return await attempt(reopen(job, journal), journal, brake, listeners, None, finish)
+    check_figures(scope, end)
     finish(journal, end, cause)
     unsaved = await _store(job, journal)
     if isinstance(cause, asyncio.CancelledError):

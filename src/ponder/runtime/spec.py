@@ -92,6 +92,7 @@ class Spec:
     output: Shape | None
     retries: int
     prompts: Prompts
+    check_figures: bool | None = None
     on_event: Listener | None = None
     packs: Sequence[Hooks] = ()
     check: Callable[[Any], None] | None = None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -11,12 +10,10 @@ from ponder.core.keywords import Keywords
 from ponder.core.messages import ToolSpec
 from ponder.tools.tool import Tool
 
-_HUMP = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-
 
 def search_by_keywords(query: str, tools: Sequence[Tool]) -> list[Tool]:
     """The tools that share words with a query, the best first. A tool's very name finds it."""
-    ranked = _index(tuple(_text(tool.spec) for tool in tools)).best(_spaced(query), len(tools))
+    ranked = _index(tuple(_text(tool.spec) for tool in tools)).best(query, len(tools))
     name = query.strip()
     return sorted((tools[at] for at in ranked), key=lambda tool: tool.name != name)
 
@@ -30,7 +27,7 @@ def _text(spec: ToolSpec) -> str:
     if "search" not in spec.cache:
         # What a tool is for counts twice as much as what it takes.
         purpose = [spec.name, spec.description] * 2
-        spec.cache["search"] = _spaced(" ".join([*purpose, *_parameter_words(spec.parameters)]))
+        spec.cache["search"] = " ".join([*purpose, *_parameter_words(spec.parameters)])
     return str(spec.cache["search"])
 
 
@@ -46,8 +43,3 @@ def _parameter_words(schema: Any) -> Iterator[str]:
             if key == "description" and isinstance(value, str):
                 yield value
             yield from _parameter_words(value)
-
-
-def _spaced(text: str) -> str:
-    """With each word of a name such as `getWeather` after it, so that "GitHub" is still found."""
-    return " ".join([text, *(_HUMP.sub(" ", word) for word in text.split() if _HUMP.search(word))])

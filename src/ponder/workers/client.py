@@ -16,7 +16,7 @@ from ponder.core.events import Event
 from ponder.core.outcome import Outcome
 from ponder.core.pauses import Answer, Pause
 from ponder.journal.log import Journal
-from ponder.packs.index import with_files_read
+from ponder.packs.documents.given import with_files_read
 from ponder.runner.attempt import stored_outcome
 from ponder.runner.commands import Begin, Continue, Receipt, Supersede
 from ponder.runner.leases import find
