@@ -20,7 +20,7 @@ async def test_reads_run_and_writes_are_listed_without_asking_anyone(travel, sto
         Write("book", {"city": "Oslo"}, "agent", "rehearsed"),
         Write("upgrade", {"room": "suite"}, "agent", "rehearsed"),
     ]
-    assert (await agent.undo(outcome.run_id)).output == "There was nothing to undo."
+    assert (await agent.undo(outcome.run_id)).output == "Writes undone: 0 of 0."
 
 
 @pytest.mark.parametrize("engine", engine_names())

@@ -168,8 +168,7 @@ async def test_gates_policies_and_output_types_are_not_in_the_way(travel, store)
     run_id = (await agent.run("Go")).run_id
     strict = agent.replace(policy=Policy(allow=["search"])).use(HumanGate())
     outputs = [(await strict.undo(run_id)).output for _ in range(2)]
-    assert outputs[0] == outputs[1]
-    assert 'book({"city": "Oslo"})' in outputs[0]
+    assert outputs == ["Writes undone: 1 of 1."] * 2
 
 
 @pytest.mark.parametrize("engine", sorted({*engine_names()} - WITHOUT_TOOLS))

@@ -62,6 +62,7 @@ ROUTES = [
     ("POST", "/api/runs/RUN/resume", {}, 202, 404, 202),
     ("POST", "/api/runs/RUN/resume?wait=true", APPROVAL, 403, 404, 202),
     ("POST", "/api/runs/RUN/cancel", {}, 200, 404, 200),
+    ("POST", "/api/runs/RUN/undo?wait=true", {}, 403, 404, 202),
     ("POST", "/api/runs/RUN/fork?wait=true", {"at": "STEP"}, 403, 404, 202),
     ("POST", "/a2a" + A2A, rpc("GetTask", id="RUN"), 200, 200, 200),
     ("POST", "/a2a" + A2A, rpc("ListTasks"), 200, 200, 200),

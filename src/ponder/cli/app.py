@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from ponder.cli import compare, runs, services, serving, tasks, terminal
+from ponder.cli import changes, compare, runs, services, serving, tasks, terminal
 from ponder.cli.options import BAD_INPUT, EXIT, in_flags
 from ponder.core.errors import PonderError, UsageError
 
@@ -25,6 +25,9 @@ app.command()(tasks.ask)
 app.command()(tasks.chat)
 app.command()(tasks.resume)
 app.command()(runs.show)
+app.command()(changes.check)
+app.command()(changes.restart)
+app.command()(changes.undo)
 app.command()(tasks.explain)
 app.command()(compare.compare)
 app.command()(serving.serve)

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from rich.text import Text
 
@@ -26,13 +26,21 @@ from ponder.console import Console, summary
 from ponder.core.blocking import blocking
 from ponder.core.codec import as_text
 from ponder.core.errors import StoreError, UsageError
-from ponder.core.outcome import Outcome
+from ponder.core.outcome import Outcome, Write
 from ponder.core.pauses import Answer, Approve, Pause, PauseKind, Reject, Respond, Retry
+from ponder.core.text import clip
 from ponder.runner import stored
 from ponder.runner.leases import check_user, stored_id
 from ponder.stores import MemoryStore
 
 _LIMITS = ("steps", "turns", "tokens", "cost", "seconds")
+
+_WRITES = {
+    "made": ("stands", "bold red"),
+    "unknown": ("unknown", "bold yellow"),
+    "undone": ("undone", "green"),
+    "rehearsed": ("not made", "bold yellow"),
+}
 
 _CHOICES: dict[PauseKind, tuple[str, ...]] = {
     "approval": ("approve", "edit", "reject", "stand in", "later"),
@@ -53,13 +61,15 @@ class Driver:
         self.store = choose_store(None, self.agent)
         self._deps = load_deps(setup.deps)
 
-    def start(self, task: str, thread: str | None, files: Sequence[Path] = ()) -> Outcome[Any]:
+    def start(
+        self, task: str, thread: str | None, files: Sequence[Path] = (), *, dry_run: bool = False
+    ) -> Outcome[Any]:
         """Start a run, and save its options if it can be resumed."""
         # Known from the start, to be told after Ctrl-C.
         run_id = blocking(stored_id)(self.store, secrets.token_hex(6), self.user)
         try:
             start = partial(self.agent.run, task, run_id=run_id, thread=thread, attachments=files)
-            return self._watch(run_id, start)
+            return self._watch(run_id, partial(start, dry_run=dry_run))
         finally:
             if not self._resumable(run_id):
                 setups.forget(run_id)
@@ -76,6 +86,19 @@ class Driver:
             limits=self.agent.limits if limited else None,
         )
         return self._watch(run_id, resume)
+
+    def supersede(
+        self, run_id: str, how: Literal["undo", "restart"], by: str | None
+    ) -> Outcome[Any]:
+        """Undo or restart a run, and save the options for the run that does so."""
+        work = partial(getattr(self.agent, how), run_id, by=by, deps=self._deps, verbose=False)
+        if how == "restart":
+            model = self.agent.model if self.setup.model else None
+            work = partial(work, model=model, on_event=Console(answer=False))
+        with terminal.prints_aside():
+            outcome: Outcome[Any] = until_signal(work)
+        setups.remember(outcome.run_id, self.setup, self.store)
+        return outcome
 
     def consult(self, run_id: str, by: str | None) -> Outcome[Any]:
         """Resume a run, prompting once for each pause, until it ends or all were skipped."""
@@ -105,6 +128,8 @@ class Driver:
             terminal.say_json(outcome.to_dict())
         elif outcome.output is not None:
             terminal.say(as_text(outcome.output))
+        for write in (each for each in outcome.writes if each.status == "rehearsed"):
+            terminal.note(describe_write(write))
         for pause in outcome.pauses:
             terminal.note(describe_pause(pause))
         terminal.note(summary(reworded(outcome)))
@@ -151,6 +176,15 @@ def describe_pause(pause: Pause) -> Text:
         lines.append(f"Until {pause.deadline.astimezone():%Y-%m-%d %H:%M:%S %Z}.")
     asked = terminal.labelled("pause", "\n".join(lines), "bold yellow")
     return asked + terminal.sources(pause.sources)
+
+
+def describe_write(write: Write) -> Text:
+    """Format a write for the terminal, with the reason if it is not undone."""
+    call, (label, style) = (
+        f"{write.tool}({clip(as_text(write.arguments), 1000)})",
+        _WRITES[write.status],
+    )
+    return terminal.labelled(label, "\n".join(filter(None, [call, write.reason])), style)
 
 
 def ask_about(pauses: Sequence[Pause], by: str | None) -> dict[str, Answer]:

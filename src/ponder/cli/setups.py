@@ -89,6 +89,17 @@ def recall(run_id: str, given: Setup, *, only_store: bool = False) -> Setup:
     return Setup(**options)
 
 
+def setup_of(run: str, given: Setup, user: str | None) -> Setup:
+    """Return the options with which to take a stored run further."""
+    store_of(run, given.store, given.agent, user)  # an unknown run comes first
+    setup = recall(run, given)
+    if not (setup.agent or setup.model):
+        raise UsageError(
+            f"Run {run} has no kept options. Give its --agent, or its --model and the rest."
+        )
+    return setup
+
+
 def store_of(run_id: str, store: str | None, agent: str | None, user: str | None) -> Store:
     """Return the store that has this run. Raises `UnknownRun`, also if it is not the `user`'s."""
     with chdir("."):

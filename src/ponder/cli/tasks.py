@@ -49,12 +49,13 @@ def ask(
     out: Out = None,
     thread: Thread = None,
     user: User = None,
+    dry_run: Annotated[bool, option("Run reads, and only list writes.", None, "--dry-run")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Give an agent a task, and watch it work."""
     task = _piped() if task == "-" else task
     files, driver = [*map(_file, attach or ())], Driver(setup, user, out_folder(out))
-    outcome = driver.start(task, thread, files)
+    outcome = driver.start(task, thread, files, dry_run=dry_run)
     driver.report(outcome, as_json=as_json)
     raise typer.Exit(EXIT[outcome.status])
 
@@ -168,7 +169,7 @@ def resume(
     if reason is not None and not reject:
         raise UsageError("--reason goes with --reject.")
     folder = out_folder(out)
-    driver, by = Driver(_setup_of(run, setup, user), out=folder), by or user_name()
+    driver, by = Driver(setups.setup_of(run, setup, user), out=folder), by or user_name()
     pauses = {pause.id: pause for pause in driver.pauses(run)}
     given: list[tuple[str, Answer]] = [
         *((name, Approve(by=by)) for name in approve or ()),
@@ -183,16 +184,6 @@ def resume(
         outcome = driver.consult(run, by)
     driver.report(outcome, as_json=as_json)
     raise typer.Exit(EXIT[outcome.status])
-
-
-def _setup_of(run: str, given: Setup, user: str | None) -> Setup:
-    setups.store_of(run, given.store, given.agent, user)  # an unknown run comes first
-    setup = setups.recall(run, given)
-    if not (setup.agent or setup.model):
-        raise UsageError(
-            f"Run {run} has no kept options. Give its --agent, or its --model and the rest."
-        )
-    return setup
 
 
 def _answers(given: list[tuple[str, Answer]], pauses: dict[str, Pause]) -> dict[str, Answer]:

@@ -19,6 +19,7 @@ from ponder.journal.records import (
     Asked,
     Called,
     Delegated,
+    Emitted,
     Partial,
     Received,
     Result,
@@ -272,7 +273,9 @@ def _why_none(journal: Journal, call: CallState | None, prompts: Prompts) -> str
 def _answer(journal: Journal) -> Iterator[Message]:
     said = (r for r in reversed(journal.records) if isinstance(r, Asked | Called | Partial))
     last, end = next((r for r in said if journal.speaks(r.key)), None), journal.end
-    if end and end.output is not None:
+    if journal.start.undoes and (report := journal.get(Emitted, tag=1)):
+        yield Message("assistant", report.content, ref=report.key)
+    elif end and end.output is not None:
         text = as_text(decode(end.output))
         reply = read_message(last.message, last.key) if isinstance(last, Asked) else None
         # The model's own message has the reasoning that its provider may want back.

@@ -81,10 +81,13 @@ class Undoing:
             except StoreError as error:
                 raise Failed("store_error", error) from error
             await _reverse(scope, listed, tools)
-        text = _report(listed, scope.frame.spec.prompts)
-        if any(each.status != "undone" for each in listed):
-            run.stop(INCOMPLETE, text)
-        return text
+        prompts, undone = scope.frame.spec.prompts, sum(each.status == "undone" for each in listed)
+        if listed:
+            run.emit("response", _report(listed, prompts))
+        answer = fill(prompts.undo_answer, undone=undone, count=len(listed))
+        if undone < len(listed):
+            run.stop(INCOMPLETE, answer)
+        return answer
 
     def in_place_of(self, spec: Spec) -> Spec:
         """An agent at this work, which takes no model and passes through none of its packs."""
@@ -174,5 +177,4 @@ def _report(listed: Sequence[Written], prompts: Prompts) -> str:
         else:
             left.append(f"{line}: {write.reason}")
     parts = ((prompts.undone, undone), (prompts.not_undone, left))
-    text = "\n".join(fill(prompt, calls="\n".join(lines)) for prompt, lines in parts if lines)
-    return text or prompts.nothing_to_undo
+    return "\n".join(fill(prompt, calls="\n".join(lines)) for prompt, lines in parts if lines)

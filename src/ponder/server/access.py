@@ -173,11 +173,19 @@ class Access:
         """Stop a run, and decline what it waits for."""
         run = await self.find(run_id)
         if not self.caller.is_operator:
-            pauses = (await Journal.load(self.store, run.run_id)).open_pauses()
-            if any(pause.pause == "unknown_outcome" for pause in pauses):
+            journal = await Journal.load(self.store, run.run_id)
+            if journal.start.undoes:
+                self.operators_only("cancel an undo")
+            if any(pause.pause == "unknown_outcome" for pause in journal.open_pauses()):
                 self.operators_only("cancel a run while nobody knows whether a call took effect")
         scheduler = self._scheduler(self.agents.get(run.agent) or self.agent())
         return await scheduler.cancel(run.run_id, by=self.caller.user or by)
+
+    async def undo(self, run_id: str, *, by: str | None = None) -> str:
+        """Store the run that reverses a run's writes, and return its id. It is safe to repeat."""
+        run = await self.find(run_id)
+        self.operators_only("undo a run")
+        return await self._scheduler(self.agent_of(run)).undo(run.run_id, by=self.caller.user or by)
 
     def _scheduler(self, agent: Agent[Any]) -> Scheduler:
         return self._service.schedulers[agent.name]
@@ -215,6 +223,8 @@ class Access:
 
 def _check_answers(journal: Journal, answers: Mapping[str, Answer]) -> None:
     """Refuse the answers that a customer may not give."""
+    if journal.start.undoes:
+        raise Refusal(403, "Only an operator can go on with an undo.")
     for record in journal.of_kind(Waiting):
         pause = views.read_pause(journal, record)
         if pause.id in answers and (why := _objection(pause, answers[pause.id])):

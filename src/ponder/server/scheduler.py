@@ -19,7 +19,7 @@ from ponder.core.pauses import Answer
 from ponder.core.store import RunInfo, RunStatus
 from ponder.journal.log import Journal
 from ponder.runner.attempt import Job
-from ponder.runner.commands import Begin, Continue, Receipt
+from ponder.runner.commands import Begin, Continue, Receipt, Supersede
 from ponder.runner.leases import find
 from ponder.runner.queued import NEVER, due
 from ponder.runner.runner import Runner
@@ -57,6 +57,8 @@ class Scheduler(Protocol):
 
     async def cancel(self, run_id: str, *, by: str | None) -> Outcome[Any]: ...
 
+    async def undo(self, run_id: str, *, by: str | None) -> str: ...
+
 
 class LocalScheduler:
     """Advances whichever of an agent's runs are due: new, answered, cut off, or past a deadline.
@@ -91,6 +93,12 @@ class LocalScheduler:
 
     async def cancel(self, run_id: str, *, by: str | None) -> Outcome[Any]:
         return await self.agent.cancel(run_id, by=by)
+
+    async def undo(self, run_id: str, *, by: str | None) -> str:
+        job = await self._with_deps(self._job, await find(self._store, run_id))
+        undo_id = (await Runner(job).accept(Supersede(run_id, "undo", by))).run_id
+        self._wake(undo_id)
+        return undo_id
 
     def start(self) -> None:
         if self._sweeper is None or self._sweeper.done():

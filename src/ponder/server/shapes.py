@@ -62,6 +62,9 @@ Run = _shape(
     diagnostics=list[outcome.Diagnostic],
     sources=dict[str, passages.Passage],
     fork_of=str | None,
+    dry_run=bool,
+    **dict.fromkeys(("undoes", "undone_by", "restarts", "restarted_as"), str | None),
+    writes=list[outcome.Write],
     calls=dict[str, views.State],
 )
 Pending = _shape(

@@ -13,7 +13,7 @@ from ponder.core.pauses import ANSWERS, Answer, Pause
 from ponder.core.prompts import Prompts
 from ponder.journal import views
 from ponder.journal.log import CallState, Journal
-from ponder.journal.records import Called
+from ponder.journal.records import Called, Superseded
 
 STORED: dict[type[events.Event], str] = {
     events.AgentStarted: "agent_started",
@@ -47,6 +47,8 @@ def run(journal: Journal) -> Json:
         "stop_reason": end and end.stop_reason,
         "error": end and end.error,
         "fork_of": journal.start.fork and journal.start.fork["of"],
+        **succession(journal),
+        "writes": _value(outcome.writes),
         "calls": {key: state for key, state in states if state in _MISLEADING},
     }
 
@@ -67,6 +69,18 @@ def call_state(journal: Journal, call: CallState) -> State:
     if call.decision and call.decision.answer != "approve":
         return "given" if call.decision.answer == "respond" else "rejected"
     return "done" if result.error is None else "failed"
+
+
+def succession(journal: Journal) -> Json:
+    """The runs that this one undoes or restarts, and the latest that do so to it."""
+    start, marks = journal.start, {each.how: each.run_id for each in journal.of_kind(Superseded)}
+    return {
+        "dry_run": bool(start.dry_run),
+        "undoes": start.undoes and start.undoes["of"],
+        "undone_by": marks.get("undo"),
+        "restarts": start.restarts and start.restarts["of"],
+        "restarted_as": marks.get("restart"),
+    }
 
 
 def event(event: events.Event) -> Json:

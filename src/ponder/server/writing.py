@@ -76,6 +76,14 @@ async def fork_run(served: Served, run_id: RunId, body: bodies.Fork, wait: Wait 
     return await _accepted(served, fork_id, wait)
 
 
+@router.post(RUN + "/undo", status_code=202, response_model=shapes.Run)
+async def undo_run(
+    served: Served, run_id: RunId, body: bodies.Cancel | None = None, wait: Wait = False
+) -> Reply:
+    """Reverse a run's writes, the latest first. The reply is the run that does so."""
+    return await _accepted(served, await served.undo(run_id, by=body.by if body else None), wait)
+
+
 async def _accepted(
     served: Access, run_id: str, wait: bool, late: Sequence[Diagnostic] = ()
 ) -> Reply:

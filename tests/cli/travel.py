@@ -1,0 +1,38 @@
+"""A user's agent, and its next release, in which `upgrade` takes another argument."""
+
+from pathlib import Path
+
+from ponder import Agent, Call, tool
+from ponder.testing import ScriptedModel
+
+
+def write(line):
+    with Path("ledger").open("a") as ledger:
+        ledger.write(line + "\n")
+
+
+@tool(undo=lambda city: write(f"cancel {city}"))
+def book(city: str) -> None:
+    write(f"book {city}")
+
+
+def email() -> None:
+    write("email")
+
+
+def upgrade_to(floor: int) -> None:
+    write(f"upgrade {floor}")
+
+
+def reply(request):
+    takes = {spec.name: spec.parameters["properties"] for spec in request.tools}
+    words = [m.content for m in request.messages if m.role == "user"][-1].splitlines()[-1].split()
+    given = {"city": "Oslo", "floor": 9}
+    calls = [Call(word, {name: given[name] for name in takes[word]}) for word in words]
+    return [*calls, "Done."][sum(m.role == "tool" for m in request.messages)]
+
+
+upgrade = tool(lambda: write("upgrade"), name="upgrade", approval=True)
+agent = Agent(ScriptedModel(reply), tools=[book, email, upgrade], name="travel")
+newer = agent.replace(tools=[book, email, tool(upgrade_to, name="upgrade", approval=True)])
+other = Agent(ScriptedModel(reply), name="other")
