@@ -13,6 +13,7 @@ from support.wire import Reply, Wire
 from ponder import Call
 
 PAGE = (Path(__file__).parents[2] / "docs/tutorial.md").read_text("utf-8")
+REAL_MODEL = os.environ.get("PONDER_MODEL")  # read before the fixtures clear it
 BLOCKS = dict(re.findall(r'^```\w+ title="(.+?)"\n(.*?)^```$', PAGE, re.MULTILINE | re.DOTALL))
 
 
@@ -26,7 +27,7 @@ def shell():
             call = Call("refund", {"order": order, "amount": amount}, order)
             wire.script(Reply(calls=[call]), Reply("It is refunded."))
         scripted = {"PONDER_MODEL": "openai:m", "OPENAI_BASE_URL": wire.url, "OPENAI_API_KEY": "k"}
-        yield environment if "PONDER_MODEL" in environment else environment | scripted
+        yield environment | ({"PONDER_MODEL": REAL_MODEL} if REAL_MODEL else scripted)
 
 
 @pytest.mark.slow
