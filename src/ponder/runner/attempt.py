@@ -27,7 +27,7 @@ from ponder.runtime import hooks, pauses
 from ponder.runtime.compaction import summarise_thread
 from ponder.runtime.delegate import Report, ending, perform, restore_output
 from ponder.runtime.events import Listeners
-from ponder.runtime.frame import DEFAULT_LIMITS, Attempt, Brake, Budget, Frame
+from ponder.runtime.frame import DEFAULT_LIMITS, Attempt, Brake, Budget, Frame, StandIn
 from ponder.runtime.halts import Failed, Halt, Paused, Sealed, Stopped
 from ponder.runtime.inbox import Inbox
 from ponder.runtime.pauses import Answers
@@ -58,6 +58,8 @@ class Job:
     """The settings that the caller passed in place of the agent's own."""
     own: Spec | None = None
     """The agent as it is without them."""
+    stand_in: StandIn | None = None
+    """Answers in the place of the tools. Sub-agents' listeners then hear nothing."""
 
     def settings(self) -> Json:
         """The fields of the record that opens an attempt."""
@@ -171,7 +173,8 @@ async def attempt(
     # Only the thread's latest run is steered. A kept one learns what it has missed instead.
     if start.thread and (not stored or await threads.catch_up(scope.attempt, job.spec.prompts)):
         scope.attempt.inbox = Inbox.of(job.store, start.thread, start.user)
-    scope.attempt.subscribe = lambda listener, key: _subscribe(listeners(), scope, listener, key)
+    if not job.stand_in:
+        scope.attempt.subscribe = lambda each, key: _subscribe(listeners(), scope, each, key)
     if job.listeners:
         listeners().follow(scope.attempt, since=opened)
     try:
@@ -356,7 +359,7 @@ async def _history(job: Job, journal: Journal, *, leased: bool = False) -> Histo
 
 def _root_scope(job: Job, journal: Journal, past: History, brake: Brake) -> Scope:
     history = past.messages(job.spec.prompts) if past.runs or past.summary else []
-    state = Attempt(journal, job.store, make_run, past, history, job.deps, brake)
+    state = Attempt(journal, job.store, make_run, past, history, job.deps, brake, job.stand_in)
     spec, undoes = job.spec, journal.start.undoes
     spec = Undoing(partial(tools_of, job, undoes["of"])).in_place_of(spec) if undoes else spec
     frame = Frame(spec, journal.task(), history, Budget(spec.limits, journal, ""))

@@ -309,7 +309,10 @@ class _ToolCall:
     async def _invoke(self, tool: Tool, valid: Json) -> Result:
         """Run the tool's function. If there is no telling what it did, the scope pauses."""
         await (self.scope.attempt.flush() if tool.repeatable else self._announce())
-        is_watched = self.journal.start.dry_run and tool.writes is None
+        stand_in = self.scope.attempt.stand_in
+        if stand_in and (result := stand_in.result(tool, self.state)):
+            return result
+        is_watched = (self.journal.start.dry_run or stand_in) and tool.writes is None
         kind = dry_run.Watchful if is_watched else ToolContext
         context = self._context(kind) if tool.takes_context else None
         try:

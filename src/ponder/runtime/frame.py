@@ -18,7 +18,7 @@ from ponder.core.usage import Usage
 from ponder.journal.codec import opener_of, read_usage, within
 from ponder.journal.history import History
 from ponder.journal.log import CallState, Journal
-from ponder.journal.records import Asked, Delegated, Start
+from ponder.journal.records import Asked, Delegated, Once, Result, Start
 from ponder.runtime.catalog import SMALL_PACK, Catalog, SearchSettings, called_in
 from ponder.runtime.context import Question
 from ponder.runtime.halts import Failed
@@ -81,6 +81,19 @@ class Audience(Protocol):
     def delta(self, key: str, question: Question, kind: str, text: str) -> None: ...
 
 
+class StandIn(Protocol):
+    """Takes the place of the world outside a run, as a recording does in a backtest.
+
+    A hook can't: it sits outside the hooks of sub-agents, approval and the check for repeats.
+    """
+
+    def result(self, tool: Tool, call: CallState) -> Result | None:
+        """The result of a call that is about to run. None lets the tool run."""
+
+    def value(self, name: str, agent: str) -> Once | None:
+        """The record for an agent's `once` of this name. None lets its function run."""
+
+
 @dataclass(eq=False)
 class Attempt:
     """One pass of the engine over a run's journal, from a start or a resume to an end."""
@@ -93,6 +106,7 @@ class Attempt:
     history: list[Message]
     deps: Any = None
     brake: Brake = field(default_factory=Brake)
+    stand_in: StandIn | None = None
     inbox: Inbox | None = None
     """Where to look for messages that steer this run."""
     audience: Audience | None = None

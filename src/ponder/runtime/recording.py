@@ -23,6 +23,9 @@ from ponder.tools.tool import call_off_loop
 async def once(scope: Scope, function: Callable[[], Any], name: str | None) -> Any:
     name = scope.named(_name_of(function) if name is None else name)
     key, record = scope.claim(Once, name)
+    if record is None and (stand_in := scope.attempt.stand_in):
+        given = stand_in.value(name, scope.frame.spec.name)
+        record = given and scope.journal.add(given, key)
     if record is None:
         try:
             value = preserve(await call_off_loop(function))
