@@ -14,7 +14,7 @@ from pathlib import Path
 
 import quality_scoring
 
-from ponder.evals.comparison import wilson
+from ponder.evals.statistics import wilson
 
 MAX_STEPS = 10
 SAMPLING = {"temperature": 0, "max_tokens": 1024}  # the embedded model's own settings

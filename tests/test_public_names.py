@@ -28,8 +28,9 @@ PUBLIC = {
         StructuredChat Supervisor Team engine_names register_engine resolve_engine
     """,
     "ponder.evals": """
-        Case Comparison Difference Judge Scorer Standing Trial compare compare_sync exact f1
-        html_report number read_cases rows
+        Backtest Case Change Comparison Difference Judge Scorer SimulatedUser Standing Trial Turn
+        backtest backtest_sync cases_from compare compare_sync exact f1 html_report import_chats
+        load_runs number read_cases rows write_cases
     """,
     "ponder.interop": """
         LangChainModel MCPToolkit OpenTelemetry PydanticAIModel a2a_agent langchain_retriever

@@ -13,8 +13,6 @@ import pytest
 from support.wire import Reply, error
 
 from ponder import Call
-from ponder.cli import main
-from ponder.cli.assembly import load_agent
 
 APP = '''
 from ponder import Agent, ToolContext, tool
@@ -35,27 +33,9 @@ def short(case, outcome):
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
-    monkeypatch.setenv("PONDER_MODEL", "local:no-model-was-named.gguf")
-    monkeypatch.delenv("PONDER_STORE", raising=False)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def folder(ponder):
     Path("desk.py").write_text(APP)
     Path("cases.csv").write_text("question,answer\nOne?,1\nTwo?,2\nThree?,3\n")
-
-
-@pytest.fixture
-def ponder(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["ponder", *arguments])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        load_agent.cache_clear()
-        sys.modules.pop("desk", None)
-        return ended.value.code or 0, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from ponder import Agent, Call, Outcome, UsageError
 from ponder.evals import Case, compare, exact, f1, number, rows
-from ponder.evals.comparison import holm, mcnemar, wilson
 from ponder.evals.scorers import same_rows
+from ponder.evals.statistics import holm, mcnemar, wilson
 from ponder.testing import ScriptedModel
 from ponder.toolkits import CSVToolkit
 

@@ -7,7 +7,17 @@ import sys
 
 import typer
 
-from ponder.cli import changes, compare, runs, services, serving, tasks, terminal
+from ponder.cli import (
+    backtest,
+    changes,
+    compare,
+    recordings,
+    runs,
+    services,
+    serving,
+    tasks,
+    terminal,
+)
 from ponder.cli.options import BAD_INPUT, EXIT, in_flags
 from ponder.core.errors import PonderError, UsageError
 
@@ -26,6 +36,7 @@ app.command()(tasks.chat)
 app.command()(tasks.resume)
 app.command()(runs.show)
 app.command()(changes.check)
+app.command()(backtest.backtest)
 app.command()(changes.restart)
 app.command()(changes.undo)
 app.command()(tasks.explain)
@@ -33,6 +44,8 @@ app.command()(compare.compare)
 app.command()(serving.serve)
 app.command()(services.mcp)
 app.command()(services.worker)
+runs.app.command()(recordings.import_chats)
+runs.app.command()(recordings.save)
 app.add_typer(runs.app, name="runs")
 
 

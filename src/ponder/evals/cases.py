@@ -1,22 +1,28 @@
-"""Test cases, and reading them from JSON Lines, JSON or CSV files."""
+"""Test cases, and their files: JSON Lines, JSON or CSV."""
 
 from __future__ import annotations
 
+import gzip
+import io
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ponder.core.codec import encode
+from ponder.core.codec import as_data, dumps, encode
 from ponder.core.errors import UsageError
-from ponder.core.messages import Json
+from ponder.core.messages import Call, Json
 
 TASK = ("task", "question", "input", "prompt")
 EXPECTED = ("expected", "expected_answer", "expected_output", "answer", "target")
 
+MAX_UNZIPPED = 500_000_000  # bytes
+
+_CALLS = 'A case\'s expected_calls are a list such as [{"name": "refund", "arguments": {"id": 7}}].'
 _SPACE = re.compile(r"(?:[\s,]|```\w*)*+")  # text copied from a chat comes in a fence
 
 
@@ -24,7 +30,7 @@ _SPACE = re.compile(r"(?:[\s,]|```\w*)*+")  # text copied from a chat comes in a
 class Case:
     """One test case: a task and its expected answer.
 
-    The agent sees `task`, `context` and `documents`. Only the scorer sees the other fields.
+    The agent sees `task`, `follow_ups`, `context` and `documents`, and never what is expected.
     """
 
     task: str
@@ -34,6 +40,15 @@ class Case:
     """The case's name in reports. By default it is the case's number."""
     context: Any = None
     documents: Sequence[Any] | None = None
+    follow_ups: Sequence[str] = ()
+    """The user's later messages. Each is sent when the agent has answered, or asks a question."""
+    simulated_user: str | None = None
+    """Who the user is and what they want, for a model that plays them after any `follow_ups`."""
+    expected_calls: Sequence[Call] | None = None
+    """The calls that must succeed, in any order and with at least these arguments. Any other
+    write is then wrong. Each may also be a dict with `name` and `arguments`."""
+    as_user: str | None = None
+    """The `user=` of the case's runs."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """Any other fields from the file of cases, for a scorer to read."""
 
@@ -42,6 +57,26 @@ class Case:
             raise UsageError(f"A case needs some text as its {_either(TASK)}.")
         if not isinstance(self.documents, list | tuple | None):
             raise UsageError("A case's documents must be a list.")
+        said = self.follow_ups if isinstance(self.follow_ups, list | tuple) else [None]
+        if not all(isinstance(each, str) and each.strip() for each in said):
+            raise UsageError("A case's follow_ups must be a list of texts.")
+        for name in ("simulated_user", "as_user"):
+            if not isinstance(getattr(self, name), str | None):
+                raise UsageError(f"A case's {name} must be text.")
+        if not isinstance(self.expected_calls, list | tuple | None):
+            raise UsageError(_CALLS)
+        if self.expected_calls:
+            object.__setattr__(self, "expected_calls", [*map(_call, self.expected_calls)])
+
+
+def _call(given: Any) -> Call:
+    if isinstance(given, str):
+        given = Call(given)
+    elif isinstance(given, Mapping) and given.keys() <= {"name", "arguments"}:
+        given = Call(given.get("name", ""), given.get("arguments", {}))
+    if not (isinstance(given, Call) and given.name and isinstance(given.arguments, Mapping)):
+        raise UsageError(_CALLS)
+    return given
 
 
 def read_cases(path: str | os.PathLike[str]) -> list[Case]:
@@ -62,6 +97,20 @@ def read_cases(path: str | os.PathLike[str]) -> list[Case]:
     return cases
 
 
+def write_cases(cases: Iterable[Case], path: str | os.PathLike[str]) -> None:
+    """Write cases as a JSON Lines file that `read_cases` reads."""
+    lines = []
+    for case in cases:
+        own = {name: value for name, value in vars(case).items() if name != "metadata"}
+        own["follow_ups"] = case.follow_ups or None
+        if case.expected_calls:
+            calls = case.expected_calls
+            own["expected_calls"] = [{"name": c.name, "arguments": c.arguments} for c in calls]
+        fields = {"id": case.id or None} | own | {"id": case.id or None, **case.metadata}
+        lines.append(dumps(as_data({k: v for k, v in fields.items() if v is not None})) + b"\n")
+    Path(path).expanduser().write_bytes(b"".join(lines))
+
+
 def _case(line: int, record: Any) -> Case:
     if not isinstance(record, dict):
         raise UsageError(f"line {line} has a {type(record).__name__} where an object should be.")
@@ -72,19 +121,43 @@ def _case(line: int, record: Any) -> Case:
         return None if found is None else fields.pop(found)
 
     task, expected, name = take(*TASK), take(*EXPECTED), take("id")
-    given = {"context": take("context"), "documents": take("documents")}
+    given = {key: take(key) for key in ("context", "documents", "simulated_user", "as_user")}
     if isinstance(given["documents"], str):
         given["documents"] = [given["documents"]]
     try:
         encode(record)  # refuses what is nested too deeply to store
+        given["follow_ups"] = _listed(take("follow_ups")) or ()
+        given["expected_calls"] = _listed(take("expected_calls"))
         return Case(task, expected, id="" if name is None else str(name), metadata=fields, **given)
     except ValueError as error:
         raise UsageError(f"line {line}: {error}") from error
 
 
+def _listed(value: Any) -> Any:
+    """A list from a CSV cell, which holds it as JSON, or holds its only item."""
+    if not isinstance(value, str):
+        return [value] if isinstance(value, dict) else value
+    try:
+        return _listed(json.loads(value)) if value.lstrip()[:1] in ("[", "{") else [value]
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{value[:40]!r} begins like JSON, but is not: {error}.") from error
+
+
 def _objects(file: Path) -> Iterator[tuple[int, Any]]:
-    """Yield each JSON value in the file with its line number. A list yields its items."""
+    for line, value in read_json(file):
+        yield from ((line, each) for each in (value if isinstance(value, list) else [value]))
+
+
+def read_json(file: Path) -> Iterator[tuple[int, Any]]:
+    """Yield each JSON value in a file, which may be gzipped, with its line number."""
     data, decoder = file.read_bytes(), json.JSONDecoder()
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_UNZIPPED + 1)
+        except (EOFError, OSError, zlib.error) as error:
+            raise UsageError(f"it is a damaged gzip file ({error}).") from error
+        if len(data) > MAX_UNZIPPED:
+            raise UsageError(f"it unzips to more than {MAX_UNZIPPED:,} bytes. Split it.")
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeError as error:
@@ -95,8 +168,8 @@ def _objects(file: Path) -> Iterator[tuple[int, Any]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            raise UsageError(f"the case on line {line} is not valid JSON: {error}.") from error
-        yield from ((line, each) for each in (value if isinstance(value, list) else [value]))
+            raise UsageError(f"line {line} is not valid JSON: {error}.") from error
+        yield line, value
 
 
 def _rows(path: Path) -> Iterator[tuple[int, Json]]:

@@ -5,27 +5,24 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from itertools import accumulate, combinations
+from itertools import combinations
 from statistics import fmean, median
 from typing import Any, Literal, TypeAlias
 
-from rich.cells import cell_len
-
 from ponder.core.codec import as_data
 from ponder.core.errors import ContextOverflow
-from ponder.core.messages import Json
+from ponder.core.messages import Json, Message
 from ponder.core.outcome import Outcome
 from ponder.core.usage import Usage
 from ponder.evals.cases import Case
+from ponder.evals.statistics import ALPHA, holm, mcnemar, pass_hat, wilson
+from ponder.evals.text import columns, one_line
 
 Verdict: TypeAlias = Literal["right", "wrong", "paused", "failed", "unscored"]
 
 _OUTSIDE = ("model_error", "store_error", "usage_error", "busy", "cancelled")
-
-ALPHA = 0.05
-_Z = 1.959964  # the normal quantile for 1 - ALPHA, two-sided
 
 _LEFT_OUT = {
     "paused": "paused for a person",
@@ -36,16 +33,33 @@ _LEFT_OUT = {
 
 @dataclass(frozen=True)
 class Trial:
-    """One agent's run on one case, with its score."""
+    """One agent's try at one case, with its score."""
 
     agent: str
     case: Case
     outcome: Outcome[Any]
+    """That of the case's last turn."""
     score: float | None
     """From 0 to 1. It is None if the run paused or was interrupted, or if the scorer failed."""
     note: str = ""
     reused: bool = False
     """Whether the run came from the store, and did not execute again."""
+    repeat: int = 1
+    """Which of the agent's tries at the case this is."""
+    earlier: Sequence[Outcome[Any]] = ()
+    """The outcomes of the turns before the last."""
+    conversation: Sequence[Message] = ()
+    """What the user and the agent said to each other."""
+
+    @property
+    def usage(self) -> Usage:
+        """What the agent spent on all the turns."""
+        return sum((each.usage for each in self.earlier), self.outcome.usage)
+
+    @property
+    def seconds(self) -> float:
+        """How long the agent worked on all the turns."""
+        return sum((each.seconds for each in self.earlier), self.outcome.seconds)
 
     @property
     def verdict(self) -> Verdict:
@@ -58,7 +72,7 @@ class Trial:
 
     def to_dict(self) -> Json:
         """Return the trial as JSON-compatible data, without its trace."""
-        outcome, usage = self.outcome, self.outcome.usage
+        outcome, usage = self.outcome, self.usage
         data = {"agent": self.agent, "case": self.case.id, "task": self.case.task}
         data |= as_data({"expected": self.case.expected, "output": outcome.output})
         return data | {
@@ -70,15 +84,17 @@ class Trial:
             "calls": usage.turns,
             "tokens": usage.total_tokens,
             "cost": None if usage.cost is None else float(usage.cost),
-            "seconds": outcome.seconds,
+            "seconds": self.seconds,
             "run_id": outcome.run_id,
             "reused": self.reused,
+            "repeat": self.repeat,
+            "conversation": [{"role": m.role, "content": m.content} for m in self.conversation],
         }
 
 
 @dataclass(frozen=True)
 class Standing:
-    """One agent's results over the `n` cases that were scored. None means unknown."""
+    """One agent's results over the `n` trials that were scored. None means unknown."""
 
     agent: str
     n: int
@@ -88,7 +104,7 @@ class Standing:
     unscored: int
     accuracy: float | None = None
     interval: tuple[float, float] | None = None
-    """The 95% Wilson interval of the accuracy."""
+    """The 95% Wilson interval of the accuracy. Repeats of a case count as one observation."""
     score: float | None = None
     """The mean score. `calls`, `tokens` and `cost` are also means for one case."""
     calls: float | None = None
@@ -97,6 +113,8 @@ class Standing:
     seconds: float | None = None
     """The median duration of a run."""
     seconds_p95: float | None = None
+    pass_k: dict[int, float] = field(default_factory=dict)
+    """pass^k by k, up to the number of repeats: the chance that k tries are all right."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +125,7 @@ class Difference:
     other: str
     n: int
     wins: int
-    """The number of cases where `agent` scored higher. It is never less than `losses`."""
+    """The number of cases where `agent` has the higher mean. It is at least `losses`."""
     losses: int
     p_value: float
     """The p-value of an exact paired test, adjusted for the number of pairs."""
@@ -187,77 +205,58 @@ def _standing(name: str, trials: Sequence[Trial]) -> Standing:
     tally = name, n, correct, counts["paused"], counts["failed"], counts["unscored"]
     if not scored:
         return Standing(*tally)
-    usage = sum((trial.outcome.usage for trial in scored), Usage())
-    seconds = sorted(trial.outcome.seconds for trial in scored)
+    usage = sum((trial.usage for trial in scored), Usage())
+    seconds = sorted(trial.seconds for trial in scored)
+    cases = [(scores.count(1), len(scores)) for scores in _by_case(trials) if scores]
+    chances = ((k, pass_hat(cases, k)) for k in range(1, max(n for _, n in cases) + 1))
     return Standing(
         *tally,
         accuracy=correct / n,
-        interval=wilson(correct, n),
+        interval=wilson(correct * len(cases) / n, len(cases)),
         score=fmean(trial.score or 0 for trial in scored),
         calls=usage.turns / n,
         tokens=None if usage.total_tokens is None else usage.total_tokens / n,
         cost=None if usage.cost is None else float(usage.cost / n),
         seconds=median(seconds),
         seconds_p95=seconds[math.ceil(0.95 * n) - 1],
+        pass_k={k: chance for k, chance in chances if chance is not None},
     )
 
 
+def _by_case(trials: Sequence[Trial]) -> list[list[float]]:
+    """The scores of each case's repeats. Ids need not be unique, so they go by their order."""
+    cases: list[list[float]] = []
+    for trial in trials:
+        cases += [[]] if trial.repeat == 1 else []
+        cases[-1] += [] if trial.score is None else [trial.score]
+    return cases
+
+
 def _tally(ours: Sequence[Trial], theirs: Sequence[Trial]) -> tuple[str, str, int, int, int]:
-    pairs = ((one.score, other.score) for one, other in zip(ours, theirs, strict=True))
-    gaps = [one - other for one, other in pairs if one is not None and other is not None]
+    pairs = zip(_by_case(ours), _by_case(theirs), strict=True)
+    gaps = [fmean(one) - fmean(other) for one, other in pairs if one and other]
     wins, losses = sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps)
     if losses > wins:
         return theirs[0].agent, ours[0].agent, len(gaps), losses, wins
     return ours[0].agent, theirs[0].agent, len(gaps), wins, losses
 
 
-def wilson(correct: int, n: int) -> tuple[float, float]:
-    """Return the 95% Wilson interval of a proportion, which stays valid near 0 and 1."""
-    if not n:
-        return 0.0, 1.0
-    centre = correct + _Z**2 / 2
-    margin = _Z * math.sqrt(correct * (n - correct) / n + _Z**2 / 4)
-    low, high = (centre - margin) / (n + _Z**2), (centre + margin) / (n + _Z**2)
-    return low if correct else 0.0, high if correct < n else 1.0
-
-
-def mcnemar(wins: int, losses: int) -> float:
-    """Return McNemar's exact two-sided p-value, from the cases that only one side got right."""
-    n = wins + losses
-    ways = accumulate(range(min(wins, losses)), lambda c, k: c * (n - k) // (k + 1), initial=1)
-    return min(1.0, 2 * sum(ways) / (1 << n))
-
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjust p-values for multiple comparisons, by Holm's method."""
-    adjusted, floor = list(p_values), 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        floor = adjusted[index] = min(1.0, max(floor, p_values[index] * (len(p_values) - rank)))
-    return adjusted
-
-
 def as_table(comparison: Comparison) -> str:
     """Format a comparison as plain text."""
-    rows = [[" ".join(cell.split()) for cell in row] for row in table(comparison)]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for name, *figures in rows:
-        padded = (each.rjust(width) for each, width in zip(figures, widths[1:], strict=True))
-        lines.append("  ".join([name + " " * (widths[0] - cell_len(name)), *padded]))
     findings = [*map(str, comparison.differences), *cautions(comparison)]
-    return "\n".join(
-        [*lines, "", *(" ".join(each.split()) for each in findings), legend(comparison)]
-    )
+    lines = [*columns(table(comparison)), "", *map(one_line, findings), legend(comparison)]
+    return "\n".join(lines)
 
 
 def table(comparison: Comparison) -> list[list[str]]:
     """Return the cells of the results table: a header, then a row for each agent."""
     graded = any(trial.score not in (None, 0, 1) for trial in comparison.trials)
-    rows = [_row(standing, graded) for standing in comparison.standings.values()]
+    repeats = max(trial.repeat for trial in comparison.trials)
+    rows = [_row(standing, graded, repeats) for standing in comparison.standings.values()]
     return [list(rows[0]), *(list(row.values()) for row in rows)]
 
 
-def _row(standing: Standing, graded: bool) -> dict[str, str]:
+def _row(standing: Standing, graded: bool, repeats: int) -> dict[str, str]:
     def shown(value: object, form: str) -> str:
         return "-" if value is None else form.format(value)
 
@@ -266,6 +265,11 @@ def _row(standing: Standing, graded: bool) -> dict[str, str]:
         "right": f"{standing.correct}/{standing.n}",
         "accuracy": shown(standing.accuracy, "{:.0%}"),
         "95% interval": shown(standing.interval, "{0[0]:.0%}-{0[1]:.0%}"),
+        **(
+            {f"pass^{repeats}": shown(standing.pass_k.get(repeats), "{:.0%}")}
+            if repeats > 1
+            else {}
+        ),
         **({"mean score": shown(standing.score, "{:.2f}")} if graded else {}),
         "calls": shown(standing.calls, "{:.1f}"),
         "tokens": shown(standing.tokens, "{:,.0f}"),
@@ -293,6 +297,8 @@ def legend(comparison: Comparison) -> str:
     """Return the line under the table that explains its figures."""
     text = f"Scorer: {comparison.scorer}. Calls, tokens and cost are means for a case"
     text += "; time is the median."
+    if (repeats := max(trial.repeat for trial in comparison.trials)) > 1:
+        text += f" pass^{repeats} is the share of cases that were right all {repeats} times."
     if reused := sum(trial.reused for trial in comparison.trials):
         text += f" {reused} of {len(comparison.trials)} runs came from the store."
     return text

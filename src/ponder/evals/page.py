@@ -9,44 +9,28 @@ from typing import Any
 
 from ponder.console import printable
 from ponder.core.codec import as_text
-from ponder.core.events import ModelCall, Step
+from ponder.core.events import AgentStarted, ModelCall, PauseAnswered, Step
 from ponder.core.outcome import Outcome
+from ponder.core.pauses import Respond
+from ponder.evals import side_by_side
 from ponder.evals.comparison import Comparison, Difference, Standing, Trial, cautions, legend, table
-
-MAX_TEXT = 4000
+from ponder.evals.markup import document, tag
+from ponder.evals.turns import Backtest
+from ponder.evals.writes import spelt
 
 _ABOUT_PAIRS = "An exact test on the cases scored for both, adjusted for the number of pairs."
-_HEAD = """<!doctype html>
-<html lang="en"><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Comparison</title>
-<style>
-:root { color-scheme: light dark; --rule: #8884; --quiet: light-dark(#59636e, #a0a8b2);
-  --bad: light-dark(#b42318, #ff8b80); --held: light-dark(#8a5a00, #f0b849) }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 920px; margin: 2rem auto; padding: 0 1rem;
-  overflow-wrap: anywhere }
-h2 { margin: 2rem 0 .5rem; font-size: 1.2rem } h3 { margin: 1.5rem 0 .4rem; font-size: 1rem }
-.wide { overflow-x: auto }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
-th, td { padding: .4rem .6rem; border-bottom: 1px solid var(--rule); text-align: right;
-  white-space: nowrap }
-tr > :first-child { text-align: left; padding-left: 0; white-space: normal; min-width: 8rem }
+_STYLE = """
 .pairs tr > :nth-child(-n+3) { text-align: left; white-space: normal }
 .pairs tr > :nth-child(2) { white-space: nowrap }
-.quiet, dt, th { color: var(--quiet) }
 svg { min-width: 640px; font-size: 13px } svg text { fill: var(--quiet) }
 g text, circle { fill: currentColor } path { fill: none; stroke: currentColor }
 .grid { stroke: var(--rule) } .leader { stroke-dasharray: 1 4 } .interval { stroke-width: 1.5 }
-details { border-top: 1px solid var(--rule); padding: .4rem 0 }
-summary { cursor: pointer; white-space: nowrap; overflow: hidden; text-overflow: ellipsis }
 summary b { display: inline-block; min-width: 5.5rem; color: var(--held) }
-summary b.wrong, .error { color: var(--bad) } .caution { color: var(--held) }
+summary b.wrong { color: var(--bad) }
 dl { display: grid; grid-template-columns: 7rem minmax(0, 1fr); gap: .3rem .8rem;
   margin: .6rem 1rem }
 dl + dl { border-top: 1px dashed var(--rule); padding-top: .6rem }
-dd { margin: 0; white-space: pre-wrap; font: 13px/1.7 ui-monospace, monospace }
-</style>"""
+dd { margin: 0; white-space: pre-wrap; font: 13px/1.7 ui-monospace, monospace }"""
 
 WIDTH, HEIGHT = 860, 380
 LEFT, RIGHT, TOP, BOTTOM = 64, 620, 16, 330
@@ -54,41 +38,43 @@ LINE, MAX_LABEL = 18, 30
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#b05a9a", "#a87800", "#3a9bd0", "#777777")
 
 
-def html_report(comparison: Comparison) -> str:
-    """Render a comparison as a self-contained HTML page.
+def html_report(result: Comparison | Backtest) -> str:
+    """Render a comparison or a backtest as a self-contained HTML page.
 
-    The page has the results table, a plot of accuracy against tokens, the significance tests, and
-    the trace of each trial that was not right.
+    A comparison's page has the results table, a plot of accuracy against tokens, the significance
+    tests, and the trace of each trial that was not right. A backtest's has each turn, worst first,
+    with the old run and the new one side by side.
     """
-    return "\n".join(_sections(comparison)) + "\n"
+    if isinstance(result, Backtest):
+        return document("Backtest", side_by_side.STYLE, side_by_side.sections(result))
+    return document("Comparison", _STYLE, _sections(result))
 
 
 def _sections(comparison: Comparison) -> Iterator[str]:
-    yield f"{_HEAD}\n<h1>Comparison</h1>\n{_tag('p', legend(comparison), 'quiet')}"
+    yield tag("p", legend(comparison), "quiet")
     yield _table(*table(comparison))
-    yield from (_tag("p", caution, "caution") for caution in cautions(comparison))
+    yield from (tag("p", caution, "caution") for caution in cautions(comparison))
     yield "<h2>Accuracy against tokens</h2>"
     drawn = plot(comparison.standings.values())
     about = "Bars are 95% intervals." if drawn else "There is nothing to plot."
     if unknown := [name for name, each in comparison.standings.items() if each.tokens is None]:
         about += f" There are no scores or no token counts for {', '.join(unknown)}."
-    yield f'<div class="wide">{drawn}</div>{_tag("p", about, "quiet")}'
+    yield f'<div class="wide">{drawn}</div>{tag("p", about, "quiet")}'
     if comparison.differences:
         yield "<h2>Which differences hold</h2>"
         header = ["agent", "finding", "other", "better on", "worse on", "of", "p"]
         yield _table(header, *map(_pair, comparison.differences), style="pairs")
-        yield _tag("p", _ABOUT_PAIRS, "quiet")
+        yield tag("p", _ABOUT_PAIRS, "quiet")
     yield "<h2>Cases that were not right</h2>"
     for name in comparison.standings:
         missed = [t for t in comparison.trials if t.agent == name and t.verdict != "right"]
-        yield _tag("h3", f"{name}: {len(missed) or 'none'}")
+        yield tag("h3", f"{name}: {len(missed) or 'none'}")
         yield from map(_trial, missed)
-    yield "</html>"
 
 
 def _table(header: list[str], *rows: list[str], style: str = "") -> str:
-    lines = ["".join(_tag("th", cell) for cell in header)]
-    lines += ["".join(_tag("td", cell) for cell in row) for row in rows]
+    lines = ["".join(tag("th", cell) for cell in header)]
+    lines += ["".join(tag("td", cell) for cell in row) for row in rows]
     return f'<div class="wide {style}"><table><tr>{"</tr><tr>".join(lines)}</tr></table></div>'
 
 
@@ -102,21 +88,28 @@ def _trial(trial: Trial) -> str:
     case, outcome = trial.case, trial.outcome
     facts = {"task": case.task, "expected": case.expected, "answer": outcome.output}
     facts |= {"score": round(trial.score, 3) if trial.score else None, "note": trial.note or None}
+    facts["expected calls"] = case.expected_calls and "\n".join(map(spelt, case.expected_calls))
     facts["run"] = outcome.run_id
     listed = "".join(_entry(label, value) for label, value in facts.items() if value is not None)
-    title = f"{_tag('b', trial.verdict, trial.verdict)} {_tag('span', case.id, 'quiet')}"
+    title = f"{tag('b', trial.verdict, trial.verdict)} {tag('span', case.id, 'quiet')}"
+    turns = (*trial.earlier, outcome)
+    traces = "".join(f"<dl>{''.join(_trace(each, len(turns) > 1))}</dl>" for each in turns)
     return (
-        f"<details><summary>{title} {_tag('span', case.task[:200])}</summary>"
-        f"<dl>{listed}</dl><dl>{''.join(_trace(outcome))}</dl></details>"
+        f"<details><summary>{title} {tag('span', case.task[:200])}</summary>"
+        f"<dl>{listed}</dl>{traces}</details>"
     )
 
 
-def _trace(outcome: Outcome[Any]) -> Iterator[str]:
+def _trace(outcome: Outcome[Any], with_task: bool) -> Iterator[str]:
     for event in outcome.trace:
         who = f"{event.agent}: " if event.parent else ""
         match event:
             case ModelCall(problem=str(problem)):
                 yield _entry(f"{who}unusable reply", f"{event.message.content}\n{problem}", "error")
+            case AgentStarted() if with_task and event is outcome.trace[0]:
+                yield _entry("user", event.task)
+            case PauseAnswered(answer=Respond(value)):
+                yield _entry("user", value)
             case Step():
                 label = who + event.type.replace("_", " ")
                 yield _entry(label, event.error or event.content, "error" if event.error else "")
@@ -125,14 +118,7 @@ def _trace(outcome: Outcome[Any]) -> Iterator[str]:
 
 
 def _entry(label: str, value: Any, style: str = "") -> str:
-    return _tag("dt", label) + _tag("dd", as_text(value), style)
-
-
-def _tag(name: str, text: str, style: str = "") -> str:
-    """Wrap text in an element, shortened and escaped. All text outside the plot passes here."""
-    more = f" [{len(text) - MAX_TEXT:,} more characters]" if len(text) > MAX_TEXT else ""
-    opening = f'{name} class="{style}"' if style else name
-    return f"<{opening}>{escape(printable(text[:MAX_TEXT]))}{more}</{name}>"
+    return tag("dt", label) + tag("dd", as_text(value), style)
 
 
 def plot(standings: Iterable[Standing]) -> str:

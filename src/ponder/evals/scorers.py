@@ -81,10 +81,13 @@ def rows(case: Case, outcome: Outcome[Any]) -> Score:
 SCORERS: dict[str, Scorer] = {each.__name__: each for each in (exact, number, f1, rows)}
 
 
-def check(scorer: Scorer, cases: Sequence[Case]) -> None:
+def check(scorer: Scorer | None, cases: Sequence[Case]) -> None:
     """Refuse cases that a built-in scorer can't score, before anything is spent on them."""
+    if scorer is None and (bare := [case.id for case in cases if case.expected_calls is None]):
+        raise UsageError(f"Case {bare[0]} has no expected_calls, so it needs a scorer.")
     if scorer not in SCORERS.values():
         return
+    cases = [case for case in cases if is_scored(scorer, case)]
     if lacking := [case.id for case in cases if case.expected is None]:
         raise UsageError(f"Case {lacking[0]} has no expected answer. Its field is called expected.")
     if scorer is not number:
@@ -98,6 +101,12 @@ def check(scorer: Scorer, cases: Sequence[Case]) -> None:
                 f"Case {case.id} expects {case.expected!r}, and others have decimal commas, so it "
                 "could be read in two ways. Write them all like 1234.5."
             )
+
+
+def is_scored(scorer: Scorer | None, case: Case) -> bool:
+    """Whether a case's answer counts. One that expects only calls gives a built-in scorer none."""
+    only_calls = case.expected is None and case.expected_calls is not None
+    return scorer is not None and not (only_calls and scorer in SCORERS.values())
 
 
 def _expected_number(case: Case) -> Decimal:
