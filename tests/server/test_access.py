@@ -26,6 +26,16 @@ A2A_APPROVAL = {
     "taskId": "RUN",
     "parts": [{"data": APPROVAL}],
 }
+SAID = {"id": "m", "role": "user", "content": "Hi", "parts": [{"type": "text", "text": "Hi"}]}
+RESULT = {"role": "tool", "tool_call_id": "call_1_RUN", "content": "Refunded."}
+AG_UI = {"threadId": "help", "runId": "r", "messages": [SAID]}
+RESOLVED = {"interruptId": "PAUSE", "status": "resolved", "payload": {"approved": True}}
+_PART = {"type": "tool-refund", "state": "approval-responded"}
+APPROVED = {
+    "id": "RUN",
+    "role": "assistant",
+    "parts": [_PART | {"approval": {"id": "PAUSE", "approved": True}}],
+}
 
 
 def rpc(method, **params):
@@ -64,6 +74,15 @@ ROUTES = [
     ("POST", "/api/runs/RUN/cancel", {}, 200, 404, 200),
     ("POST", "/api/runs/RUN/undo?wait=true", {}, 403, 404, 202),
     ("POST", "/api/runs/RUN/fork?wait=true", {"at": "STEP"}, 403, 404, 202),
+    ("GET", "/v1/models", None, 200, 200, 200),
+    ("GET", "/v1/models/shop", None, 200, 200, 200),
+    ("POST", "/v1/chat/completions", {"model": "shop", "messages": [SAID]}, 200, 200, 200),
+    ("POST", "/v1/chat/completions", {"model": "shop", "messages": [RESULT]}, 400, 400, 400),
+    ("POST", "/ag-ui", AG_UI, 200, 200, 200),
+    ("POST", "/ag-ui", AG_UI | {"resume": [RESOLVED]}, 422, 422, 422),
+    ("POST", "/vercel", {"id": "help", "messages": [SAID]}, 200, 200, 200),
+    ("POST", "/vercel", {"id": "help", "messages": [SAID, APPROVED]}, 422, 422, 422),
+    ("GET", "/vercel/help/stream", None, 204, 204, 204),
     ("POST", "/a2a" + A2A, rpc("GetTask", id="RUN"), 200, 200, 200),
     ("POST", "/a2a" + A2A, rpc("ListTasks"), 200, 200, 200),
     ("POST", "/a2a" + A2A, rpc("CancelTask", id="RUN"), 200, 200, 200),

@@ -20,6 +20,8 @@ class Prompts:
     """Introduces the list of `Policy.rules`."""
     context: str = "Context:\n$context"
     """Introduces the run's `context=`."""
+    client_context: str = "From the app that I am using:\n$context"
+    """Introduces what a customer's chat client sends beside their message."""
     documents: str = "Documents:\n$documents"
     """Introduces the run's `documents=`."""
     output: str = "Give the answer as JSON of this shape: $shape"

@@ -108,8 +108,11 @@ async def load_history(
     refusals = _Refusals()
     seen, links, has_gap = {journal.run_id}, _links(journal), False
     ends = {kept["run_id"]: kept["upto"] for kept in journal.start.kept or ()}
+    after = journal.start.after
+    known = known if after is None else None
     while links:
         previous = links.pop()
+        is_replaced = after is not None and _is_later(previous, after)
         covered = covered or (summary is not None and previous == summary.through)
         if summary and covered and summary.done is not None:
             break  # an older summary has no side effects, so the runs behind it are read for them
@@ -118,12 +121,14 @@ async def load_history(
         history.is_final &= _is_final(earlier, part, journal, has_gap)
         if "since" in previous:
             ends[previous["run_id"]] = previous["since"]
-            history.runs += [_late_part(earlier, previous, prompts)] if earlier.records else []
+            if earlier.records:
+                late = _late_part(earlier, previous, prompts)
+                history.runs.append(_side_effects_only(late) if is_replaced else late)
             continue
         if earlier.run_id in seen or not earlier.records:
             through = summary.through if summary and not covered else None
             links += await _before_deleted(store, previous, through, seen)
-            known, has_gap = None, True
+            known, has_gap, after = None, True, after if is_replaced else None
         else:
             # A run of format 1 was shown refused turns, and its stored requests count on that.
             later = refusals if journal.start.format > 1 else None
@@ -132,11 +137,13 @@ async def load_history(
             if covered:
                 history.summarised[:0] = run.done
             else:
-                history.runs.append(run)
+                history.runs.append(_side_effects_only(run) if is_replaced else run)
             if len(seen) == 1:
                 windows = (ask.window for ask in earlier.of_kind(Asked) if ask.window)
                 history.window = min(windows, default=None)
-            summary, links = summary or _summary(earlier), _links(earlier)
+            links = _links(earlier)
+            if not is_replaced:
+                summary, after = summary or _summary(earlier), earlier.start.after
             is_plain = min(journal.start.format, earlier.start.format) > 1 and refusals.is_clear
             if known and is_plain and not covered and _take_over(history, known, summary):
                 break
@@ -150,6 +157,15 @@ async def load_history(
         history.summary, history.through = summary.text, summary.through
         history.summarised += (SideEffect(*stored) for stored in summary.done or ())
     return history
+
+
+def _is_later(run: Link, after: Link) -> bool:
+    """Whether a walk back has yet to reach a run. That may have been deleted, so times count."""
+    return not after or (run["run_id"] != after["run_id"] and run["created"] >= after["created"])
+
+
+def _side_effects_only(run: EarlierRun) -> EarlierRun:
+    return EarlierRun(run.link, [], run.done)
 
 
 def _across_gap(named: Link, ends: dict[str, int]) -> Link:

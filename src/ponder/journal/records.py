@@ -86,6 +86,9 @@ class Start(Opening):
     documents: Any = None
     strict: bool | None = None
     follows: Link | None = None
+    after: Link | None = None
+    """The run whose conversation this continues, if the thread has had later ones: those count
+    only for their side effects. It is empty if that goes for all of them."""
     kept: list[Link] | None = None
     """The thread's earlier runs that are still open, and may be resumed although this follows."""
     late: list[Link] | None = None
@@ -98,6 +101,10 @@ class Start(Opening):
     """A short hash of the task as it was before those hooks."""
     guarded: bool | None = None
     """A `before` step may refuse the task, so later turns see it only once it is `Admitted`."""
+    client_tools: Any = None
+    """The definitions of the tools that the run's client carries out."""
+    client_context: str | None = None
+    """What the user's app says beside the task, which later turns are not shown."""
     fork: Json | None = None
     dry_run: Json | None = None
     """No write is made. The run is in no thread, but may see the history of this `thread`."""

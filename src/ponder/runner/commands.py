@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from ponder.core.events import Step
+from ponder.core.messages import ToolSpec
 from ponder.core.outcome import Diagnostic
 from ponder.core.pauses import Answer, Respond
 from ponder.runtime.inbox import Mail
@@ -27,6 +28,13 @@ class Begin:
     user: str | None = None
     on_busy: str = "reject"
     attachments: Sequence[Attachable] | Attachable = ()
+    after: str | None = None
+    """Continue the conversation as it was after this run, or from its beginning if this is empty.
+    The thread's later runs count only for their side effects. A new thread can name any run."""
+    client_tools: Sequence[ToolSpec] = ()
+    """Tools that the caller carries out. A call of one pauses the run until it has a result."""
+    client_context: str | None = None
+    """Like `context`, but from the user's own app, so the model gets it as the user's words."""
     dry_run: bool = False
 
 

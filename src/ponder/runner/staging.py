@@ -16,7 +16,7 @@ from ponder.core.outcome import Diagnostic
 from ponder.core.store import Lease, RunInfo, conversations, holds_conversations, lease_name
 from ponder.journal.codec import write_message
 from ponder.journal.forks import fork_records
-from ponder.journal.log import Journal
+from ponder.journal.log import Journal, link
 from ponder.journal.records import Answered, End, Start
 from ponder.runner import leases, mailbox, successors, threads, turns
 from ponder.runner.attempt import Job, rehearse, reopen, write_limits
@@ -24,7 +24,9 @@ from ponder.runner.commands import Adopt, Begin, Command, Continue, Fork, Supers
 from ponder.runner.leases import ThreadPaused
 from ponder.runner.queued import requeue
 from ponder.runtime import inputs
+from ponder.runtime.clients import write_tools
 from ponder.runtime.context import as_messages
+from ponder.runtime.flow import tool_names
 from ponder.runtime.inbox import Inbox, Mail, check_same
 from ponder.runtime.pauses import Answers, match_answers
 from ponder.runtime.tasks import read_task
@@ -178,7 +180,8 @@ class Stager:
                 for _, kept in await threads.kept_by(store, previous):
                     turns.check_finished(kept)
             staged.closed = await threads.follow(store, start, previous, mail.on_pending)
-            self._fit_to_agent(start)
+        await threads.go_back(store, start, previous)
+        self._fit_to_agent(start)
         staged.journal.add(start)
         if inbox and waiting:
             check_same(waiting[0].start, start, mail.id)
@@ -351,6 +354,10 @@ async def _start(job: Job, command: Begin, queued: bool) -> Start:
         "context": encode(command.context),
         "documents": encode(command.documents),
     }
+    if command.client_tools:
+        taken = tool_names(job.spec.lead or job.spec.engine, job.spec.tools)
+        task["client_tools"] = encode(write_tools(command.client_tools, taken))
+    task |= {"client_context": command.client_context} if command.client_context else {}
     if (limit := job.spec.limits.task_bytes) and (size := len(dumps(task))) > limit:
         raise UsageError(
             f"The task takes {size:,} bytes with its context and documents, and the limit is "
@@ -359,4 +366,7 @@ async def _start(job: Job, command: Begin, queued: bool) -> Start:
     flags: Json = {"strict": command.strict or None, "queued": queued or None}
     flags["dry_run"] = {"thread": command.thread} if command.dry_run else None
     start = Start(**job.settings(), **task, **flags, thread=command.thread, user=command.user)
+    if command.after is not None:
+        source = command.after and await leases.find(job.store, command.after, command.user)
+        start.after = link(source) if source else {}
     return await inputs.screen(job.spec, start, job.deps) if job.spec.packs else start

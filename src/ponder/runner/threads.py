@@ -96,6 +96,22 @@ async def look_on(store: Store, start: Start, on_pending: str) -> None:
     start.thread = None
 
 
+async def go_back(store: Store, start: Start, previous: Journal | None) -> None:
+    """Link a new run to the one that `start.after` names, if that is not the `previous` one."""
+    if start.after is None or (previous and start.after.get("run_id") == previous.run_id):
+        start.after = None
+        return
+    source = await Journal.load(store, start.after["run_id"]) if start.after else None
+    start.speaker = source.speaker if source else None
+    if previous and source and source.start.thread != start.thread:
+        raise UsageError(f"Run {source.run_id} is of another thread than {start.thread!r}.")
+    if source and not previous:
+        named, is_open = link(source.info()), _is_open(source)
+        start.follows = named | {"upto": len(source.records)} if is_open else named
+        start.kept, start.after = [start.follows] if is_open else None, None
+        start.untrusted = has_untrusted(source) or None
+
+
 async def catch_up(attempt: Attempt, prompts: Prompts) -> bool:
     """Tell a resumed run what the thread's other runs did while it was open.
 

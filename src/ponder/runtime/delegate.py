@@ -29,6 +29,7 @@ from ponder.journal.records import Delegated, Result, Return, Screened
 from ponder.runtime import admission, hooks
 from ponder.runtime.answers import validated
 from ponder.runtime.ask import check_stop_when
+from ponder.runtime.clients import tools_of
 from ponder.runtime.closing import best_effort
 from ponder.runtime.context import ToolResult
 from ponder.runtime.flow import tool_names
@@ -414,6 +415,9 @@ async def _prepare(scope: Scope) -> None:
     frame.tools = {tool.name: tool.replace(timeout=timeout) if timeout else tool for tool in tools}
     for tool in (each for each in frame.tools.values() if each.untrusted):
         scope.attempt.described[tool.name] = [tool.description, tool.parameters]
+    if frame.speaks and scope.journal.start.client_tools:
+        offered = tools_of(scope.journal.start)
+        frame.tools |= {tool.name: tool for tool in offered if tool.name not in frame.tools}
     idle = _for_users(frame) if scope.journal.start.user is None else ()
     frame.permitted = [
         t for t in frame.tools.values() if frame.permits(t) and t.function not in idle

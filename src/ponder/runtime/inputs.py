@@ -17,6 +17,8 @@ from ponder.runtime.spec import Hooks, Spec
 
 Source: TypeAlias = Literal["message", "answer", "history", "context", "document", "file"]
 
+_OF_CLIENT = ("client_tools", "client_context")
+
 UNREADABLE = "Sorry, I can't take pictures or scanned pages here. Please send the text."
 
 
@@ -77,13 +79,14 @@ class Screen:
                 await self._stored(each, "document", f"document{at}")
                 for at, each in enumerate(start.documents)
             ]
+            client = {name: await self._of_client(getattr(start, name)) for name in _OF_CLIENT}
         except _Refused as refusal:
-            nothing = {"context": None, "documents": None, "verdict": refusal.verdict}
-            return [Message("user", self._withheld)], nothing
+            nothing = dict.fromkeys(("context", "documents", *_OF_CLIENT))
+            return [Message("user", self._withheld)], nothing | {"verdict": refusal.verdict}
         parts, texts = [each[0] for each in self._doubted], [each[1] for each in self._doubted]
         verdict = {"review": "\n\n".join(texts), "parts": parts} if parts else None
         before, after = await self.past(messages[:first]), await self.past(messages[last + 1 :])
-        rest = {"context": context, "documents": documents, "verdict": verdict}
+        rest = {"context": context, "documents": documents, "verdict": verdict, **client}
         return [*before, *new, *after], rest
 
     async def past(self, messages: Sequence[Message], source: Source = "history") -> list[Message]:
@@ -147,6 +150,13 @@ class Screen:
         return Message(
             message.role, self._withheld, calls, call_id=message.call_id, tool=message.tool
         )
+
+    async def _of_client(self, stored: Any) -> Any:
+        """A client's tools or context. It is left out if it needs a review, or lost its form."""
+        before = len(self._doubted)
+        passed = await self._stored(stored, "context", "client")
+        is_doubted, self._doubted = len(self._doubted) > before, self._doubted[:before]
+        return passed if type(passed) is type(stored) and not is_doubted else None
 
     async def _stored(self, data: Any, source: Source, part: str) -> Any:
         passed = await self._value(value := decode(data), source, part)

@@ -24,6 +24,7 @@ from ponder.runtime.ask_hooks import Reply
 from ponder.runtime.attachments import handed_on, read_on
 from ponder.runtime.branches import Branches
 from ponder.runtime.catalog import SearchSettings
+from ponder.runtime.clients import context_of
 from ponder.runtime.context import Chat, Question, ToolResult, as_messages, open_chat
 from ponder.runtime.delegate import Report
 from ponder.runtime.halts import Failed, Stopped
@@ -149,7 +150,8 @@ class Run:
         With a `task` of its own it is a side conversation, without the history.
         """
         frame, start = self._frame, self._frame.start or self._scope.journal.start
-        given = [*frame.history, *frame.task] if task is None else as_messages(task)
+        aside = context_of(self._scope.journal.start, self._spec.prompts) if frame.speaks else []
+        given = [*frame.history, *aside, *frame.task] if task is None else as_messages(task)
         return open_chat(self._spec, start, prompt, frame.notes, given, side=task is not None)
 
     def brief(self, text: str, *, shared: bool = False) -> None:

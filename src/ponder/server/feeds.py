@@ -177,6 +177,7 @@ class _Feed:
         self._store, self._run_id = store, run_id
         self._clients: set[_Client] = set()
         self._reader: asyncio.Task[None] | None = None
+        self._hurry = asyncio.Event()  # a reply's first delta or its end waits for the next read
         self._held: dict[str, list[Event]] = {}  # deltas that must not overtake stored events
 
     @contextmanager
@@ -198,6 +199,8 @@ class _Feed:
         if isinstance(event, Outcome) or type(event) not in views.LIVE:
             if isinstance(event, ModelCall):
                 self.drafts.pop(event.key, None)
+            elif isinstance(event, Outcome):
+                self._hurry.set()
             self.woken.set()
             return
         if not event.key or (isinstance(event, Restart) and event.key not in self.drafts):
@@ -207,6 +210,7 @@ class _Feed:
             return
         if self._clients and event.key not in self.drafts:
             self._held.setdefault(event.key, [])
+            self._hurry.set()
             self.woken.set()
         self.drafts.setdefault(event.key, []).append(event)
         if event.key in self._held:
@@ -223,13 +227,11 @@ class _Feed:
             reading, pause = _Reading(await Timeline.load(self._store, self._run_id)), FASTEST
             while True:
                 self.woken.clear()
+                self._hurry.clear()
                 grew = await self._relay(reading)
                 pause = FASTEST if grew else min(pause * 2, SLOWEST)
-                await asyncio.sleep(FASTEST)  # what a run has told its listeners is stored later
-                # Not `wait_for`, which can swallow a cancellation and so leave two readers.
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(pause - FASTEST):
-                        await self.woken.wait()
+                await _wait(self._hurry, FASTEST)  # what a run tells its listeners is stored later
+                await _wait(self.woken, pause - FASTEST)
                 if self.woken.is_set():
                     pause = FASTEST
                 elif pause == SLOWEST:
@@ -310,6 +312,13 @@ class _Reading:
         status = journal.info().status
         last = status == "ok" if client.until_ok else status != "running"
         client.send([self._run[2]], last=last)
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    # Not `wait_for`, which can swallow a cancellation and so leave two readers.
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
 
 
 def _frame(name: str, data: Json) -> bytes:

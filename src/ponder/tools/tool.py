@@ -36,6 +36,7 @@ class ToolOptions(TypedDict, total=False):
     description: str
     approval: bool | Callable[..., bool]
     approver: Literal["staff", "user"]
+    public: bool
     repeatable: bool
     writes: bool | None
     undo: Callable[..., Any] | None
@@ -67,6 +68,9 @@ class Tool(Generic[P, R]):
     """Whether a person must approve each call; or a function of the arguments that decides."""
     approver: Literal["staff", "user"] = "staff"
     """Whether the run's own user may give that approval, as when they confirm their booking."""
+    public: bool = False
+    """Whether a customer's chat client is sent each call's arguments and result, as for a card or
+    a chart. Otherwise it learns only the tool's name, and whether the call succeeded."""
     repeatable: bool = False
     """Whether running a call twice is harmless. Only then is it run again after a crash."""
     writes: bool | None = None

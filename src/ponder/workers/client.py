@@ -13,6 +13,7 @@ from ponder.agent import Agent
 from ponder.core.controls import Limits
 from ponder.core.errors import PonderError
 from ponder.core.events import Event
+from ponder.core.messages import ToolSpec
 from ponder.core.outcome import Outcome
 from ponder.core.pauses import Answer, Pause
 from ponder.journal.log import Journal
@@ -68,11 +69,18 @@ class Client(Generic[T]):
         on_pending: Literal["refuse", "keep", "reject"] = "refuse",
         user: str | None = None,
         attachments: Sequence[Attachable] | Attachable = (),
+        after: str | None = None,
+        client_tools: Sequence[ToolSpec] = (),
+        client_context: str | None = None,
     ) -> str:
-        """Queue a run, and return its id. With a `run_id`, it is safe to send twice."""
+        """Queue a run, and return its id. With a `run_id`, it is safe to send twice.
+
+        A `Server` passes the last three, for a chat client's edits, tools and context.
+        """
         shown = with_files_read(documents)
         command = Begin(task, run_id, thread, context, shown, strict, on_pending, user)
-        command.attachments = attachments
+        command.attachments, command.after = attachments, after
+        command.client_tools, command.client_context = client_tools, client_context
         return (await self._runner(limits).accept(command, self._connection.wake)).run_id
 
     async def resume(

@@ -2,6 +2,6 @@
 
 from fastapi import APIRouter
 
-from ponder.server.protocols import a2a
+from ponder.server.protocols import a2a, ag_ui, openai, vercel
 
-ROUTERS: list[APIRouter] = [a2a.router]
+ROUTERS: list[APIRouter] = [openai.router, ag_ui.router, vercel.router, a2a.router]
