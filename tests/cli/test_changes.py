@@ -39,6 +39,8 @@ def test_check_says_what_it_left_out(ponder):
     assert (other.status, other.out) == (0, "No open runs.\n")
     assert "Not checked: the open runs of the agent 'travel' (1)." in other.err
     assert ponder("check").refused("--agent")
+    assert ponder("check", *AGENT, "--store", "misspelt.db").refused("no store at")
+    assert not Path("misspelt.db").exists()
 
 
 def test_undo_lists_each_write_and_fails_if_one_stands(ponder, ledger):

@@ -20,6 +20,7 @@ from ponder.core.errors import UsageError
 from ponder.core.store import list_runs
 from ponder.core.text import clip
 from ponder.runner.checks import OPEN, RunCheck
+from ponder.stores.reading import read_only
 
 Runs = Annotated[
     list[str] | None,
@@ -44,7 +45,7 @@ def check(setup: Setup, runs: Runs = None, user: OfUser = None, as_json: AsJson 
             text = "\n".join(_lines(each, setup))
             terminal.say(terminal.labelled(each.verdict, text, _STYLES[each.verdict]))
         terminal.say(_total(found))
-    store, checked = choose_store(None, agent), {each.run.run_id for each in found}
+    store, checked = read_only(choose_store(None, agent)), {each.run.run_id for each in found}
     listed = (run for status in OPEN for run in blocking(list_runs)(store, user, status=status))
     others = Counter(r.agent for r in listed if r.run_id not in checked and r.agent != agent.name)
     for name, count in () if runs else others.items():

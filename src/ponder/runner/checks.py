@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -21,6 +21,7 @@ from ponder.runtime.delegate import perform
 from ponder.runtime.halts import Failed, Halt
 from ponder.runtime.lookahead import Lookahead
 from ponder.runtime.matching import told
+from ponder.stores.reading import read_only
 
 Verdict: TypeAlias = Literal["resumes", "breaks", "unsure"]
 
@@ -66,8 +67,12 @@ class _Trouble(NamedTuple):
 async def check_runs(job: Job, run_ids: Sequence[str], user: str | None) -> list[RunCheck]:
     """Check the runs with these ids, or else each of the agent's open runs, the oldest first."""
     leases.check_user(user)
-    named = [await leases.find(job.store, run_id, user) for run_id in run_ids]
-    found = [await _check(job, run) for run in named or await _open_runs(job, user)]
+    job = replace(job, store=read_only(job.store))
+    try:
+        named = [await leases.find(job.store, run_id, user) for run_id in run_ids]
+        found = [await _check(job, run) for run in named or await _open_runs(job, user)]
+    finally:
+        await job.store.close()
     return [*filter(None, found)]
 
 
@@ -113,7 +118,7 @@ async def _check(job: Job, run: RunInfo) -> RunCheck | None:
         why = f"It was checked without its deps. {trouble.problem}"
         trouble = _Trouble("unsure", why, "Give the check deps=.", trouble.key)
     elif ahead.stood_in:
-        why = f"It depends on the new {ahead.stood_in[0]}. {trouble.problem}"
+        why = f"{trouble.problem} That may depend on what comes of the new {ahead.stood_in[0]}."
         trouble = trouble._replace(verdict="unsure", problem=why)
     return found(*trouble) if trouble else found("resumes", notes=(*notes, *ahead.notes()))
 
