@@ -57,6 +57,8 @@ class PlanStep:
     """When it began, in seconds since the epoch."""
     seconds: float | None = None
     """How long the step took."""
+    arguments: dict[str, Any] | None = None
+    """Those of the tool's call, as planned: a reference to another step is not filled in."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -143,7 +143,8 @@ class Progress:
                 name = next(each for each in free if each not in self.entries and each not in by_id)
             names[task.id] = name
             if not self.done(name):
-                step = PlanStep(name, task.description, needs=needs, tool=task.tool)
+                args = moved.arguments if task.tool else None
+                step = PlanStep(name, task.description, needs=needs, tool=task.tool, arguments=args)
                 self.entries[name] = Entry(
                     replace(moved, id=name, needs=needs), step, origin, waits
                 )
