@@ -11,6 +11,7 @@ from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel
+from support.postgres import postgres_server
 from support.scenarios import NESTED_TASK, TASK, Shop, agent_for, effects_of, nested_agent
 
 from ponder import (
@@ -27,7 +28,7 @@ from ponder import (
     tool,
 )
 from ponder.engines import registry
-from ponder.evals import Judge, backtest, backtest_sync
+from ponder.evals import Change, Judge, backtest, backtest_sync
 from ponder.packs import HumanGate, Memory, Pack, Remember
 from ponder.stores import MemoryStore, delete, open_store
 from ponder.testing import Say, ScriptedModel
@@ -111,6 +112,15 @@ async def test_new_missing_and_changed_writes_are_named(desk):
         'new email(text="Sorry")',
         "missing refund(id=7, euros=40)",
     ]
+
+
+def test_a_change_deep_in_long_arguments_is_shown_by_its_path():
+    old = {"user": "ana", "note": "x" * 50, "pay": [{"card": 1, "euros": 250}], "bags": 1}
+    new = old | {"pay": [{"card": 1, "euros": 25}, {"card": 2}], "seat": "4A"}
+    assert str(Change("changed", "book", old, new)) == (
+        'book(user="ana", …, pay[0].euros=250 → 25, pay[1]=(none) → {"card": 2}, '
+        'seat=(none) → "4A")'
+    )
 
 
 async def test_a_repeat_is_refused_as_it_would_be_in_production(desk):
@@ -345,6 +355,65 @@ async def test_a_history_of_your_own_is_as_it_was_and_is_not_saved(desk):
     assert (turn.verdict, turn.writes, len(kept)) == ("same", [], 6)
 
 
+async def test_the_history_is_kept_when_only_one_agent_loads_its_own(desk):
+    kept, plain = [], desk.agent
+    own = plain.configure(Memory(load=lambda _: kept, save=lambda _, m: kept.extend(m)))
+    for thread, old, new in (("a", own, plain), ("b", plain, own)):
+        desk.agent = old
+        _, second, _ = [await desk.record(n, task=n, thread=thread) for n in "123"]
+        desk.agent = new
+        await desk.turn("2", runs=[second.run_id])
+        assert [m.content for m in desk.model.requests[0].messages[1:]] == ["1", "1", "2"]
+
+
+async def test_a_search_of_memory_finds_only_what_was_known(desk):
+    desk.agent = desk.agent.use(pack := Remember(shown_chars=0))
+    await pack.of(desk.agent.store, "ana").set("old car", "A red car")
+    await asyncio.sleep(0.002)  # journals keep milliseconds
+    await desk.record("Hello.", user="ana")
+    await pack.of(desk.agent.store, "ana").set("new car", "A blue car")
+    await desk.turn(Call("recall", {"query": "car"}), "Red.")
+    assert desk.told == ['"old car": "A red car"']
+
+
+async def test_an_engine_that_waits_for_ever_is_not_followed(desk):
+    async def patient(run):
+        while True:
+            await run.sleep(60)
+
+    await desk.record("Done.")
+    desk.agent = desk.agent.replace(engine=patient)
+    assert (await desk.turn()).verdict == "unfollowed"
+
+
+@pytest.mark.parametrize("live_reads", [False, True])
+async def test_a_remote_agent_is_sent_nothing(desk, wire, live_reads):
+    from ponder.interop import a2a_agent
+
+    remote = a2a_agent(wire.url, name="billing", description="Refunds.")
+    await desk.record("No.")
+    desk.agent = desk.agent.replace(tools=remote.as_tool())
+    turn = await desk.turn(Call("billing", {"task": "Refund 7"}), "Done.", live_reads=live_reads)
+    assert found(turn) == ['new send_to_billing(task="Refund 7")']
+    assert (wire.requests, wire.probes) == ([], [])
+
+
+@pytest.mark.parametrize("live_reads", [False, True])
+async def test_a_repeatable_tool_that_passes_on_an_idempotency_key_is_a_write(desk, live_reads):
+    def charge(ctx: ToolContext, euros: int) -> str:
+        desk.ran.append(ctx.idempotency_key)
+        return "Charged."
+
+    def pay(ctx: ToolContext, euros: int) -> str:
+        return charge(ctx, euros)
+
+    desk.agent = desk.agent.replace(tools=[tool(each, repeatable=True) for each in (charge, pay)])
+    await desk.record(Call("charge", {"euros": 5}), "Done.")
+    turn = await desk.turn(Call("pay", {"euros": 5}), "Done.", live_reads=live_reads)
+    assert (desk.ran, turn.verdict) == ([], "changed" if live_reads else "unfollowed")
+    assert found(await desk.turn("No.")) == ["missing charge(euros=5)"]
+
+
 async def test_a_live_read_can_not_write_to_the_store(desk):
     async def peek(ctx: ToolContext) -> str:
         await ctx.store.put(None, "memory:remember", "key", "value")
@@ -392,6 +461,15 @@ async def test_only_the_same_question_gets_the_recorded_answer(desk):
     assert (turn.verdict, turn.note) == ("unfollowed", "The recording has no answer to: Sure?")
 
 
+async def test_an_undone_turn_is_compared_as_it_was_and_its_undo_is_no_turn(desk):
+    undoable = tool(desk.refund, undo=lambda **_: desk.ran.append("undo"))
+    desk.agent = desk.agent.replace(tools=undoable)
+    done = await desk.record(REFUND, "Done.", thread="t")
+    await desk.saying().undo(done.run_id)
+    desk.ran.remove("undo")
+    assert (await desk.turn(REFUND, "Done.")).verdict == "same"
+
+
 # Choosing turns, scoring and going on
 
 
@@ -399,6 +477,7 @@ async def test_filters(desk):
     for number in range(12):
         await desk.record("Hi.", user="ana" if number < 4 else "bo", thread=f"t{number % 2}")
     await desk.saying("Hi.").replace(name="other").run("Hi")
+    await desk.saying("Hi.").run("Hi", dry_run=True)
     await desk.saying("Hi.").fork((await desk.record("Hi.")).run_id, 0)
     agent, today = desk.agent.replace(model=ScriptedModel(lambda _: "Hi.")), date.today()
 
@@ -486,3 +565,18 @@ async def test_no_store_is_made_or_upgraded(tmp_path, desk):
         db.execute("DELETE FROM ponder_migrations WHERE version > 1")
     with pytest.raises(UsageError, match="earlier release"):
         await backtest(desk.saying(), path)
+
+
+@pytest.fixture
+def postgres():
+    with postgres_server() as server:
+        yield server.new_database()
+
+
+async def test_postgres_is_only_read(postgres):
+    desk = Desk(open_store(postgres))
+    await desk.record("Hello.", thread="t")
+    await desk.record(REFUND, "Done.", thread="t")
+    before = await contents(desk.agent.store)
+    report = await backtest(desk.saying("Hello.", EMAIL, "Done."), concurrency=1)
+    assert (report.counts["changed"], await contents(desk.agent.store)) == (1, before)

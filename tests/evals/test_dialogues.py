@@ -5,8 +5,17 @@ import json
 
 import pytest
 
-from ponder import Agent, Call, ModelError, ToolError, UsageError, tool
-from ponder.evals import Case, Judge, SimulatedUser, compare, html_report, read_cases, write_cases
+from ponder import Agent, Approve, Call, ModelError, Respond, ToolError, UsageError, tool
+from ponder.evals import (
+    Case,
+    Judge,
+    SimulatedUser,
+    cases_from,
+    compare,
+    html_report,
+    read_cases,
+    write_cases,
+)
 from ponder.evals.statistics import pass_hat, wilson
 from ponder.stores import MemoryStore
 from ponder.testing import ScriptedModel
@@ -178,3 +187,19 @@ def test_a_bad_case_is_named_by_its_line(tmp_path, fields):
     (path := tmp_path / "cases.jsonl").write_text("\n" + json.dumps({"task": "Hi"} | fields))
     with pytest.raises(UsageError, match="line 2"):
         read_cases(path)
+
+
+async def test_a_stored_conversation_becomes_a_case_that_its_agent_gets_right():
+    script = [Call("ask_human", {"question": "Which?"}), Call("look", {"order": 7}), REFUND]
+    script += ["Refunded.", "Bye."]
+    tools = [tool(refund, approval=True), look, HumanToolkit()]
+    agent = Agent(ScriptedModel([*script, ModelError("down")]), tools=tools, store=MemoryStore())
+    outcome = await agent.run("Refund me", thread="t", user="ana", context={"tier": "gold"})
+    for answer in (Respond("7"), Approve()):
+        outcome = await agent.resume(outcome.run_id, {outcome.pauses[0].id: answer})
+    for message in ("Thanks", "One more thing"):
+        await agent.run(message, thread="t", user="ana")
+    (case,) = await cases_from(agent)
+    said = {"follow_ups": ["7", "Thanks"], "as_user": "ana", "context": {"tier": "gold"}}
+    assert case == Case("Refund me", "Bye.", id="t", expected_calls=[REFUND], **said)
+    assert (await trial(script, case, tools=tools, approve=True)).verdict == "right"

@@ -25,10 +25,10 @@ from ponder.evals.playback import UNRECORDED, Playback
 from ponder.evals.rerun import Overlay, rerun
 from ponder.evals.running import check_settings, work_through
 from ponder.evals.scorers import Scorer
-from ponder.evals.scoring import ending_of, name_of, score_of, with_store
+from ponder.evals.scoring import Judge, ending_of, name_of, score_of, with_store
 from ponder.evals.selection import Filters, Place, open_for_reading, select
 from ponder.evals.turns import Backtest, Turn
-from ponder.evals.writes import Tools, differences, writes_in
+from ponder.evals.writes import Tools, calls_in, differences, names_of, writes_in
 from ponder.journal import views
 from ponder.journal.codec import read_records, write_record
 from ponder.journal.log import Journal
@@ -82,7 +82,7 @@ async def backtest(
     ignore = [ignore] if isinstance(ignore, str) else sorted(ignore)
     setup = fingerprint(agent, deps, live_reads, ignore) if kept else ""
     places, tools = await select(source, agent.name, filters), await Tools.prepared(agent.spec)
-    tools.check_ignored(ignore)
+    await _check_ignored({*ignore} - tools.parameters(), source, places)
     scorer = with_store(scorer, kept)
     tester = _Tester(agent.spec, source, tools, live_reads, ignore, scorer, deps, kept, setup)
     turns: dict[Place, Turn] = {}
@@ -99,6 +99,17 @@ async def backtest(
 
 backtest_sync = blocking(backtest)
 """The blocking form of `backtest`."""
+
+
+async def _check_ignored(unknown: set[str], store: Store, places: Iterable[Place]) -> None:
+    """Refuse a misspelt argument. An engine may bring tools of its own, so recorded calls count."""
+    for place in places:
+        if not unknown:
+            return
+        for call in calls_in(await Journal.load(store, place.info.run_id)):
+            unknown.difference_update(names_of(call.called.tool, call.arguments))
+    if unknown:
+        raise UsageError(f"No tool has an argument {min(unknown)!r} to ignore.")
 
 
 def _is_at(one: Store, other: Store) -> bool:
@@ -182,6 +193,8 @@ class _Tester:
     ) -> tuple[float | None, str]:
         if self.scorer is None or old.output is None or new.status == "error":
             return None, ending_of(new)
+        if isinstance(self.scorer, Judge) and as_text(new.output) == as_text(old.output):
+            return 1.0, ""
         case = Case(task.strip() or "(no text)", old.output, as_user=old.user)
         return await score_of(self.scorer, case, new)
 

@@ -23,7 +23,11 @@ UNRECORDED = "unrecorded_read"
 PLACEHOLDER = "Done."
 """What the model is told of a write that the old run did not make."""
 
-_MEMORIES = ("/facts", "memory/recall")  # how `Remember` and `Memory` name what they load
+RECALL = "memory/recall"
+"""The name under which `Memory` loads a history of the user's own."""
+
+_MEMORIES = ("/facts", RECALL)  # the first is `Remember`'s
+_WITHIN_A_RUN = ("ponder.runtime.", "ponder.engines.")  # their tools touch nothing outside it
 
 
 @dataclass(eq=False)
@@ -56,6 +60,12 @@ class Playback:
     ) -> None:
         self._old, self._tools, self._live_reads, self._ignore = old, tools, live_reads, ignore
         self._recorded: dict[str, list[_Recorded]] = defaultdict(list)
+        self.memories = [
+            (old.owner(each.key).agent, each)
+            for each in old.of_kind(Once)
+            if (each.name or "").endswith(_MEMORIES)
+        ]
+        """What the old run loaded from memory, after the name of the agent that loaded it."""
         self._written = 0
         self._answered: set[str] = set()
         writes = 0
@@ -66,9 +76,9 @@ class Playback:
         self._borrow([c for turn in later for c in calls_in(turn)], writes)
 
     def result(self, tool: Tool, call: CallState) -> Result | None:
-        """The recorded result of a call. Only Ponder's own tools and live reads ever run."""
-        if tool.role:
-            return None if tool.repeatable else Result()
+        """The recorded result of a call. Only live reads, and tools such as a handoff, ever run."""
+        if tool.role and tool.repeatable and tool.function.__module__.startswith(_WITHIN_A_RUN):
+            return None
         self._tools.add(tool)
         if is_write(tool):
             self._written += 1
@@ -81,18 +91,16 @@ class Playback:
             return Result(value=old.value, error=old.error, detail=old.detail, text=old.text)
         if is_write(tool):
             return Result(value=PLACEHOLDER)
-        if self._live_reads:
+        if self._live_reads and not tool.role:  # with a role, repeatable does not mean a read
             return None
         read = spelt(Call(tool.name, call.arguments))
         raise Failed(UNRECORDED, PonderError(f"The recording has no result for {read}."))
 
     def value(self, name: str, agent: str) -> Once | None:
         """Memory as it was then. Today's has what this very turn went on to teach it."""
-        if not name.endswith(_MEMORIES):
-            return None
-        loaded = [each for each in self._old.of_kind(Once) if each.name == name]
-        own = [each for each in loaded if self._old.owner(each.key).agent == agent]
-        return Once(name=name, value=(own or loaded)[0].value) if loaded else None
+        loaded = {who: each for who, each in reversed(self.memories) if each.name == name}
+        found = loaded.get(agent) or next(iter(loaded.values()), None)
+        return found and Once(name=name, value=found.value)
 
     def answer(self, pause: Pause) -> Answer | None:
         """What a person said to the same pause. Any other is approved, unless it is a question."""

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ponder.core.codec import loads
+from ponder.core.codec import decode, loads, preserve
 from ponder.core.store import RunInfo, Store, holds_conversations, lease_name
-from ponder.evals.playback import Playback
+from ponder.evals.playback import RECALL, Playback
+from ponder.journal.codec import scope_of, write_message
+from ponder.journal.history import load_history
 from ponder.journal.log import Journal
-from ponder.journal.records import Received, Start
+from ponder.journal.records import Called, Once, Received, Start, Waiting
 from ponder.runner.attempt import Job
 from ponder.runner.commands import Continue
 from ponder.runner.runner import Runner
@@ -18,6 +20,8 @@ from ponder.runtime import inputs
 from ponder.runtime.spec import Spec
 from ponder.stores import MemoryStore
 from ponder.stores.reading import read_only
+
+MORE_PAUSES = 50  # than the old run could have had: an engine may wait for ever
 
 _INPUT = (
     "messages",
@@ -72,6 +76,7 @@ async def rerun(spec: Spec, old: Journal, store: Overlay, playback: Playback, de
     start = Start(**job.settings(), **{name: getattr(began, name) for name in _INPUT})
     start.follows = None if spec.own_memory else began.follows
     start.speaker = began.speaker if began.speaker in spec.team else None
+    await _carry_history(spec, old, start, store, playback)
     run_id = f"backtest-{old.run_id}"
     lease = await store.lease(lease_name(run_id, start.thread, start.user), lambda: None)
     journal = Journal(run_id, (), lease)
@@ -81,9 +86,22 @@ async def rerun(spec: Spec, old: Journal, store: Overlay, playback: Playback, de
     await journal.flush()
     await lease.release()
     outcome = await Runner(job).execute(Continue(run_id))
-    while outcome.status == "paused":
+    for _ in range(MORE_PAUSES + len(old.of_kind(Waiting)) + len(old.of_kind(Called))):
         answers = {each.id: answer for each in outcome.pauses if (answer := playback.answer(each))}
         if not answers:
             break
         outcome = await Runner(job).execute(Continue(run_id, answers))
     return await Journal.load(store, run_id)
+
+
+async def _carry_history(
+    spec: Spec, old: Journal, start: Start, store: Overlay, playback: Playback
+) -> None:
+    """Hand the history over if only one of the two agents loads it through `Memory`."""
+    loaded = [each for each in old.of_kind(Once) if each.name == RECALL and not scope_of(each.key)]
+    if loaded and not spec.own_memory:
+        start.messages = [*decode(loaded[0].value), *start.messages]
+    elif spec.own_memory and not loaded:
+        history = (await load_history(store, old, spec.prompts)).messages(spec.prompts)
+        recalled = Once(name=RECALL, value=preserve([*map(write_message, history)]))
+        playback.memories.append((spec.name, recalled))

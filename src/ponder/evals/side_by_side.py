@@ -13,6 +13,7 @@ from ponder.core.messages import Call
 from ponder.core.outcome import Outcome
 from ponder.core.pauses import Respond
 from ponder.evals.markup import MAX_TEXT, tag
+from ponder.evals.playback import PLACEHOLDER
 from ponder.evals.turns import Backtest, Turn, row, stands_out, totals
 from ponder.evals.writes import Change, spelt
 
@@ -31,7 +32,7 @@ summary > * { margin-right: .6rem } summary b { color: var(--tone); font-weight:
 details[open] { padding-bottom: 1.2rem }
 .said { display: grid; grid-template-columns: 4.5rem 1fr; gap: .2rem .8rem; margin: .7rem 0 }
 .said dd, .answer { white-space: pre-wrap }
-.said dd.quiet { max-height: 7.5em; overflow: auto }
+.said dd.quiet { max-height: 7.5em; overflow: auto; display: flex; flex-direction: column-reverse }
 .sides { display: grid; grid-template-columns: 1fr 1fr; gap: .8rem; margin-top: .8rem }
 @media (max-width: 640px) { .sides { grid-template-columns: 1fr } }
 section { border: 1px solid var(--rule); border-radius: 8px; padding: .7rem .9rem; min-width: 0 }
@@ -88,6 +89,8 @@ def _turn(turn: Turn, is_open: bool) -> str:
     said += tag("dt", "run") + tag(
         "dd", f"{turn.old.run_id}, {turn.time:%Y-%m-%d %H:%M} UTC", "quiet"
     )
+    for change in turn.differences:
+        said += tag("dt", change.kind, "error") + f"<dd>{tag('code', str(change))}</dd>"
     said += tag("dt", "note") + tag("dd", turn.note, "caution") if turn.note else ""
     answers = _marked(*(_answer(side) for side in (turn.old, turn.new)))
     sides = _side("old", turn, turn.old, answers[0])
@@ -127,7 +130,8 @@ def _calls(side: str, turn: Turn, outcome: Outcome[Any]) -> Iterator[str]:
             same = (c for c in writes if (c.tool, getattr(c, side)) == (call.name, call.arguments))
             if change := next(same, None):
                 writes.remove(change)
-            yield _call(side, call, change, result)
+            if change or stands_out(turn):  # or thousands of turns would make too large a page
+                yield _call(side, call, change, result)
         elif isinstance(event, PauseAnswered) and event.pause.kind == "question":
             answer = (
                 as_text(event.answer.value) if isinstance(event.answer, Respond) else "No answer"
@@ -143,6 +147,14 @@ def _call(side: str, call: Call, change: Change | None, result: Step | None) -> 
     label = tag("b", f"{change.kind} write") if change else ""
     style = "error" if result and result.error else ""
     told = tag("samp", result.content, style, MAX_RESULT) if result else ""
+    if (
+        side == "new"
+        and change
+        and change.kind != "same"
+        and result
+        and result.result == PLACEHOLDER
+    ):
+        told = tag("samp", f'Not run. The model was told "{PLACEHOLDER}"')
     return (
         f'<div class="call {change.kind if change else ""}">{label}<code>{text}</code>{told}</div>'
     )
@@ -150,9 +162,12 @@ def _call(side: str, call: Call, change: Change | None, result: Step | None) -> 
 
 def _marked(old: str, new: str) -> tuple[str, str]:
     """Two texts with the words marked in which they differ, unless they have little in common."""
-    words = [re.findall(r"\w+(?:[.,]\d+)*|\W", text) for text in (old[:MAX_TEXT], new[:MAX_TEXT])]
-    matcher = SequenceMatcher(str.isspace, words[0], words[1])
-    if old == new or max(len(old), len(new)) > MAX_TEXT or matcher.ratio() < 0.5:
+    if old == new or max(len(old), len(new)) > MAX_TEXT:
+        return tag("span", old), tag("span", new)
+    words = [re.findall(r"(?:\w+(?:[.,]\d+)*|\W)\s*", text) for text in (old, new)]
+    # Its heuristic for speed loses exactness, so only long texts get that.
+    matcher = SequenceMatcher(None, words[0], words[1], autojunk=len(words[1]) > 600)
+    if matcher.ratio() < 0.5:
         return tag("span", old), tag("span", new)
     before = after = ""
     for kind, old_from, old_to, new_from, new_to in matcher.get_opcodes():

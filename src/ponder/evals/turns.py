@@ -172,7 +172,7 @@ def as_lines(report: Backtest, most: int | None = MAX_ROWS) -> Iterator[str]:
         yield header
         for turn, line in zip(shown, lines, strict=True):
             yield line
-            yield from (f"  {_SIGNS[c.kind]} {one_line(str(c), 300)}" for c in turn.differences)
+            yield from (f"  {_SIGNS[c.kind]} {one_line(str(c), 200)}" for c in turn.differences)
             if turn.note and turn.score != 1:
                 yield f"  ! {one_line(turn.note, 300)}"
         if len(listed) > len(shown):

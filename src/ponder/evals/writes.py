@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import accumulate, zip_longest
 from typing import Any, Literal
 
 from ponder.core.codec import as_data, as_text
@@ -17,6 +18,8 @@ from ponder.runtime.dry_run import holds_back
 from ponder.runtime.flow import reachable
 from ponder.runtime.spec import Spec
 from ponder.tools import Tool, Toolkit
+
+BRIEF = 40  # characters
 
 _ABSENT = object()
 
@@ -35,20 +38,34 @@ class Change:
     """A person declined the old call. If the write is the `same`, the new one waited for them."""
 
     def __str__(self) -> str:
-        old, new = self.old or {}, self.new or {}
-        parts = []
-        for name in old | new:
-            before, after = old.get(name, _ABSENT), new.get(name, _ABSENT)
-            if self.kind == "changed" and before != after:
-                parts.append(f"{name}={_literal(before)} → {_literal(after)}")
-            else:
-                parts.append(f"{name}={_literal(before if after is _ABSENT else after)}")
-        return f"{self.tool}({', '.join(parts)})" + ", which a person declined" * self.declined
+        """The call. Of a changed one: what differs, after as much of the rest as is brief."""
+        if self.old is None or self.new is None or self.kind == "same":
+            text = spelt(Call(self.tool, self.old if self.new is None else self.new))
+        else:
+            same = [f"{k}={_literal(v)}" for k, v in self.old.items() if (k, v) in self.new.items()]
+            brief = same[: sum(size <= BRIEF for size in accumulate(map(len, same)))]
+            parts = [*brief, *["…"] * (brief != same), *_edits("", self.old, self.new)]
+            text = f"{self.tool}({', '.join(parts)})"
+        return text + ", which a person declined" * self.declined
 
 
 def spelt(call: Call) -> str:
     """A call as reports show it."""
-    return str(Change("new", call.name, None, as_data(call.arguments)))
+    parts = (f"{name}={_literal(value)}" for name, value in as_data(call.arguments).items())
+    return f"{call.name}({', '.join(parts)})"
+
+
+def _edits(path: str, old: Any, new: Any) -> Iterator[str]:
+    """Each innermost value that differs, such as `payments[0].amount=250 → 25`."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            inner = f"{path}.{key}" if path else key
+            yield from _edits(inner, old.get(key, _ABSENT), new.get(key, _ABSENT))
+    elif isinstance(old, list) and isinstance(new, list):
+        for index, pair in enumerate(zip_longest(old, new, fillvalue=_ABSENT)):
+            yield from _edits(f"{path}[{index}]", *pair)
+    elif old != new:
+        yield f"{path}={_literal(old)} → {_literal(new)}"
 
 
 def _literal(value: Any) -> str:
@@ -102,9 +119,10 @@ class Tools:
 
     def writes(self, call: CallState) -> bool:
         """Whether a call is a write. For a tool that the agent no longer has, the journal says."""
+        if not is_for_the_user(call):
+            return False
         if (tool := self._by_name.get(call.called.tool)) is None:
-            wrote = call.starts or call.called.writes or is_declined(call)
-            return bool(wrote) and is_for_the_user(call)
+            return bool(call.starts or call.called.writes or is_declined(call))
         with suppress(ToolError):
             tool = tool.for_call(tool.validate(call.arguments)) if tool.options_for else tool
         return is_write(tool) or bool(call.result and call.result.rehearsed)
@@ -122,26 +140,23 @@ class Tools:
                 return Arguments(kept(written), kept(tool.defaults | tool.validate(written)))
         return Arguments(kept(written))
 
-    def check_ignored(self, ignore: Collection[str]) -> None:
-        """Refuse to ignore an argument that no tool takes, since that is a misspelling."""
-        schemas = {name: tool.spec.parameters for name, tool in self._by_name.items()}
-        for each in ignore:
-            fitting = (
-                each in (argument, f"{name}.{argument}")
-                for name, schema in schemas.items()
-                for argument in schema["properties"] or [each.rpartition(".")[2]]
-                if schema["properties"] or schema.get("additionalProperties", True)
-            )
-            if not any(fitting):
-                raise UsageError(f"No tool has an argument {each!r} to ignore.")
+    def parameters(self) -> set[str]:
+        """Each parameter's name, alone and as TOOL.ARG."""
+        tools = self._by_name.values()
+        return {n for t in tools for n in names_of(t.name, t.spec.parameters["properties"])}
+
+
+def names_of(tool: str, arguments: Iterable[str]) -> list[str]:
+    """The names by which a tool's arguments can be ignored."""
+    return [name for each in arguments for name in (each, f"{tool}.{each}")]
 
 
 def is_write(tool: Tool) -> bool:
-    """Whether a tool changes something outside the run. Ponder's own tools don't count."""
+    """Whether a tool changes something outside the run."""
     code = getattr(tool.function, "__code__", None) if tool.signature else None
     # Only a write needs that key, and a tool that passes it on may be declared repeatable.
     has_key = code is not None and "idempotency_key" in code.co_names
-    return not tool.role and (holds_back(tool) or (has_key and tool.writes is None))
+    return holds_back(tool) or (has_key and tool.writes is None)
 
 
 def is_declined(call: CallState) -> bool:
