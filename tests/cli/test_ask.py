@@ -78,7 +78,8 @@ def test_a_doubt_about_a_file_is_shown_with_the_option_that_settles_it(ponder):
     ("options", "words"),
     [
         ("--csv gone.csv", "gone.csv"),
-        ("--csv .", "is a folder"),
+        ("--data *.ods", "no file matches"),
+        ("--artifacts", "needs --data"),
         ("--csv ragged.csv", "--separator, --escape or --skip-rows"),
         ("--csv staff.csv --encoding klingon", "klingon"),
         ("--csv staff.csv --separator ab", "--separator, --quote and --escape"),

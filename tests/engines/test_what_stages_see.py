@@ -133,9 +133,10 @@ def sales(request):
         ("r = query('SELECT n FROM data')\nprint(len(r['rows']), r['truncated'])", "2 True"),
     ],
 )
-async def test_a_script_gets_some_of_the_rows_only_if_it_checks_for_that(sales, code, told):
+async def test_a_script_gets_some_of_the_rows_only_if_it_checks_for_that(code, told):
+    page = tool(lambda query: {"rows": [[1], [2]], "truncated": True}, name="query")
     model = ScriptedModel([script(code), "ok"])
-    await Agent(model, tools=[sales], engine="code").run("Go")
+    await Agent(model, tools=[page], engine="code").run("Go")
     assert told in model.requests[1].messages[-1].content
 
 

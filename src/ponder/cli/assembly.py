@@ -48,7 +48,7 @@ def assemble(setup: Setup) -> Agent[Any]:
     )
     if setup.max_steps is not None:
         agent = _with_max_steps(agent, setup.max_steps)
-    return agent.replace(tools=[*ToolRegistry(agent.tools).members, *_csv(setup), *_sql(setup)])
+    return agent.replace(tools=[*ToolRegistry(agent.tools).members, *_files(setup), *_sql(setup)])
 
 
 def default_model() -> str:
@@ -98,19 +98,24 @@ def _with_max_steps(agent: Agent[Any], steps: int) -> Agent[Any]:
         ) from error
 
 
-def _csv(setup: Setup) -> list[Toolkit]:
+def _files(setup: Setup) -> list[Toolkit]:
     options = {name: value for name, value in setup.given().items() if name in CSV_OPTIONS}
-    if not setup.csv:
+    if not (setup.csv or setup.data):
+        if setup.artifacts is not None and setup.db is None:
+            raise UsageError("--artifacts needs --data, --csv or --db.")
         if options:
-            raise UsageError(f"{flag(min(options))} is about CSV files, and there is no --csv.")
+            raise UsageError(
+                f"{flag(min(options))} is about files, and there is no --csv or --data."
+            )
         return []
     if setup.separator == r"\t":
         options["separator"] = "\t"
     if "*" in (setup.as_text or ()):
         options["as_text"] = True
     with needs("data"):
-        from ponder.toolkits.csv import CSVToolkit
-    toolkit = CSVToolkit(setup.csv, **options)
+        from ponder.toolkits import CSVToolkit, DataToolkit
+    kind = DataToolkit if setup.data else CSVToolkit  # one toolkit, so that all can be joined
+    toolkit = kind(setup.data or [], setup.csv or [], artifacts=setup.artifacts, **options)
     for table in toolkit.tables:
         for caution in table.cautions(table.columns):
             terminal.note(terminal.labelled("caution", in_flags(caution), "yellow"))
@@ -122,7 +127,7 @@ def _sql(setup: Setup) -> list[Toolkit]:
         return []
     with needs("data"):
         from ponder.toolkits.sql import SQLToolkit
-    toolkit = SQLToolkit(setup.db)
+    toolkit = SQLToolkit(setup.db, artifacts=bool(setup.artifacts))
     try:
         blocking(toolkit.prepare)()
     except ToolError as error:

@@ -14,7 +14,7 @@ from ponder import evals
 from ponder.agent import Agent
 from ponder.cli import reports, setups, terminal
 from ponder.cli.assembly import assemble, choose_store, load_deps
-from ponder.cli.options import CSV_OPTIONS, EXIT, AsJson, Setup, in_flags, option, with_setup
+from ponder.cli.options import DATA_OPTIONS, EXIT, AsJson, Setup, in_flags, option, with_setup
 from ponder.cli.reports import CONCURRENCY, Concurrency, JudgeName, ScorerName
 from ponder.cli.signals import until_signal
 from ponder.core.errors import UsageError
@@ -107,8 +107,8 @@ def _variants(setup: Setup, **lists: str | None) -> dict[str, Setup]:
 
 
 def _assemble(variants: dict[str, Setup]) -> dict[str, Agent[Any]]:
-    """Build each variant's agent. Variants of one agent share its loaded CSV files and database."""
-    no_data: dict[str, Any] = dict.fromkeys(("csv", "db", *CSV_OPTIONS))
+    """Build each variant's agent. Variants of one agent share its loaded files and database."""
+    no_data: dict[str, Any] = dict.fromkeys(DATA_OPTIONS)
     first: dict[str | None, Agent[Any]] = {}
     agents = {}
     for name, setup in variants.items():

@@ -18,6 +18,8 @@ CSV_OPTIONS = (
     *("separator", "encoding", "quote", "escape", "skip_rows"),
     *("header", "decimal", "day_first", "missing", "as_text"),
 )
+DATA_OPTIONS = ("data", "csv", "db", "artifacts", *CSV_OPTIONS)
+"""The options that give an agent its query tools."""
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.", show_default=False)]
 
@@ -26,9 +28,9 @@ BAD_INPUT = 2
 
 _PHRASES = {
     "header=False": "--no-header",
+    "header=True": "--header",
     "as_text=True": "--as-text '*'",
     "day_first=": "--day-first or --month-first",
-    ", or pass it as root=": "",
     "Pass its content as data=": "Save its content in one",
     " Pass a file's content as data=.": "",
     " with CSVFile(path, name=...)": "",
@@ -37,7 +39,7 @@ _PHRASES = {
     ', or pass on_pending="reject" to decline what it waits for': "",
     ', or name its encoding: Attachment(data, "text/plain; charset=cp1252")': "",
     ' To go on while it waits, pass on_pending="keep".': "",
-    "tools= with": "the --agent, --csv or --db that has",
+    "tools= with": "the --agent, --data, --csv or --db that has",
 }
 _ANSWER = re.compile(r"\b(Approve|Reject|Respond|Retry)\((?:value)?\)|(?<=\(\)), not \w+\(.*\)\.$")
 _KEYWORD = re.compile(rf"(?<= )({'|'.join(CSV_OPTIONS)}|base_url|model|deps)=(?=(')|[ ,.)]|$)")
@@ -68,8 +70,18 @@ StoreUrl = Annotated[
 class Setup:
     """The options that build an agent. Each is None unless the user gave it."""
 
+    data: Annotated[
+        list[str] | None,
+        option(
+            "CSV, Excel, JSON, Parquet or SQLite; a folder; a glob. Repeatable.",
+            "PATH",
+        ),
+    ] = None
     csv: Annotated[list[str] | None, option("A CSV file to query. Repeatable.", "FILE")] = None
     db: Annotated[str | None, option("A database to query: a URL or a SQLite file.", "URL")] = None
+    artifacts: Annotated[
+        bool | None, option("Whether to offer charts and exports. By default only --data does.")
+    ] = None
     agent: AgentName = None
     deps: Annotated[
         str | None, option("The tools' deps, or a function that makes them: module:name.", "NAME")

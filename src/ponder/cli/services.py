@@ -15,7 +15,7 @@ from ponder.cli import setups, terminal
 from ponder.cli.assembly import assemble, choose_store, load_agent, load_deps
 from ponder.cli.listening import HOST, Token, listen, serve_http
 from ponder.cli.options import (
-    CSV_OPTIONS,
+    DATA_OPTIONS,
     Setup,
     StoreUrl,
     check_needs,
@@ -40,7 +40,7 @@ Port = Annotated[
 
 @with_setup
 def mcp(setup: Setup, http: Port = None, token: Token = None) -> None:
-    """Serve an agent, or the tools for --csv or --db, to an MCP client."""
+    """Serve an agent, or the tools for --data, --csv or --db, to an MCP client."""
     from ponder.interop import mcp_server
 
     check_needs("http", http, token=token)
@@ -58,9 +58,9 @@ def mcp(setup: Setup, http: Port = None, token: Token = None) -> None:
 
 
 def _tools(setup: Setup) -> ToolSource:
-    if not (setup.csv or setup.db):
-        raise UsageError("Say what to serve: --agent, --csv or --db.")
-    if others := setup.given().keys() - {"csv", "db", *CSV_OPTIONS}:
+    if not (setup.data or setup.csv or setup.db):
+        raise UsageError("Say what to serve: --agent, --data, --csv or --db.")
+    if others := setup.given().keys() - {*DATA_OPTIONS}:
         raise UsageError(f"{flag(min(others))} is about an agent. Add --agent or --model.")
     return assemble(setup).tools
 

@@ -141,8 +141,8 @@ def _file(run_id: str) -> Path:
 def _absolute(setup: Setup) -> dict[str, Any]:
     """Return the given options with absolute paths, so that they work from any folder."""
     options = setup.given()
-    if setup.csv:
-        options["csv"] = [_path(file) for file in setup.csv]
+    for name in options.keys() & {"data", "csv"}:
+        options[name] = [_path(file) for file in options[name]]
     for name in options.keys() & {"db", "store"}:
         options[name] = _anchored(options[name])
     for name in options.keys() & {"agent", "deps"}:

@@ -29,6 +29,7 @@ from ponder.engines.stage import (
     shown,
 )
 from ponder.runtime import FlowStep, Run
+from ponder.toolkits.query.whole import FOR_SCRIPT
 from ponder.tools import Tool, tool
 
 CODE = Stage(
@@ -173,7 +174,12 @@ async def _serve(
     if differs and run.patched("script_objects"):
         written = handed
     call = Call(target.name if target else request.function_name, written)
-    (result,) = await run.act([call])
+    # A scoped tool, such as an agent, has a model read what its own tools return.
+    asked = FOR_SCRIPT.set(bool(target and not target.scoped))
+    try:
+        (result,) = await run.act([call])
+    finally:
+        FOR_SCRIPT.reset(asked)
     if result.error:
         return {"exception": RuntimeError(result.error)}
     value = decode(preserve(result.value))

@@ -173,12 +173,13 @@ def read_json(file: Path) -> Iterator[tuple[int, Any]]:
 
 
 def _rows(path: Path) -> Iterator[tuple[int, Json]]:
-    from ponder.toolkits.csv.layout import CSVFile, Unreadable, find_layout, is_fence, read_lines
+    from ponder.toolkits.data.readers.dialect import find_dialect, is_fence
+    from ponder.toolkits.data.readers.file import CSVFile, Unreadable, find_encoding, read_lines
 
     try:
         file = CSVFile(data=path.read_bytes())
-        layout = find_layout(file)
-        rows = list(layout.dialect.read(read_lines(file, layout.encoding)))
+        dialect, _ = find_dialect(file, encoding := find_encoding(file))
+        rows = list(dialect.read(read_lines(file, encoding)))
     except Unreadable as error:  # its advice is about the toolkit's options
         raise UsageError(re.sub(r"(,| If it is,)?( or)? [Pp]ass \w+=.*", "", str(error))) from error
     cells = ((line, [cell.strip() for cell in row]) for line, row in rows if not is_fence(row))

@@ -34,7 +34,7 @@ _VALUES = (str, bytes, numbers.Number, type(None), date, time, timedelta, Enum, 
 _CONNECTION = {"api_key", "headers", "timeout", "retries", "concurrency", "requests_per_minute"}
 _CHANGING = {"signature", "requests", "_load", "_last_turn", "_turns", "_prompt"}
 _CHANGING |= {"_versions", "_results", "_flights"}
-_WORKING_COPIES = {"ponder.toolkits.csv.database.Database", "ponder.toolkits.sql.catalog.Catalog"}
+_WORKING_COPIES = {"ponder.toolkits.data.database.Database", "ponder.toolkits.sql.catalog.Catalog"}
 
 
 def fingerprint(*values: Any) -> str:
@@ -134,14 +134,11 @@ def _attributes(value: Any) -> Mapping[str, Any]:
 
 
 def _tables(value: Any) -> dict[str, Any]:
-    """Hash a CSV toolkit's loaded cells, since the toolkit does not keep its files' paths."""
-    module = sys.modules.get("ponder.toolkits.csv")  # importing it would need its extra
-    if not (module and isinstance(value, module.CSVToolkit)):
+    """Hash a data toolkit's loaded cells, since the toolkit does not keep its files' paths."""
+    module = sys.modules.get("ponder.toolkits.data")  # importing it would need its extra
+    if not (module and isinstance(value, module.DataToolkit)):
         return {}
-    queries = (
-        f"SELECT sum(hash(*COLUMNS(*))) FROM {module.duck.quote(t.name)}" for t in value.tables
-    )
-    return {"cells": [value.query(query).rows for query in queries]}
+    return {"cells": value._digest()}
 
 
 @cache

@@ -6,6 +6,7 @@ from ponder.core.extras import lazy_exports
 
 _MODULES = {
     "CSVToolkit": "csv",
+    "DataToolkit": "data",
     "DateToolkit": "dates",
     "FileToolkit": "files",
     "HumanToolkit": "human",
@@ -22,6 +23,7 @@ _MODULES = {
 if TYPE_CHECKING:
     from ponder.toolkits.arithmetic import calculator
     from ponder.toolkits.csv import CSVToolkit
+    from ponder.toolkits.data import DataToolkit
     from ponder.toolkits.dates import DateToolkit
     from ponder.toolkits.files import FileToolkit
     from ponder.toolkits.human import HumanToolkit, ask_human
@@ -36,6 +38,7 @@ else:
 
 __all__ = [
     "CSVToolkit",
+    "DataToolkit",
     "DateToolkit",
     "FileToolkit",
     "HumanToolkit",

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
-from sqlglot import exp
+from sqlglot import Dialect, exp
 from sqlglot.errors import SqlglotError
 
 from ponder.toolkits.query.schema import Schema, TableName, find, no_table, outline
@@ -36,13 +37,22 @@ def is_about_a_name(message: str) -> bool:
     return bool(_NO_TABLE.search(message) or _NO_COLUMN.search(message)) or _is_ambiguous(message)
 
 
-def explain(message: str, tree: exp.Expr | None, tables: list[TableName], known: Schema) -> str:
-    """Reword an error about a name, with the nearest ones. `known` has some tables' columns."""
+def explain(message: str, used: list[TableName], tables: list[TableName], known: Schema) -> str:
+    """Reword an error about a name, with the nearest ones.
+
+    The query names `used` of all the `tables`, and `known` has the columns of some.
+    """
     if table := _named(_NO_TABLE, message):
         return no_table(table, tables)
     if column := _named(_NO_COLUMN, message):
-        return no_column(column, used_in(tree, tables), known)
+        return no_column(column, used, known)
     return f"{message.rstrip('.')}. Put its table before it, as in table.column."
+
+
+def parsed(sql: str, dialect: str) -> exp.Expr | None:
+    with suppress(SqlglotError, RecursionError):
+        return Dialect.get_or_raise(dialect).parse(sql)[0]
+    return None
 
 
 def _is_ambiguous(message: str) -> bool:
@@ -137,7 +147,7 @@ class _Select:
         written = ".".join(part.name for part in source.parts)
         if not (found := find(written, list(self.schema))):
             names = {table.sql: table for table in self.schema}
-            found = [names[_best(written, list(names))]]
+            found = [names[_best(written, list(names))] if len(names) != 1 else names.popitem()[1]]
             real = exp.to_table(found[0].sql, dialect=self.dialect)
             for column in self.node.find_all(exp.Column):
                 if not source.alias and column.table.casefold() == source.name.casefold():

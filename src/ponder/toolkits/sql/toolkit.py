@@ -13,10 +13,21 @@ from pydantic import BeforeValidator
 from sqlalchemy import URL, Engine
 from sqlglot import Dialect
 
+from ponder.core.artifacts import Artifact
 from ponder.core.errors import ToolError, UsageError
-from ponder.toolkits.query import offers
+from ponder.toolkits.query import chart, export, offers
+from ponder.toolkits.query.chart import Kind
+from ponder.toolkits.query.export import Format
 from ponder.toolkits.query.result import QueryResult
 from ponder.toolkits.query.schema import FEW_TABLES, TableName, find, no_table, outline
+from ponder.toolkits.query.whole import (
+    FIRST_ROWS,
+    FOR_SCRIPT,
+    MAX_FILE_ROWS,
+    MAX_SCRIPT_ROWS,
+    room,
+    whole,
+)
 from ponder.toolkits.query.written import ADVICE
 from ponder.toolkits.sql.catalog import AllowList, Catalog, details
 from ponder.toolkits.sql.database import Database, engine_for
@@ -70,11 +81,12 @@ class SQLToolkit(Toolkit):
         schema: Your own description of the tables, for the prompt.
         examples: Your own questions and queries, for the prompt. "" shows none.
         dialect: The SQL dialect, where the database does not tell: "postgresql", "sqlite", ...
-        max_rows: The most rows that a query returns. The model is told when there are more.
+        max_rows: The most rows that a model is shown. It is told when there are more.
         timeout: Seconds that a statement may run, or None for no limit.
         tables: The only tables that the model may see and use, as "name" or "schema.name".
         read_only: If False, `sql_query` also runs writes, and commits each at once.
         approval: Whether a person must approve each write; or a function of its SQL that decides.
+        artifacts: Whether to offer `sql_chart` and `sql_export` as well.
         prefix: Text to add before each tool's name.
     """
 
@@ -90,6 +102,7 @@ class SQLToolkit(Toolkit):
         tables: Iterable[str] | None = None,
         read_only: bool = True,
         approval: bool | Callable[[str], bool] = False,
+        artifacts: bool = False,
         prefix: str = "",
     ) -> None:
         _check_options(max_rows, timeout, read_only, approval)
@@ -119,25 +132,34 @@ class SQLToolkit(Toolkit):
             )
             query = replace(query, options_for=self._options_for)
         tools = [query, reader(self.sql_schema), reader(self.sql_list_tables)]
+        if artifacts:
+            tools += [
+                reader(self.sql_chart, description=chart.DESCRIPTION, worded=("title",)),
+                reader(self.sql_export, description=export.DESCRIPTION, worded=("name",)),
+            ]
         super().__init__(tools, prefix=prefix)
 
     async def sql_query(self, query: str) -> QueryResult:
         """Run one SQL SELECT query."""
-        statement = await self._checked(query, self._max_rows)
-        try:
-            if isinstance(self._source, Database) and self._source.dialect == "sqlite":
-                await self._check_quotes(statement)
-            result = await self._source.run(statement, self._max_rows)
-        except ToolError as error:
-            message = str(error)
-            with suppress(ToolError):  # if the tables can't be read either, the message stands
-                if offers.is_about_a_name(message):
-                    message = await self._explained(message, statement)
-            raise ToolError(message) from error
-        if statement.writes:
-            self._prompt = None  # the tables may have changed
-            self._catalog.forget()
-        return result
+        if FOR_SCRIPT.get():
+            return await self._all(query, MAX_SCRIPT_ROWS)
+        return await self._run(await self._checked(query, self._max_rows), self._max_rows)
+
+    async def sql_chart(self, query: str, kind: Kind = "bar", title: str | None = None) -> Artifact:
+        """Draw the result of a SQL SELECT as a PNG file."""
+        result = await self._all(await self._only_reading(query), MAX_FILE_ROWS)
+        drawn: Artifact = await call_off_loop(
+            partial(chart.draw, result, kind, title, self._source.dialect)
+        )
+        return drawn
+
+    async def sql_export(
+        self, query: str, format: Format = "csv", name: str | None = None
+    ) -> Artifact:
+        """Write the whole result of a SQL SELECT as a file."""
+        result = await self._all(await self._only_reading(query), MAX_FILE_ROWS)
+        written: Artifact = await call_off_loop(partial(export.write, result, format, name))
+        return written
 
     async def sql_schema(self, tables: TableNames | None = None) -> str:
         """Show column types and sample values."""
@@ -166,6 +188,37 @@ class SQLToolkit(Toolkit):
             self._prompt = f"{self._examples}\n\n{title}. {await self._overview()}".lstrip()
         return self._prompt
 
+    async def _only_reading(self, query: str) -> str:
+        if (await self._checked(query, 1)).writes:
+            raise ToolError("This tool takes only a SELECT query.")
+        return query
+
+    async def _all(self, query: str, most: int) -> QueryResult:
+        statement = await self._checked(query, FIRST_ROWS)
+        if statement.writes:  # it must run only once, and an error would hide that it did
+            return await self._run(statement, most)
+        first = await self._run(statement, FIRST_ROWS)
+        if not first.truncated:
+            return first
+        limit = room(first, most)
+        return whole(await self._run(await self._checked(query, limit), limit))
+
+    async def _run(self, statement: Statement, max_rows: int) -> QueryResult:
+        try:
+            if isinstance(self._source, Database) and self._source.dialect == "sqlite":
+                await self._check_quotes(statement)
+            result = await self._source.run(statement, max_rows)
+        except ToolError as error:
+            message = str(error)
+            with suppress(ToolError):  # if the tables can't be read either, the message stands
+                if offers.is_about_a_name(message):
+                    message = await self._explained(message, statement)
+            raise ToolError(message) from error
+        if statement.writes:
+            self._prompt = None  # the tables may have changed
+            self._catalog.forget()
+        return result
+
     async def _overview(self) -> str:
         if self._schema:
             return f"Tables:\n{self._schema}"
@@ -188,9 +241,9 @@ class SQLToolkit(Toolkit):
     async def _explained(self, message: str, statement: Statement) -> str:
         tree, tables = statement.tree, await self._catalog.tables()
         few = len(tables) <= FEW_TABLES
-        wanted = tables if few else offers.used_in(tree, tables)[:FEW_TABLES]
-        known = await self._catalog.outlines(wanted)
-        message = offers.explain(message, tree, tables, known)
+        used = offers.used_in(tree, tables)
+        known = await self._catalog.outlines(tables if few else used[:FEW_TABLES])
+        message = offers.explain(message, used, tables, known)
         if few and tree and not statement.writes:
             meant = offers.suggest(tree, known, self._source.dialect)
             return f"{message}\n{offers.INSTEAD}{meant}" if meant else message
