@@ -39,8 +39,9 @@ nav:
           - patterns/code.md
           - patterns/own.md
       - Toolkits:
-          - sql.md
+          - data.md
           - csv.md
+          - sql.md
           - everyday-tools.md
       - Integrations:
           - interop.md
