@@ -135,7 +135,7 @@ def _attributes(value: Any) -> Mapping[str, Any]:
 
 def _tables(value: Any) -> dict[str, Any]:
     """Hash a data toolkit's loaded cells, since the toolkit does not keep its files' paths."""
-    module = sys.modules.get("ponder.toolkits.data")  # importing it would need its extra
+    module = sys.modules.get("ponder.toolkits.data.toolkit")  # importing it would need its extra
     if not (module and isinstance(value, module.DataToolkit)):
         return {}
     return {"cells": value._digest()}

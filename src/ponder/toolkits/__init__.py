@@ -6,7 +6,7 @@ from ponder.core.extras import lazy_exports
 
 _MODULES = {
     "CSVToolkit": "csv",
-    "DataToolkit": "data",
+    "DataToolkit": "data.toolkit",
     "DateToolkit": "dates",
     "FileToolkit": "files",
     "HumanToolkit": "human",
@@ -23,7 +23,7 @@ _MODULES = {
 if TYPE_CHECKING:
     from ponder.toolkits.arithmetic import calculator
     from ponder.toolkits.csv import CSVToolkit
-    from ponder.toolkits.data import DataToolkit
+    from ponder.toolkits.data.toolkit import DataToolkit
     from ponder.toolkits.dates import DateToolkit
     from ponder.toolkits.files import FileToolkit
     from ponder.toolkits.human import HumanToolkit, ask_human

@@ -54,8 +54,8 @@ class Runner:
             if meant := self._mended(sql, error):
                 raise ToolError(f"{error}\n{self._offer(meant)}") from error
             raise
-        if is_doubtful and (meant := self.quoted(as_columns)) != sql and self._binds(meant):
-            notes = ["single quotes make a text, not a column.", self._offer(meant)]
+        if is_doubtful and (other := self.quoted(as_columns)) != sql and self._binds(other):
+            notes = ["single quotes make a text, not a column.", self._offer(other)]
             return replace(result, notes=notes + result.notes)
         return result
 

@@ -145,7 +145,7 @@ def _series(columns: list[_Column], kind: Kind, result: QueryResult, *, is_order
     ]
     if kind == "bar" and len(points) > MAX_BARS:
         raise ToolError(f"That is {len(points):,} bars; the limit is {MAX_BARS}. Add a LIMIT.")
-    across = x.axis if kind == "line" else {"title": x.name, "type": "nominal", "sort": None}
+    across: Spec = x.axis if kind == "line" else {"title": x.name, "type": "nominal", "sort": None}
     if "sort" in across:
         across["axis"] = {"labelAngle": 0 if sum(map(len, {*x.labels})) < 70 else -45}
         if not is_ordered:  # the rows come in any order
@@ -198,7 +198,9 @@ def _histogram(columns: list[_Column], result: QueryResult) -> tuple[Spec, Query
         rough = max(rough, Decimal(1))
     step = next(s for n in (1, 2, 5, 10) if (s := Decimal(n).scaleb(rough.adjusted())) >= rough)
     counts = Counter(math.floor(value / step) for value in values)
-    rows = [[at * step, (at + 1) * step, count] for at, count in sorted(counts.items())]
+    rows: list[list[Any]] = [
+        [at * step, (at + 1) * step, count] for at, count in sorted(counts.items())
+    ]
     points = [{"x": float(low), "x2": float(high), "y": count} for low, high, count in rows]
     encoding: dict[str, Spec] = {
         "x": {

@@ -1,8 +1,8 @@
 """Tools that answer questions about CSV files."""
 
-from ponder.toolkits.data import DataToolkit
 from ponder.toolkits.data.readers.file import CSVFile
 from ponder.toolkits.data.results import Column, CSVInfo, CSVResult, Table
+from ponder.toolkits.data.toolkit import DataToolkit
 
 __all__ = ["CSVFile", "CSVInfo", "CSVResult", "CSVToolkit", "Column", "Table"]
 
