@@ -109,7 +109,7 @@ async def test_a_paused_thread_refuses_a_new_run_unless_told_to_decline(shop, st
     assert [m.content for m in moved.messages[-3:-1]] == ["Nein. The conversation moved on.", "Hi"]
     late = await agent.resume(paused.run_id, shop.answers(paused))
     assert (late.stop_reason, "moved on" in late.diagnostics[0].message) == ("cancelled", True)
-    with pytest.raises(UsageError, match="Fork it"):
+    with pytest.raises(UsageError, match="has moved on"):
         await agent.resume(paused.run_id)
     assert (await agent.pending(), shop.effects) == ([], ["log 7"])
 

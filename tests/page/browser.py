@@ -3,7 +3,8 @@
 import shutil
 from contextlib import contextmanager
 
-from playwright.sync_api import sync_playwright
+import pytest
+from playwright.sync_api import expect, sync_playwright
 from support.servers import require
 
 TOKEN = "a-token-for-the-page"
@@ -14,6 +15,8 @@ OFFLINE = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+
+everywhere = pytest.mark.parametrize("setup", ["sqlite", "postgres", "temporal"])
 
 
 @contextmanager
@@ -48,3 +51,27 @@ def details(page):
 
 def ending(page):
     return page.get_by_role("region", name="Outcome")
+
+
+def send(page, text):
+    field(page, "Message").fill(text)
+    field(page, "Message").press("Enter")
+    expect(field(page, "Message")).to_have_value("")
+    expect(said(page, "user").last).to_contain_text(text.split("\n")[0])
+
+
+def said(page, role):
+    """The chat's messages from the "user" or the "assistant", without one being written."""
+    return page.locator(f'.said[data-role="{role}"]:not(.writing)')
+
+
+def threads(page):
+    return page.get_by_role("list", name="Chats").locator(".name")
+
+
+def link(within, name):
+    return within.get_by_role("link", name=name, exact=True)
+
+
+def verdicts(page):
+    return page.locator(".verdict > span")

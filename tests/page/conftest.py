@@ -1,13 +1,24 @@
-from contextlib import ExitStack
+import asyncio
+import os
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+from uuid import uuid4
 
 import pytest
 from page.browser import TOKEN, chromium
+from page.desk import Desk, elsewhere
 from playwright.sync_api import expect
+from support.logins import authenticate
+from support.postgres import postgres_server
 from support.serving import serving
+from support.temporal import temporal_server
 
 from ponder.server import Server
+from ponder.stores import PostgresStore
+from ponder.workers import Client, Worker
 
-PATIENCE = 12_000  # milliseconds
+PACE = 0.04  # seconds for each word of a slow model
+PATIENCE = 20_000  # milliseconds
 
 
 # Playwright keeps an event loop running in this thread, so it must be gone before async tests run.
@@ -24,8 +35,71 @@ def servers():
         yield stack
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    with temporal_server() as server:
+        yield server
+
+
 @pytest.fixture
-def page(browser, servers):
+def setup():
+    """Where the desk runs. A test that is marked `everywhere` gets each of the others too."""
+    return "sqlite"
+
+
+@pytest.fixture
+def desk(setup, request, servers, tmp_path, monkeypatch):
+    """On PostgreSQL its model streams slowly, and with Temporal its runs are also on a worker."""
+    if setup == "sqlite":
+        return Desk(tmp_path / "runs.db")
+    store = PostgresStore(request.getfixturevalue("postgres").new_database())
+    servers.callback(lambda: elsewhere(store.close()))
+    if setup == "postgres":
+        return Desk(store, PACE)
+    for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
+        monkeypatch.delenv(name)
+    (tmp_path / "temporal.toml").touch()
+    monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(tmp_path / "temporal.toml"))
+    address = request.getfixturevalue("temporal").address
+    made = Desk(store, PACE, name=f"desk-{uuid4().hex[:8]}")  # and so its task queue
+    made.workers = Client(made.agent, address)
+    servers.enter_context(working(Worker(made.agent, address, drain_seconds=0)))
+    return made
+
+
+@contextmanager
+def working(worker):
+    stop = threading.Event()
+
+    async def work():
+        task = asyncio.create_task(worker.run())
+        await asyncio.to_thread(stop.wait)
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+    thread = threading.Thread(target=lambda: asyncio.run(work()))
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join(60)
+
+
+@pytest.fixture
+def device():
+    return {"viewport": {"width": 1280, "height": 800}}
+
+
+@pytest.fixture
+def page(browser, servers, device):
     """A tab. Its test fails if a script throws, or the content security policy refuses a thing."""
     faults = []
 
@@ -33,7 +107,7 @@ def page(browser, servers):
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
             faults.append(message.text)
 
-    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
+    with browser.new_context(**device) as context:
         context.set_default_timeout(PATIENCE)
         tab = context.new_page()
         tab.on("pageerror", lambda error: faults.append(error.stack))
@@ -44,11 +118,17 @@ def page(browser, servers):
 
 @pytest.fixture
 def visit(page, servers):
-    """Serve an agent, or with `store=` a store, and open the page at a view or a run."""
+    """Serve a desk, an agent or with `store=` a store, and open the page at a view or a run.
 
-    def open_page(agent=None, view="", *, run=None, **settings):
-        url = servers.enter_context(serving(Server(agent, token=TOKEN, **settings)))
-        page.goto(f"{url}/?token={TOKEN}#/{f'run?id={run.run_id}' if run else view}")
+    With `user`, the server has a login, and the page is that user's.
+    """
+
+    def open_page(served=None, view="", *, run=None, user=None, **settings):
+        if isinstance(served, Desk):
+            served, settings["workers"] = served.agent, served.workers
+        settings |= {"authenticate": authenticate} if user else {"token": TOKEN}
+        url = servers.enter_context(serving(Server(served, **settings)))
+        page.goto(f"{url}/?token={user or TOKEN}#/{f'run?id={run.run_id}' if run else view}")
         return url
 
     return open_page

@@ -5,11 +5,11 @@ import sqlite3
 import threading
 from contextlib import closing
 
-from page.browser import button, details, ending, field, row
+from page.browser import button, details, ending, everywhere, field, link, row, send
+from page.desk import until, wait_for
 from playwright.sync_api import expect
 
-from ponder import Agent, Approve, Run, tool
-from ponder.core.errors import ModelError
+from ponder import Agent, Approve, Limits, Run, tool
 from ponder.core.messages import Call
 from ponder.testing import Say, ScriptedModel
 from ponder.toolkits import SQLToolkit
@@ -23,9 +23,10 @@ def stock(sku: str) -> int:
     return 12
 
 
-async def until(gate):
-    while not gate.is_set():
-        await asyncio.sleep(0.02)
+def start(page, task):
+    """Send a task in a new chat, and open its trace."""
+    send(page, task)
+    link(page, "Trace").click()
 
 
 class Hesitant(ScriptedModel):
@@ -54,9 +55,7 @@ def test_start_a_run_watch_it_and_approve_an_edited_call(page, visit):
     call = Say(thought="This needs a refund.", calls=[Call("refund", {"order": 7, "amount": 90})])
     model = Hesitant([call, "The refund is on its way."], "This needs")
     visit(Agent(model, tools=[refund]))
-    expect(page.get_by_text("No runs yet")).to_be_visible()
-    field(page, "Task").fill("Refund order 7")
-    button(page, "Start").click()
+    start(page, "Refund order 7")
 
     writing = page.get_by_role("region", name="Being written")
     expect(writing).to_contain_text("This needs")
@@ -65,12 +64,7 @@ def test_start_a_run_watch_it_and_approve_an_edited_call(page, visit):
 
     button(page, "Edit").click()
     expect(writing).to_have_count(0)
-    field(page, "amount").fill('"plenty"')
-    button(page, "Approve as edited").click()
-    expect(page.get_by_role("alert")).to_contain_text("amount")
-    assert paid == []
-
-    field(page, "amount").fill("45.5")
+    field(page, "Amount").fill("45.5")
     button(page, "Approve as edited").click()
     expect(ending(page)).to_contain_text("The refund is on its way.")
     expect(row(page, "Approved")).to_contain_text("amount=45.5")
@@ -103,6 +97,10 @@ def test_markup_stays_text(page, visit):
     assert injected.count() == 0
     page.get_by_role("link", name="Runs").click()
     expect(page.get_by_role("listitem")).to_contain_text(MARKUP)
+    assert injected.count() == 0
+    link(page, "Chats").click()
+    page.get_by_role("listitem").click()
+    expect(page.get_by_role("log")).to_contain_text(MARKUP)
     assert (injected.count(), page.title()) == (0, "Ponder")
 
 
@@ -181,12 +179,13 @@ def test_the_plan_is_a_live_graph(page, visit):
         {"id": "3", "description": "Count", "tool": "stock", "arguments": {"sku": "{{1.sku}}"}},
     ]
     visit(Agent(ScriptedModel([{"steps": steps}, "Yes."]), tools=[order, stock], engine="plan"))
-    field(page, "Task").fill("Can we replace order 7?")
-    button(page, "Start").click()
+    start(page, "Can we replace order 7?")
     button(page, "Plan").click()
 
     boxes = page.locator(".box")
     expect(boxes.locator(".badge")).to_have_text(["running", "done", "pending"])
+    boxes.last.click()
+    expect(details(page).locator(".arguments")).to_have_text("sku{{1.sku}}")
     gate.set()
     expect(ending(page)).to_contain_text("Yes.")
     expect(boxes.locator(".badge")).to_have_text(["done"] * 3)
@@ -195,13 +194,13 @@ def test_the_plan_is_a_live_graph(page, visit):
     expect(page.locator(".graph path")).to_have_count(1)
     boxes.last.click()
     expect(details(page).locator(".code")).to_have_text("12")
+    expect(details(page).locator(".arguments")).to_have_text("skuA1")
 
 
 def test_cancel_then_resume(page, visit):
     model = Hesitant(["Finished."], "Well")
     visit(Agent(model))
-    field(page, "Task").fill("Think")
-    button(page, "Start").click()
+    start(page, "Think")
     expect(row(page, "model")).to_contain_text("Well")
     button(page, "Cancel run").click()
     button(page.get_by_role("dialog"), "Cancel run").click()
@@ -210,32 +209,102 @@ def test_cancel_then_resume(page, visit):
     model.go_on.set()
     button(page, "Resume").click()
     expect(ending(page)).to_contain_text("Finished.")
+    titles = page.get_by_role("treeitem").locator("strong")
+    expect(titles).to_have_text(["agent", "Cut short", "Attempt stopped", "model", "Answer"])
 
 
-def test_a_failed_run_says_why(page, visit):
-    agent = Agent(ScriptedModel([ModelError("The key is wrong.")]), store="memory")
-    visit(agent, run=agent.run_sync("Hello"))
+@everywhere
+def test_a_failed_attempt_stays_in_the_trace(page, visit, desk):
+    visit(desk, run=desk.run("Fail once"))
     expect(ending(page)).to_contain_text("Failed: model error")
     expect(ending(page)).to_contain_text("The key is wrong.")
+    desk.broken = False
+    button(page, "Resume").click()
+    for _ in ("live", "stored"):
+        expect(ending(page)).to_contain_text("Heard 1: Fail once")
+        expect(row(page, "Attempt failed")).to_contain_text("The key is wrong.")
+        page.reload()
 
 
-def test_fork_with_another_result(page, visit):
-    def reply(request):
-        last = request.messages[-1]
-        return f"We have {last.content}." if last.role == "tool" else Call("stock", {"sku": "A1"})
+@everywhere
+def test_resume_is_offered_only_where_it_can_work(page, visit, desk):
+    limited = desk.run("Count", limits=Limits(turns=1))
+    failed = desk.run("Fail", thread="t")
+    url = visit(desk, run=failed)
+    expect(button(page, "Resume")).to_be_visible()
+    desk.run("Never mind", thread="t")
+    expect(button(page, "Resume")).to_have_count(0)
 
-    agent = Agent(ScriptedModel(reply), tools=[stock], store="memory")
-    run = agent.run_sync("Count")
-    visit(agent, run=run)
+    with page.expect_response("**/turn?"):
+        page.goto(f"{url}/#/run?id={limited.run_id}")
+    expect(row(page, "Answer")).to_contain_text("best answer")
+    expect(button(page, "Resume")).to_have_count(0)
+    desk.agent.resume_sync(limited.run_id, limits=Limits(turns=5))
+    expect(page.locator(".title")).to_contain_text("ok")
+    expect(row(page, "Attempt stopped")).to_contain_text("turns")
+    expect(row(page, "Answer")).to_have_count(1)
+
+
+def test_a_resume_that_comes_too_late_names_no_missing_button(page, visit, desk):
+    def come_second(route):
+        desk.run("Never mind", thread="t")
+        route.continue_()
+
+    visit(desk, run=desk.run("Fail", thread="t"))
+    page.route("**/resume?", come_second)
+    button(page, "Resume").click()
+    expect(page.get_by_role("alert")).to_contain_text("its thread has moved on")
+    expect(page.get_by_role("alert")).not_to_contain_text("Fork")
+    expect(button(page, "Resume")).to_have_count(0)
+
+
+@everywhere
+def test_a_side_effect_that_cancel_cut_off_is_shown_as_unknown(page, visit, desk):
+    visit(desk, run=desk.run("Ship it"))
+    button(page, "Cancel run").click()
+    button(page.get_by_role("dialog"), "Cancel run").click()
+    expect(ending(page)).to_contain_text("ship(order=7) was started")
+    expect(row(page, "ship")).to_contain_text("outcome unknown")
+    assert desk.shipped == [7]
+
+
+@everywhere
+def test_a_side_effect_that_cancel_waited_for_is_shown_as_done(page, visit, desk):
+    desk.bank.clear()
+    visit(desk, run=desk.run("Refund 90"))
+    button(page, "Approve").click()
+    wait_for(lambda: desk.paid)
+    desk.stalls = True  # so that it is still going when the cancel comes
+    button(page, "Cancel run").click()
+    with page.expect_request("**/cancel?"):
+        button(page.get_by_role("dialog"), "Cancel run").click()
+    desk.bank.set()
+    expect(ending(page)).to_contain_text("Stopped: cancelled")
+    row(page, "refund").click()
+    expect(details(page)).to_contain_text("Paid 90.")
+
+
+@everywhere
+def test_a_fork_and_its_made_up_result_are_marked(page, visit, desk):
+    run = desk.run("Count")
+    visit(desk, run=run)
     row(page, "stock").click()
     button(page, "Fork from here").click()
     page.get_by_label("Give this call a result instead").check()
     expect(field(page, "Result")).to_have_value("12")
     field(page, "Result").fill("0")
     button(page, "Fork").click()
-    expect(ending(page)).to_contain_text("We have 0.")
-    page.get_by_role("link", name=run.run_id).click()
-    expect(ending(page)).to_contain_text("We have 12.")
+    expect(ending(page)).to_contain_text("Result: 0")
+    expect(page.locator(".title .badge")).to_have_text(["fork", "ok"])
+    expect(row(page, "stock")).to_contain_text("made up")
+    row(page, "stock").click()
+    expect(details(page)).to_contain_text("The tool did not run.")
+
+    link(page, run.run_id).click()
+    expect(ending(page)).to_contain_text("Result: 12")
+    expect(row(page, "stock")).not_to_contain_text("made up")
+    link(page, "Runs").click()
+    expect(page.locator(".runs .task")).to_have_text(["forkCount", "Count"], use_inner_text=True)
 
 
 def test_a_long_run_draws_only_the_rows_in_sight(page, visit):

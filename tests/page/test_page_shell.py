@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from fastapi import FastAPI
-from page.browser import TOKEN, button, details, ending, field, row
+from page.browser import TOKEN, button, details, ending, everywhere, field, link, row, said, send
 from playwright.sync_api import expect
 from support.serving import serving
 
@@ -32,44 +32,31 @@ def agent():
     return Agent(ScriptedModel(reply), tools=[refund], store="memory")
 
 
-def test_runs_are_filtered_and_paged(page, visit, agent):
-    agent.run_sync("Refund it", thread="ticket")
+@everywhere
+def test_runs_are_paged_while_more_arrive_and_are_filtered(page, visit, desk):
+    desk.model.pace = 0
+    desk.run("Refund 90", thread="ticket")
     for number in range(51):
-        agent.run_sync(f"Task {number}")
-    visit(agent)
+        desk.run(f"Task {number}")
+    visit(desk, "runs")
     tasks = page.locator(".runs .task")
     expect(tasks).to_have_count(50)
-    button(page, "Older").click()
-    expect(tasks).to_have_text(["Task 0", "Refund it"])
-    button(page, "Newer").click()
-    expect(tasks.first).to_have_text("Task 50")
+    desk.run("Task 51")
+    button(page, "Show older").click()
+    every = [*(f"Task {number}" for number in range(51, -1, -1)), "Refund 90"]
+    expect(tasks).to_have_text(every, use_inner_text=True)
+    tasks.last.click()
+    expect(page.get_by_role("tree")).to_be_visible()
+    page.go_back()
+    expect(tasks).to_have_text(every, use_inner_text=True)
 
     button(page, "paused").click()
-    expect(tasks).to_have_text(["Refund it"])
+    expect(tasks).to_contain_text(["Refund 90"])
     page.get_by_label("Filter by thread").fill("other")
     expect(page.get_by_text("No run matches")).to_be_visible()
     page.get_by_label("Filter by thread").fill("ticket")
     page.reload()
-    expect(tasks).to_have_text(["Refund it"])
-
-
-def test_a_follow_up_joins_the_thread(page, visit, agent):
-    visit(agent, run=agent.run_sync("One", thread="a b&c"))
-    page.get_by_role("link", name="Follow up").click()
-    field(page, "Task").fill("Two")
-    button(page, "Start").click()
-    expect(ending(page)).to_contain_text("Heard: Two")
-    page.get_by_role("link", name="a b&c").click()
-    expect(page.locator(".runs .task")).to_have_text(["Two", "One"])
-
-
-def test_a_run_that_is_refused_keeps_its_task(page, visit, agent):
-    agent.run_sync("Refund it", thread="ticket")
-    visit(agent, "runs?thread=ticket")
-    field(page, "Task").fill("And another thing")
-    button(page, "Start").click()
-    expect(page.get_by_role("alert")).to_contain_text("ticket")
-    expect(field(page, "Task")).to_have_value("And another thing")
+    expect(tasks).to_have_text(["Refund 90"], use_inner_text=True)
 
 
 def test_the_keyboard_alone_will_do(page, visit, agent):
@@ -77,11 +64,17 @@ def test_the_keyboard_alone_will_do(page, visit, agent):
     visit(agent, "inbox")
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
     press("n")
-    expect(field(page, "Task")).to_be_focused()
+    expect(field(page, "Message")).to_be_focused()
     page.keyboard.type("Refund it, kindly?")  # none of these is a shortcut here
-    press("Control+Enter")
-
+    press("Enter")
     expect(page.get_by_role("article")).to_be_visible()
+    for key in ("Escape", "r"):
+        press(key)
+    expect(page.locator(".runs")).to_be_visible()
+    for key in ("j", "Enter"):
+        press(key)
+
+    expect(page.get_by_role("tree")).to_be_focused()
     press("a")
     press("Tab")
     expect(button(page, "Approve")).to_be_focused()
@@ -115,8 +108,8 @@ def test_the_keyboard_alone_will_do(page, visit, agent):
 
 def test_the_theme_is_kept(page, visit, agent):
     visit(agent)
-    expect(field(page, "Task")).to_be_visible()
-    page.keyboard.press("d")
+    expect(field(page, "Message")).to_be_visible()
+    button(page, "Switch light and dark").click()
     page.reload()
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
 
@@ -124,11 +117,13 @@ def test_the_theme_is_kept(page, visit, agent):
 def test_a_viewer_follows_a_store_and_changes_nothing(page, visit, tmp_path):
     store = f"sqlite:///{tmp_path}/runs.db"
     agent = Agent(ScriptedModel(reply), tools=[refund], store=store)
-    run = agent.run_sync("Refund it")
+    run = agent.run_sync("Refund it", thread="t")
     visit(store=store)
     expect(page.get_by_text("Read-only")).to_be_visible()
-    expect(field(page, "Task")).to_have_count(0)
     page.get_by_role("listitem").click()
+    expect(page.get_by_role("article")).to_be_visible()
+    expect(field(page, "Message")).to_have_count(0)
+    link(page, "Trace").click()
     row(page, "refund").click()
     expect(details(page)).to_contain_text("order")
     expect(page.get_by_role("article")).to_contain_text("can't take an answer")
@@ -142,7 +137,7 @@ def test_another_agents_run_can_be_cancelled_but_not_answered_or_forked(page, vi
     store = f"sqlite:///{tmp_path}/runs.db"
     other = Agent(ScriptedModel(reply), name="other", tools=[refund], store=store)
     other.run_sync("Refund it")
-    visit(other.replace(name="served"))
+    visit(other.replace(name="served"), "runs")
     page.get_by_role("listitem").click()
     row(page, "refund").click()
     expect(details(page)).to_contain_text("order")
@@ -153,14 +148,14 @@ def test_another_agents_run_can_be_cancelled_but_not_answered_or_forked(page, vi
 
 def test_the_token_leaves_the_address_and_a_wrong_one_is_asked_for_again(page, visit, agent):
     url = visit(agent)
-    expect(field(page, "Task")).to_be_visible()
+    expect(field(page, "Message")).to_be_visible()
     assert TOKEN not in page.url
 
     page.goto(f"{url}/?token=wr%E2%82%ACng")
     expect(page.get_by_role("alert")).to_contain_text("refused")
     page.get_by_label("Token").fill(f"{url}/?token={TOKEN}")
     button(page, "Open").click()
-    expect(field(page, "Task")).to_be_visible()
+    expect(field(page, "Message")).to_be_visible()
 
 
 def test_an_unknown_run_is_named(page, visit, agent):
@@ -175,9 +170,8 @@ def test_mounted_under_a_prefix(page, servers, agent):
     asked = []
     page.on("request", lambda request: asked.append(request.url))
     page.goto(f"{url}/tools/desk?token={TOKEN}")
-    field(page, "Task").fill("Hello")
-    button(page, "Start").click()
-    expect(ending(page)).to_contain_text("Heard: Hello")
+    send(page, "Hello")
+    expect(said(page, "assistant")).to_have_text("Heard: Hello")
     assert [each for each in asked if not each.startswith(f"{url}/tools/desk")] == []
 
 
@@ -209,20 +203,42 @@ def test_a_dropped_stream_picks_up_where_it_left_off(page, visit, agent):
     expect(page.locator(".meta")).to_contain_text("2 model calls")
 
 
-def test_no_view_is_wider_than_a_phone(page, visit, agent):
-    page.set_viewport_size({"width": 360, "height": 700})
-    run = agent.run_sync("Refund " + "x" * 300, thread="t" * 100)
-    url = visit(agent)
-    for view, part in [("runs", ".runs"), ("inbox", ".pause"), (f"run?id={run.run_id}", ".rows")]:
+PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
+# A link inside a sentence is as large as its words.
+SMALL_TARGETS = """() =>
+    [...document.querySelectorAll("a, button, input, select, summary, .row[role]")]
+    .filter((each) => each.checkVisibility() && !each.matches(".said a, .source a"))
+    .filter((each) => Math.min(each.offsetWidth, each.offsetHeight) < 44)
+    .map((each) => each.outerHTML)"""
+
+
+@pytest.mark.parametrize("device", [PHONE])
+def test_on_a_phone_every_view_fits_and_can_be_tapped(page, visit, desk):
+    desk.run("Count", thread="t" * 100, user="u" * 100)
+    run = desk.run("Refund 90 " + "x" * 300, thread="t" * 100, user="u" * 100)
+    url = visit(desk)
+    chat = f"chat?thread={run.thread}&user={run.user}"
+    views = {"": ".composer", "runs": ".runs", "inbox": ".pause", chat: ".pause"}
+    for view, part in (views | {f"run?id={run.run_id}": ".row[role]", "chats": "li"}).items():
         page.goto(f"{url}/#/{view}")
-        expect(page.locator(part)).to_be_visible()
-        for element in ("html", "main"):
-            assert page.locator(element).evaluate("(element) => element.scrollWidth") <= 360
+        expect(page.locator(part).first).to_be_visible()
+        for element in page.locator("html, main, .scroll").all():
+            assert element.evaluate("(element) => element.scrollWidth") <= 360, view
+        assert page.evaluate(SMALL_TARGETS) == [], view
+
+    page.get_by_role("listitem").tap()
+    button(page, "Edit").tap()
+    expect(field(page, "Amount")).to_be_visible()
+    assert page.evaluate(SMALL_TARGETS) == []
+    link(page, "All chats").tap()
+    expect(page.get_by_role("listitem")).to_be_visible()
 
 
 def test_the_source_is_tidy_and_self_contained():
     folder = Path(ponder.server.__file__).parent / "page"
     for path in (each for each in folder.rglob("*") if each.is_file()):
+        if path.parent.name == "vendor":
+            continue
         source = path.read_text("utf-8")
         assert max(map(len, source.splitlines())) <= 100, path
         assert not re.search(r"innerHTML|https?://(?!www\.w3\.org/2000/svg)", source), path

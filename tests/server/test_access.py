@@ -9,7 +9,7 @@ from starlette.routing import Mount
 from support.logins import authenticate
 from support.serving import serving
 
-from ponder import Agent, Call, tool
+from ponder import Agent, Artifact, Call, tool
 from ponder.server import Server
 from ponder.testing import ScriptedModel
 
@@ -58,6 +58,7 @@ ROUTES = [
     ("GET", "/api/forks?run=RUN", None, 403, 403, 200),
     ("GET", "/api/runs/RUN/turn", None, 200, 404, 200),
     ("GET", "/api/runs/RUN/attachments/0", None, 200, 404, 200),
+    ("GET", "/api/runs/RUN/artifacts/0", None, 404, 404, 200),  # hers once the run has its answer
     ("GET", "/api/runs/RUN/pauses/PAUSE/schemas", None, 403, 404, 200),
     ("GET", "/api/runs/RUN", None, 200, 404, 200),
     ("GET", "/api/runs/RUN/events", None, 403, 404, 200),
@@ -107,13 +108,18 @@ def server(paid):
         paid.append(order)
         return "Refunded."
 
+    @tool(repeatable=True)
+    def receipt() -> Artifact:
+        """The order's receipt."""
+        return Artifact("receipt.txt", "text/plain", SECRET.encode())
+
     def reply(request):
         said = request.messages[-1].content
         if f"Refund {SECRET}" in said:
-            return Call("refund", {"order": SECRET})
+            return [Call("receipt"), Call("refund", {"order": SECRET})]
         return " ".join(each.content for each in request.messages if each.role == "user")
 
-    agent = Agent(ScriptedModel(reply), tools=[refund], name="shop", store="memory")
+    agent = Agent(ScriptedModel(reply), tools=[refund, receipt], name="shop", store="memory")
     return Server(agent, authenticate=authenticate)
 
 

@@ -39,8 +39,8 @@ async def moved_on(store: Store, run: RunInfo) -> bool:
 
 async def check_may_go_on(store: Store, run: RunInfo) -> None:
     if await moved_on(store, run):
-        why = f"Run {run.run_id} can't be resumed, because its thread has moved on. Fork it."
-        raise UsageError(why)
+        why = f"Run {run.run_id} can't be resumed, because its thread has moved on."
+        raise UsageError(f"{why} Send a new message.")
 
 
 async def check_at_rest(store: Store, start: Start, run_id: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_type_hints
 
 from typing_extensions import TypedDict
 
-from ponder.core import messages, model, outcome, passages, pauses, store, usage
+from ponder.core import figures, messages, model, outcome, passages, pauses, store, usage
 from ponder.server import bodies, callers, views
 
 
@@ -46,10 +46,15 @@ _PARTS = {"pause": Pause, "message": Message, "answer": bodies.Answer}
 Event = reduce(or_, [_event(kind, name) for kind, name in views.STORED.items()])
 Delta = reduce(or_, [_event(kind, name) for kind, name in views.LIVE.items()])
 
+_KIN = {
+    "dry_run": bool,
+    **dict.fromkeys(("fork_of", "undoes", "undone_by", "restarts", "restarted_as"), str | None),
+    "writes": list[outcome.Write],
+}
 Run = _shape(
     "Run",
     "A run's current state. Times are seconds since the epoch. `calls` has, by their keys, the "
-    "calls that were `rejected`, whose result was `given` or `forked`, or that are `unknown`.",
+    "calls whose tool did not give their result.",
     **get_type_hints(RunInfo),
     engine=str,
     output=Any,
@@ -61,10 +66,7 @@ Run = _shape(
     plan=list[outcome.PlanStep],
     diagnostics=list[outcome.Diagnostic],
     sources=dict[str, passages.Passage],
-    fork_of=str | None,
-    dry_run=bool,
-    **dict.fromkeys(("undoes", "undone_by", "restarts", "restarted_as"), str | None),
-    writes=list[outcome.Write],
+    **_KIN,
     calls=dict[str, views.State],
 )
 Pending = _shape(
@@ -105,7 +107,7 @@ File = _shape(
 _ITEM = {"key": str, "time": float}
 Said = _shape(
     "Said",
-    "A message. `data` is a typed answer.",
+    "A message. `data` is a typed answer. `figures` has those from a call, and those from nowhere.",
     **_ITEM,
     type=Literal["message"],
     role=Literal["user", "assistant"],
@@ -113,7 +115,9 @@ Said = _shape(
     agent=str | None,
     data=Any,
     attachments=_many(File),
+    figures=list[figures.Figure],
 )
+Made = _shape("Made", "The run's artifacts.", **_ITEM, type=Literal["artifacts"], files=_many(File))
 Call = _shape(
     "TurnCall",
     "A tool call. `result` is a query's rows, or the start of any other result as text.",
@@ -138,11 +142,15 @@ _TURN = {
     **get_type_hints(RunInfo),
     "stop_reason": str | None,
     "error": str | None,
-    "fork_of": str | None,
+    **_KIN,
     "resumable": bool,
-    "items": _many(Said | Call | Asked),
+    "items": _many(Said | Call | Asked | Made),
 }
-Turn = _shape("Turn", "A run as a chat shows it. A customer's has no tool calls.", **_TURN)
+Turn = _shape(
+    "Turn",
+    "A run as a chat shows it. A customer's has no tool calls, writes or other runs.",
+    **_TURN,
+)
 Turns = _shape(
     "Turns",
     "A page of turns. Pass `next` as `before`.",

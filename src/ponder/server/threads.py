@@ -30,6 +30,8 @@ from ponder.server.service import RUN, RunId
 
 _BEFORE_MATCH, _EXCERPT = 30, 120  # characters
 
+Number = Annotated[int, Path(ge=0, description="The file's `number` in the run's turn.")]
+
 router = APIRouter(route_class=CheckedRoute)
 
 
@@ -75,9 +77,10 @@ async def list_turns(
         version = digest(run.run_id, run.status, run.updated, run is runs[0], size=6)
         turn: Json = {"run_id": run.run_id, "version": version}
         with suppress(UnknownRun):
-            if version not in versions:
-                turn |= await turns.turn(served, await Journal.load(served.store, run.run_id))
-            found.append(turn)
+            if version in versions:
+                found.append(turn)
+            elif turns.is_shown(served, journal := await Journal.load(served.store, run.run_id)):
+                found.append(turn | await turns.turn(served, journal))
     return Reply({"turns": found, "next": None if more is None else runs[-1].run_id})
 
 
@@ -113,15 +116,19 @@ class Download(Response):
 
 
 @router.get(RUN + "/attachments/{number}", response_class=Download)
-async def get_attachment(
-    served: Served,
-    run_id: RunId,
-    number: Annotated[int, Path(ge=0, description="Its `number` in the run's turn.")],
-) -> Download:
+async def get_attachment(served: Served, run_id: RunId, number: Number) -> Download:
     """Download a file that came with a message. A text file comes back as UTF-8."""
     for file in turns.attachments(await _journal(served, run_id))[number : number + 1]:
         return Download.of(file.name, file.data)
     raise Refusal(404, f"Run {run_id} has no attachment {number}.")
+
+
+@router.get(RUN + "/artifacts/{number}", response_class=Download)
+async def get_artifact(served: Served, run_id: RunId, number: Number) -> Download:
+    """Download a file that a tool made."""
+    for file in turns.artifacts(served, await _journal(served, run_id))[number : number + 1]:
+        return Download.of(file.name, file.data)
+    raise Refusal(404, f"Run {run_id} has no artifact {number}.")
 
 
 @router.get(RUN + "/pauses/{pause_id}/schemas", response_model=shapes.Schemas)

@@ -7,13 +7,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ponder.core.artifacts import Artifact
 from ponder.core.codec import as_data, as_text, decode, dumps
 from ponder.core.messages import Attachment, Json
+from ponder.core.prompts import Prompts
+from ponder.core.store import Store
 from ponder.core.text import clip
 from ponder.journal import codec
+from ponder.journal.history import load_history
 from ponder.journal.log import CallState, Journal
-from ponder.journal.records import Answered, Called, Received, Record, Waiting
-from ponder.journal.views import read_pause
+from ponder.journal.records import (
+    Answered,
+    Called,
+    Diagnosed,
+    Received,
+    Record,
+    Superseded,
+    Waiting,
+)
+from ponder.journal.views import outcome, read_pause
 from ponder.runner import threads
 from ponder.server import sight, views
 from ponder.server.access import Access
@@ -28,14 +40,34 @@ _FIXABLE = {"engine_error", "usage_error"}
 
 async def turn(access: Access, journal: Journal) -> Json:
     run, end, whole = journal.info(), journal.end, access.caller.is_operator
-    fork, error = journal.start.fork, end and end.error
-    return views.shown(run) | {
+    items = [*_items(journal, whole), *await _ending(access, journal)]
+    if journal.start.undoes:  # nobody typed its task, and its writes say what came of it
+        items = [item for item in items if item["type"] == "pause"]
+    error = end and end.error
+    about = views.shown(run) | {
         "stop_reason": end and end.stop_reason,
         "error": error if whole else error and sight.FAILED,
-        "fork_of": fork["of"] if fork and whole else None,
         "resumable": await _is_resumable(access, journal),
-        "items": [*_items(journal, whole)],
+        "items": items,
     }
+    if not whole:
+        return about
+    fork, made = journal.start.fork, outcome(journal, Prompts(), ()).writes
+    kin = views.succession(journal) | {"fork_of": fork and fork["of"]}
+    return about | kin | {"writes": as_data(made)}
+
+
+def is_shown(access: Access, journal: Journal) -> bool:
+    """A customer did not ask for an undo, and sees a restarted run in the one that follows it."""
+    return access.caller.is_operator or not (journal.start.undoes or journal.was_restarted)
+
+
+def artifacts(access: Access, journal: Journal) -> list[Artifact]:
+    """A customer gets the files that tools made only with the answer, which guards have passed."""
+    end = journal.end
+    if access.caller.is_operator or (end and end.output is not None and not end.blocked):
+        return outcome(journal, Prompts(), ()).artifacts
+    return []
 
 
 def attachments(journal: Journal) -> list[Attachment]:
@@ -47,6 +79,8 @@ async def _is_resumable(access: Access, journal: Journal) -> bool:
     run, end = journal.info(), journal.end
     reasons = _PASSING | _FIXABLE if access.caller.is_operator else _PASSING
     if not end or end.blocked or end.stop_reason not in reasons or run.agent not in access.agents:
+        return False
+    if journal.start.undoes or journal.of_kind(Superseded):
         return False
     return not await threads.moved_on(access.store, run)
 
@@ -66,11 +100,32 @@ def _items(journal: Journal, whole: bool) -> Iterator[Json]:
             yield _call(journal, calls[record], record)
         elif isinstance(record, Waiting):
             yield _pause(journal, record, whole)
+
+
+async def _ending(access: Access, journal: Journal) -> list[Json]:
+    """The answer, and the files that go with it."""
+    items, last = [], journal.end or journal.records[-1]
     if (end := journal.end) and end.output is not None:
         output = decode(end.output)
-        data = None if isinstance(output, str) else as_data(output)
         item = _message(end.key, end, "assistant", as_text(output))
-        yield item | {"agent": journal.speaker, "data": data}
+        item["data"] = None if isinstance(output, str) else as_data(output)
+        item["figures"] = await _figures(access.store, journal) if access.caller.is_operator else []
+        items.append(item | {"agent": journal.speaker})
+    if files := [_file(each, at) for at, each in enumerate(artifacts(access, journal))]:
+        key = f"artifacts{len(files)}"
+        items.append({"type": "artifacts", "key": key, "time": last.at, "files": files})
+    return items
+
+
+async def _figures(store: Store, journal: Journal) -> list[Json]:
+    """The answer's figures that a call gave, and if the run has warned of any, those from nowhere.
+
+    Only the second kind needs the thread's history, which is slow to read."""
+    prompts = Prompts()
+    warned = any(each.code == "untraced_figure" for each in journal.of_kind(Diagnosed))
+    history = (await load_history(store, journal, prompts)).messages(prompts) if warned else ()
+    figures = outcome(journal, prompts, history).figures
+    return [as_data(f) for f in figures if f.origin == "result" or (warned and f.origin is None)]
 
 
 def _messages(journal: Journal) -> Iterator[tuple[Record, str, Json]]:
@@ -83,7 +138,7 @@ def _messages(journal: Journal) -> Iterator[tuple[Record, str, Json]]:
 
 def _message(key: str, record: Record, role: str, text: str) -> Json:
     about = {"type": "message", "key": key, "time": record.at, "role": role, "text": text}
-    return about | {"agent": None, "data": None, "attachments": []}
+    return about | {"agent": None, "data": None, "attachments": [], "figures": []}
 
 
 def _files(message: Json) -> Iterator[Attachment]:
@@ -100,7 +155,7 @@ def _files(message: Json) -> Iterator[Attachment]:
             yield Attachment((file.text or "").encode(errors="replace"), "text/plain", name)
 
 
-def _file(file: Attachment, number: int) -> Json:
+def _file(file: Attachment | Artifact, number: int) -> Json:
     about = {"name": file.name, "media_type": file.media_type}
     return about | {"size": len(file.data), "number": number}
 

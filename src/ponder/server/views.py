@@ -31,10 +31,20 @@ LIVE: dict[type[events.Event], str] = {
 NAMES = STORED | LIVE
 
 State: TypeAlias = Literal[
-    "running", "waiting", "stopped", "done", "failed", "rejected", "given", "forked", "unknown"
+    "running",
+    "waiting",
+    "stopped",
+    "done",
+    "failed",
+    "rejected",
+    "given",
+    "forked",
+    "unknown",
+    "rehearsed",
+    "carried",
 ]
 
-_MISLEADING = ("rejected", "given", "forked", "unknown")
+_MISLEADING = ("rejected", "given", "forked", "unknown", "rehearsed", "carried")
 _OF_OUTCOME = ("engine", "output", "seconds", "usage", "pauses", "plan", "diagnostics", "sources")
 
 
@@ -64,6 +74,8 @@ def call_state(journal: Journal, call: CallState) -> State:
         return "running" if end is None else "waiting" if end.status == "paused" else "stopped"
     if key in (journal.start.fork or {}).get("given", ()):
         return "forked"
+    if result.rehearsed or result.carried:
+        return "rehearsed" if result.rehearsed else "carried"
     if result.seconds is None and call.doubted:
         return "given" if result.error is None else "unknown"
     if call.decision and call.decision.answer != "approve":

@@ -3,7 +3,7 @@
 import { parse } from "./json.js";
 import { token } from "./token.js";
 
-const POLL_MILLISECONDS = 2000;
+const [POLL_MILLISECONDS, REST_MILLISECONDS] = [2000, 300];
 
 /** Announces "lost" and "found" as the server comes and goes, and "refused" for a bad token. */
 export const connection = new EventTarget();
@@ -29,11 +29,11 @@ export async function post(path, body = {}) {
 }
 
 export async function request(path, query, options) {
-  const given = Object.entries(query).filter(([, value]) => value);
-  const headers = {
-    Authorization: `Bearer ${token().replace(/[^ -~]/g, "?")}`, // a header can hold no more
-    "Content-Type": "application/json",
-  };
+  const pairs = ([name, values]) => [values].flat().map((value) => [name, value]);
+  const given = Object.entries(query).flatMap(pairs).filter(([, value]) => value);
+  const headers = { "Content-Type": "application/json" };
+  // With no token, the site's cookies say who is calling. A header can hold only ASCII.
+  if (token()) headers.Authorization = `Bearer ${token().replace(/[^ -~]/g, "?")}`;
   let response;
   try {
     response = await fetch(`api/${path}?${new URLSearchParams(given)}`, { ...options, headers });
@@ -50,12 +50,34 @@ export async function request(path, query, options) {
   throw new ApiError(detail ?? `The server answered ${response.status}.`, response.status);
 }
 
-/** Call `load` again and again, one call at a time, until `signal` aborts. */
-export async function poll(load, failed, signal) {
-  while (!signal.aborted) {
-    await load().catch((error) => signal.aborted || failed(error));
-    await sleep(POLL_MILLISECONDS);
+/** The first `pages` pages of a list, which each reply has under `name`. */
+export async function getPages(path, name, query, pages, signal) {
+  const items = [];
+  let before;
+  for (let page = 0; page < pages && before !== null; page++) {
+    const reply = await get(path, { ...query, before }, signal);
+    items.push(...reply[name]);
+    // Where `next` is an offset, new runs would shift it.
+    before = typeof reply.next === "number" ? items.at(-1)?.run_id : reply.next;
   }
+  return { items, more: before !== null };
+}
+
+/**
+ * Call `load` again and again until `signal` aborts. The calls never overlap, so an old reply
+ * can't replace a newer one. Returns a function that brings the next call forward.
+ */
+export function poll(load, failed, signal) {
+  let hurry;
+  (async () => {
+    while (!signal.aborted) {
+      const hurried = new Promise((wake) => (hurry = wake));
+      await load().catch((error) => signal.aborted || failed(error));
+      await sleep(REST_MILLISECONDS);
+      await Promise.race([hurried, sleep(POLL_MILLISECONDS - REST_MILLISECONDS)]);
+    }
+  })();
+  return () => hurry();
 }
 
 export const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));

@@ -31,6 +31,17 @@ export function slot(element) {
   };
 }
 
+/** Put these children in this order. One that is in its place is not touched, and keeps focus. */
+export function arrange(element, children) {
+  const wanted = new Set(children);
+  for (const child of [...element.children]) if (!wanted.has(child)) child.remove();
+  let next = element.firstElementChild;
+  for (const child of children) {
+    if (child === next) next = next.nextElementSibling;
+    else element.insertBefore(child, next);
+  }
+}
+
 /** A function that calls `draw` before the next paint, once however often it is called. */
 export function everyFrame(draw) {
   let due = false;

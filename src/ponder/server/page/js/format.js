@@ -38,4 +38,9 @@ export function argumentList(values) {
   return pairs.map(([name, value]) => `${name}=${spell(value, 0)}`).join(", ");
 }
 
+export const size = (bytes) =>
+  bytes < 1e6 ? `${Math.ceil(bytes / 1e3)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;
+
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
 export const words = (name) => name.replaceAll("_", " ");

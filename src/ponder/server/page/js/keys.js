@@ -5,22 +5,24 @@ import { h } from "./dom.js";
 import { openDialog } from "./parts/dialog.js";
 
 const KEYS = [
-  ["r", "Runs"],
-  ["i", "Inbox"],
-  ["n", "New run"],
-  ["/", "Filter the runs"],
-  ["[ ]", "Newer or older runs"],
-  ["j k", "Next or previous run, step or pause"],
-  ["← →", "Fold or unfold a step"],
-  ["Home End", "First or last step"],
-  ["Enter", "Open a run, or go to a step's details"],
-  ["t p", "Timeline or plan"],
-  ["a", "Go to what the run waits for"],
-  ["f", "Fork from the selected step"],
+  ["n", "New chat"],
+  ["m", "Write a message"],
+  ["Shift Enter", "A new line in a message"],
+  ["/", "Search or filter the list"],
+  ["j k", "Next or previous in a list"],
+  ["a", "Go to what waits for an answer"],
   ["Ctrl Enter", "Send a form"],
   ["Esc", "Leave a field, or close a dialog"],
   ["d", "Light or dark"],
   ["?", "These keys"],
+];
+const OPERATOR_KEYS = [
+  ["c i r", "Chats, inbox or runs"],
+  ["← →", "Fold or unfold a step"],
+  ["Home End", "First or last step"],
+  ["Enter", "Go to a step's details"],
+  ["t p", "Timeline or plan"],
+  ["f", "Fork from the selected step"],
 ];
 
 export function listenForKeys() {
@@ -29,10 +31,10 @@ export function listenForKeys() {
   });
 }
 
-export function showKeys() {
+export function showKeys(operator) {
   const row = ([keys, meaning]) =>
     h("div", h("dt", keys.split(" ").map((key) => h("kbd", key))), h("dd", meaning));
-  openDialog("Keys", h("dl.keys", KEYS.map(row)));
+  openDialog("Keys", h("dl.keys", [...KEYS, ...(operator ? OPERATOR_KEYS : [])].map(row)));
 }
 
 function handle({ key, target, ctrlKey, metaKey, altKey }) {

@@ -25,8 +25,9 @@ export function tokenView(connect) {
   return h(
     "form.card.gate",
     { onsubmit },
-    h("h1", "This server needs its token"),
-    h("p.muted", "Paste the token, or the address that ", h("code", "ponder serve"), " printed."),
+    h("h1", "Sign in"),
+    h("p.muted", "Paste your token, or the address that ", h("code", "ponder serve"), " printed."),
+    h("p.muted", "If this site has a login of its own, sign in there and reload this page."),
     h("label.field", "Token", input),
     token() && h("p.problem", { role: "alert" }, "The server refused the last token."),
     h("button.primary", "Open"),

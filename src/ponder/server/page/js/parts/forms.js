@@ -35,12 +35,13 @@ export function valueField(name, initial = "", { required = false } = {}) {
   return {
     name,
     element: h(".field.value", h("span", name), h("label.check", asJson, "JSON"), input),
+    isEmpty: () => !input.value.trim(),
     changed: () => input.value !== written || asJson.checked === isText,
     read() {
       try {
         return asJson.checked ? parse(input.value) : input.value;
-      } catch (error) {
-        throw new Error(`${name} is not valid JSON. ${error.message}`);
+      } catch {
+        throw new Error(`${name} is not valid JSON. Check its quotes, commas and brackets.`);
       }
     },
   };

@@ -13,6 +13,19 @@ export const loading = () => h("p.loading.muted", "Loading…");
 
 export const problem = (message) => h("p.problem", { role: "alert" }, message);
 
+/** Something that a person must not overlook. */
+export const caution = (...contents) => h("p.caution", icon("warning"), h("span", contents));
+
 export const badge = (status) => h("span.badge", { "data-status": status }, status);
 
-export const when = (time) => h("time", { title: moment(time) }, ago(time));
+const AGING_MILLISECONDS = 10_000;
+
+/** How long ago something happened. It is kept up to date. */
+export const when = (time) => h("time", { title: moment(time), "data-at": time }, ago(time));
+
+setInterval(() => {
+  for (const element of document.querySelectorAll("time[data-at]")) {
+    const age = ago(element.dataset.at);
+    if (element.textContent !== age) element.textContent = age;
+  }
+}, AGING_MILLISECONDS);

@@ -28,12 +28,15 @@ export function facts(pairs) {
   return h("dl.facts", known.map(([name, content]) => h("div", h("dt", name), h("dd", content))));
 }
 
-/** A call's arguments. Text with a part that can't be seen is in quotes, with escapes. */
-export function argumentTable(values) {
+/**
+ * A call's arguments. Text with a part that can't be seen is in quotes, with escapes.
+ * `note(name)` gives what to show beside one.
+ */
+export function argumentTable(values, note = () => null) {
   const bare = (data) =>
     typeof data === "string" && data && data === data.trim() && !hidesSomething(data);
   const row = ([name, data]) =>
-    h("div", h("dt", name), h("dd", text(bare(data) ? data : spell(data), "pre")));
+    h("div", h("dt", name), h("dd", text(bare(data) ? data : spell(data), "pre"), note(name)));
   return h("dl.arguments", Object.entries(values ?? {}).map(row));
 }
 

@@ -1,19 +1,23 @@
 // What a person can do about each kind of pause.
 //
 // A choice has a `label`. One with an `answer` is sent at once. One with a `form` asks for more
-// first: the form gives its `fields`, a word to `confirm` with, and how to `read` the answer.
+// first: the form, which may come as a promise, gives its `fields`, a word to `confirm` with, and
+// how to `read` the answer.
 
+import { get, runPath } from "../api.js";
 import { h } from "../dom.js";
 import { valueField } from "../parts/forms.js";
+import { argumentFields, schemaField } from "./fields.js";
 
-export function choices(pause) {
+export function choices(pause, { operator }) {
+  const instead = "The tool will not run. The model gets this instead.";
   switch (pause.kind) {
     case "approval":
       return [
         approve("Approve"),
-        Object.keys(pause.arguments ?? {}).length > 0 && edit(pause.arguments),
+        operator && Object.keys(pause.arguments ?? {}).length > 0 && edit(pause),
         reject("Reject"),
-        respond("Give a result", "Result", "The tool will not run. The model gets this instead."),
+        operator && result(pause, "Give a result", instead),
       ].filter(Boolean);
     case "review":
       return [approve("Approve"), respond("Respond", "Response"), reject("Reject")];
@@ -21,7 +25,7 @@ export function choices(pause) {
       return [{ ...respond("Answer", "Answer"), open: true }, reject("Decline")];
     case "unknown_outcome":
       return [
-        respond("It happened", "Result", "The model gets this as the tool's result."),
+        result(pause, "It happened", "The model gets this as the tool's result."),
         retry(),
         reject("Give up", "The model is told that nobody knows whether it happened."),
       ];
@@ -34,15 +38,17 @@ const approve = (label) => ({ label, answer: { answer: "approve" }, primary: tru
 
 const note = (text) => text && h("p.muted", text);
 
+const schemas = ({ run_id, id }) => get(`${runPath(run_id)}/pauses/${id}/schemas`);
+
 /** Only what was changed is sent, so the other arguments stay exactly as they are stored. */
-function edit(values) {
-  const form = () => {
-    const fields = Object.entries(values).map(([name, value]) => valueField(name, value));
+function edit(pause) {
+  const form = async () => {
+    const fields = argumentFields((await schemas(pause)).arguments, pause.arguments);
     const read = () => {
-      const changes = fields.filter((each) => each.changed()).map((f) => [f.name, f.read()]);
+      const changes = fields.changes();
       return { answer: "approve", arguments: changes.length ? Object.fromEntries(changes) : null };
     };
-    return { fields: fields.map((field) => field.element), confirm: "Approve as edited", read };
+    return { fields: fields.element, confirm: "Approve as edited", read };
   };
   return { label: "Edit", form, showsArguments: true };
 }
@@ -57,13 +63,22 @@ function reject(label, consequence) {
   return { label, form, grave: true };
 }
 
-function respond(label, name, consequence) {
-  const form = () => {
-    const field = valueField(name, "", { required: true });
-    const read = () => ({ answer: "respond", value: field.read() });
-    return { fields: [note(consequence), field.element], confirm: "Send", read };
+function respond(label, name) {
+  return { label, form: () => responding(valueField(name, "", { required: true })) };
+}
+
+function result(pause, label, consequence) {
+  const form = async () => {
+    const { result: schema } = await schemas(pause);
+    const typed = schema && schema.type !== "null" && schemaField("result", schema);
+    return responding(typed || valueField("Result", "", { required: true }), consequence);
   };
   return { label, form };
+}
+
+function responding(field, consequence) {
+  const read = () => ({ answer: "respond", value: field.read() });
+  return { fields: [note(consequence), field.element], confirm: "Send", read };
 }
 
 function retry() {

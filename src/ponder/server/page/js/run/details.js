@@ -2,20 +2,22 @@
 
 import { h } from "../dom.js";
 import { count, dollars, duration, moment, tokens, words } from "../format.js";
-import { asText, spell } from "../json.js";
+import { asText, isObject, spell } from "../json.js";
 import { icon } from "../parts/icons.js";
 import { badge } from "../parts/notices.js";
 import { argumentTable, disclosure, facts, section, table, text, value } from "../parts/values.js";
+import { stateNote } from "./calls.js";
 import { askToFork } from "./fork.js";
 import { label, standing } from "./labels.js";
 import { message, request } from "./request.js";
 
-const BODIES = { agent, branch, model, pause, task, tool };
+const BODIES = { agent, attempt, branch, message: received, model, pause, task, tool };
 
 export function details(node, run, { served }) {
   const { icon: picture, title } = label(node);
   const status = standing(node, run);
   const onclick = () => askToFork(run, node);
+  const mayFork = node.step && served() && !run.undoes;
   const body = Object.hasOwn(BODIES, node.kind) ? BODIES[node.kind] : step;
   return [
     h(
@@ -24,7 +26,7 @@ export function details(node, run, { served }) {
       icon(picture),
       h("h2.clip", title),
       status && badge(status),
-      node.step && served() && h("button", { "data-key": "f", onclick }, "Fork from here"),
+      mayFork && h("button", { "data-key": "f", onclick }, "Fork from here"),
     ),
     body(node, run),
   ];
@@ -81,14 +83,16 @@ function model({ event, draft }) {
   ];
 }
 
-function tool({ event, result }) {
+function tool({ event, result }, run) {
+  const state = (result || run.status !== "running") && run.calls[event.key];
   const [asked, used] = [event.arguments, (result ?? event).arguments];
   const edited = spell(asked) !== spell(used);
   const returned = result && result.error === null;
   const read = returned && result.content !== asText(result.result) && result.content;
   return [
-    failure(result?.error),
-    returned && section("Result", value(result.result)),
+    stateNote(state),
+    state !== "unknown" && failure(result?.error),
+    returned && section(state === "forked" ? "Made-up result" : "Result", value(result.result)),
     Object.keys(used).length > 0 &&
       section(edited ? "Arguments, as edited" : "Arguments", argumentTable(used)),
     edited && section("Arguments that the model gave", argumentTable(asked)),
@@ -96,7 +100,7 @@ function tool({ event, result }) {
     facts([
       ["Agent", event.agent],
       ["Called", moment(event.time)],
-      ["Time", result && duration(result.seconds)],
+      ["Time", result && !state && duration(result.seconds)],
     ]),
   ];
 }
@@ -114,7 +118,25 @@ function pause({ event: { pause, answer, time } }) {
   ];
 }
 
-function task({ event }) {
+function attempt({ event }) {
+  return [
+    h("p.muted", "The run was resumed after this."),
+    facts([
+      ["Stop reason", event.stop_reason && words(event.stop_reason)],
+      ["Ended", moment(event.time)],
+    ]),
+    failure(event.error),
+  ];
+}
+
+function received({ event }) {
+  return text(event.text, "pre.prose");
+}
+
+function task({ event, call }) {
+  // Once the call is made, its arguments have the results of earlier steps filled in.
+  const values = call ? (call.result ?? call.event).arguments : event.arguments;
+  const given = isObject(values) && Object.keys(values).length > 0;
   return [
     text(asText(event.description ?? ""), "pre.prose"),
     facts([
@@ -122,6 +144,7 @@ function task({ event }) {
       ["Needs", [event.needs ?? []].flat().join(", ")],
       ["Time", event.seconds != null && duration(event.seconds)],
     ]),
+    given && section(call ? "Arguments" : "Arguments, as planned", argumentTable(values)),
     failure(event.error && asText(event.error)),
     event.status === "done" && section("Result", value(event.result)),
   ];

@@ -1,10 +1,10 @@
 // What a node of the trace is called, and how it stands.
 
-import { argumentList, oneLine, plural } from "../format.js";
+import { oneLine, words } from "../format.js";
 import { asText } from "../json.js";
-import { isQueryResult } from "../parts/values.js";
+import { verdict } from "../pauses/verdict.js";
+import { CALL_STATES, callSummary } from "./calls.js";
 
-const ANSWERS = { approve: "Approved", reject: "Rejected", respond: "Answered", retry: "Retried" };
 const STEPS = {
   thought: ["thought", "Thought"],
   plan: ["plan", "Plan"],
@@ -24,6 +24,8 @@ export function standing(node, run) {
   if (node.kind === "task") {
     return node.begun && node.event.status === "pending" ? unfinished : asText(node.event.status);
   }
+  const state = node.kind === "tool" && run.calls[node.event.key];
+  if (state && (node.result || run.status !== "running")) return CALL_STATES[state];
   if (isOpen(node)) return unfinished;
   if (node.finish && node.finish.status !== "ok") return node.finish.status;
   return node.result?.error || node.event.problem || node.event.error ? "error" : null;
@@ -45,13 +47,17 @@ function describe(node) {
     case "tool":
       return ["tool", event.tool, outcome(node)];
     case "pause": {
-      const { answer, pause } = event;
-      const by = answer.by ? ` by ${answer.by}` : "";
-      const said = answer.reason ?? (answer.answer === "respond" ? asText(answer.value) : null);
-      const edits = answer.arguments && `with ${argumentList(answer.arguments)}`;
-      return ["person", ANSWERS[answer.answer] + by, said ?? edits ?? pause.tool ?? pause.prompt];
+      const { title, detail } = verdict(event.pause, event.answer);
+      return ["person", title, detail || (event.pause.tool ?? event.pause.prompt)];
+    }
+    case "message":
+      return ["answer", "Message", event.text];
+    case "attempt": {
+      const title = event.status === "error" ? "Attempt failed" : "Attempt stopped";
+      return ["warning", title, event.error ?? words(event.stop_reason ?? "")];
     }
     default:
+      if (event.error === "cancelled") return ["answer", "Cut short", event.content];
       return [...(STEPS[node.kind] ?? ["thought", node.kind]), event.content];
   }
 }
@@ -70,9 +76,5 @@ function reply({ event: { message, problem }, step }) {
 
 function outcome({ event, result }) {
   if (result?.error) return result.error;
-  const values = (result ?? event).arguments;
-  const [only, ...others] = Object.values(values);
-  const given = typeof only === "string" && !others.length ? only : argumentList(values);
-  const data = result?.result;
-  return isQueryResult(data) ? `${plural(data.rows.length, "row")} · ${given}` : given;
+  return callSummary((result ?? event).arguments, result?.result);
 }

@@ -1,40 +1,49 @@
 // What matters most about a run right now: its pauses, the text being written, or how it ended.
 
+import { artifacts, message } from "../chat/message.js";
 import { h, slot } from "../dom.js";
-import { words } from "../format.js";
+import { argumentList, words } from "../format.js";
 import { icon } from "../parts/icons.js";
+import { markdown } from "../parts/markdown.js";
+import { caution } from "../parts/notices.js";
 import { text, value } from "../parts/values.js";
 import { pauseCard } from "../pauses/card.js";
+import { undoTitle, writeList } from "./undo.js";
 
 const DRAFT_CHARACTERS = 4000;
 
-export function latest(trace, { served, answered }) {
+/** `answered` is called when an answer was sent, and `left` when the focused card is taken away. */
+export function latest(trace, { site, answered, left }) {
   const [pauses, drafts, ending] = [h(".stack"), h(".stack"), h(".stack")];
   const [showDrafts, showEnding] = [drafts, ending].map(slot);
-  const cards = new Map();
+  const [cards, seen] = [new Map(), new Set()];
 
-  // A card is made once, so that what is typed into it outlives the run's other changes.
+  // An answered card keeps its place while another is open, so that none slides under the pointer.
   function drawPauses(run) {
-    const open = new Set(run.pauses.map((pause) => pause.id));
     for (const [id, card] of cards) {
-      if (open.has(id)) continue;
-      if (card.contains(document.activeElement)) answered();
-      card.remove();
-      cards.delete(id);
+      const { answer, time } = trace.answers.get(id) ?? {};
+      if (answer) card.settle(answer, time);
     }
-    for (const pause of run.pauses.filter(({ id }) => !cards.has(id))) {
-      const card = pauseCard(pause, { served: served(), answered });
-      card.dataset.key = "a";
+    const fresh = run.pauses.filter(({ id }) => !seen.has(id) && !trace.answers.has(id));
+    const isOver = fresh.length > 0 || !["running", "paused"].includes(run.status);
+    if (isOver && ![...cards.values()].some((card) => card.isOpen())) {
+      if (pauses.contains(document.activeElement)) left();
+      pauses.replaceChildren();
+      cards.clear();
+    }
+    for (const pause of fresh) {
+      const card = pauseCard(pause, { site, agent: run.agent, answered });
+      seen.add(pause.id);
       cards.set(pause.id, card);
-      pauses.append(card);
+      pauses.append(card.element);
     }
   }
 
-  function draw(run) {
+  function draw(run, turn) {
     const writing = [...trace.streaming];
     drawPauses(run);
     showDrafts(writing.flatMap((node) => [node, node.version]), () => writing.map(draft));
-    showEnding(run, () => end(run));
+    showEnding([run, Boolean(turn)], () => end(run, turn, trace));
   }
 
   return { element: h(".latest", pauses, drafts, ending), draw };
@@ -56,15 +65,29 @@ function draft({ event, draft: { text_delta: written, reasoning_delta: reasoning
   );
 }
 
-function end({ status, stop_reason: reason, error, output }) {
+function end(run, turn, trace) {
+  const { status, stop_reason: reason, error, output, calls } = run;
   if (status === "running" || status === "paused") return null;
   const why = reason ? `: ${words(reason)}` : "";
-  const title = { ok: "Answer", stopped: `Stopped${why}`, error: `Failed${why}` }[status];
+  const titles = { ok: "Answer", stopped: `Stopped${why}`, error: `Failed${why}` };
+  const title = run.undoes ? undoTitle(run) : titles[status];
+  const doubt = ([key, state]) => {
+    const node = state === "unknown" && trace.find(key);
+    if (!node) return null;
+    const call = `${node.event.tool}(${argumentList((node.result ?? node.event).arguments)})`;
+    return caution(h("code", call), " was started and gave no result. It may have run.");
+  };
+  const answer = turn?.items.findLast(({ key }) => key.startsWith("end"));
+  const made = turn?.items.find(({ type }) => type === "artifacts");
+  const plain = () => (typeof output === "string" ? markdown(output) : value(output));
   return h(
     "section.card.ending",
     { "data-status": status, "aria-label": "Outcome" },
     h("header", icon(status === "ok" ? "check" : "warning"), h("h2", title)),
+    Object.entries(calls).map(doubt),
     error && text(error, "p.prose"),
-    output !== null && value(output),
+    !run.undoes && output !== null && (answer ? message(answer, turn) : plain()),
+    made && artifacts(made, turn),
+    (run.undoes || run.dry_run) && writeList(run.writes),
   );
 }

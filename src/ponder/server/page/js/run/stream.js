@@ -7,27 +7,30 @@ const RETRY_MILLISECONDS = 1000;
 const BUSY_MILLISECONDS = 20;
 
 /** Calls `take(name, data)` until the run is ok. Rejects if trying again can't help. */
-export async function follow(runId, take, signal) {
+export async function follow(runId, take, signal, { drafts }) {
   let after;
   let status;
   while (status !== "ok" && !signal.aborted) {
     const connected = await whileVisible(signal);
     try {
-      const query = { follow: true, drafts: true, after };
+      const query = { follow: true, drafts, after };
       const response = await request(`${runPath(runId)}/stream`, query, { signal: connected });
       for await (const { event, data, id } of messages(response.body)) {
         if (signal.aborted) return;
+        if (event === "error") break; // the next request will say what is wrong
         take(event, data);
         after = id ?? after;
         if (event === "run") status = data.status;
       }
     } catch (error) {
-      const passing = error instanceof ApiError && (error.status === 0 || error.status >= 500);
+      const passing = error instanceof ApiError && isPassing(error.status);
       if (!passing && !connected.aborted) throw error;
     }
     if (!connected.aborted) await sleep(RETRY_MILLISECONDS);
   }
 }
+
+const isPassing = (status) => status === 0 || status === 429 || status >= 500;
 
 /** A browser allows six connections to a host, so a tab in the background gives its own up. */
 async function whileVisible(signal) {

@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { duration } from "../format.js";
 import { row } from "./row.js";
 
-const ROW_HEIGHT = 30; // as in timeline.css
+const ROW_HEIGHT = matchMedia("(pointer: coarse)").matches ? 44 : 30;
 const SPARE_ROWS = 8;
 
 /** `select` and `redraw` are the run view's, which calls `draw` in return. */
@@ -17,6 +17,7 @@ export function timeline(trace, { select, redraw, inspect }) {
     { role: "tree", "aria-label": "Timeline", tabindex: 0, "data-item": true, onkeydown },
     sheet,
   );
+  tree.style.setProperty("--row", `${ROW_HEIGHT}px`);
   tree.addEventListener("scroll", redraw);
   new ResizeObserver(redraw).observe(tree);
   let lines = [];
@@ -91,7 +92,9 @@ export function timeline(trace, { select, redraw, inspect }) {
     [h(".name", "Step"), h(".figure.tokens", "Tokens"), h(".figure", "Time")],
     h(".scale", h("span", "0"), scale),
   );
-  return { element: h(".timeline", head, tree), draw, focus: () => tree.focus() };
+  const reveal = (node) => moveTo(lines.findIndex((line) => line.node === node));
+  const focus = () => tree.focus({ preventScroll: true });
+  return { element: h(".timeline", head, tree), draw, reveal, focus };
 }
 
 /** The rows that are not folded away. A branch with one thing in it shares that thing's row. */

@@ -6,7 +6,7 @@ import { Clock } from "./clock.js";
 
 const scopeOf = (key) => key.slice(0, Math.max(0, key.lastIndexOf("#")));
 
-/** One row of the timeline. Its `kind` is agent, branch, model, tool, pause, or a step's type. */
+/** One row of the timeline. Its `kind` is a step's type, or one of those in labels.js. */
 class Node {
   children = [];
   /** Counts changes, so that a view knows when to draw it again. */
@@ -32,7 +32,13 @@ export class Trace {
   /** The model calls that are being written. */
   streaming = new Set();
   usage = { turns: 0, input_tokens: 0, output_tokens: 0 };
+  /** The events that answered pauses, by the pauses' ids. */
+  answers = new Map();
   #nodes = new Map();
+
+  find(key) {
+    return this.#nodes.get(key);
+  }
 
   add(event) {
     const node = this.#place(event);
@@ -56,7 +62,10 @@ export class Trace {
       case "model_call":
         return this.#modelCall(event);
       case "pause_answered":
+        this.answers.set(event.pause.id, event);
         return this.#node("pause", event);
+      case "message_received":
+        return this.#node("message", event);
       case "step":
         return this.#step(event);
     }
@@ -65,10 +74,20 @@ export class Trace {
   #started(event) {
     if (event.key) return Object.assign(this.#node("agent", event), { open: true });
     this.streaming.forEach((node) => this.#withdraw(node));
+    this.#closeAttempt();
     this.clock.start(event.time);
     this.root ??= new Node("agent", event);
     this.#nodes.set("", this.root);
     return Object.assign(this.root, { open: true, finish: null });
+  }
+
+  /** An attempt that failed or stopped keeps a row, and its answer is no longer the run's. */
+  #closeAttempt() {
+    const { finish, children } = this.root ?? {};
+    if (!finish || finish.status === "paused") return;
+    this.root.children = children.filter(({ kind, event }) => kind !== "response" || !event.final);
+    const time = finish.time + finish.seconds;
+    new Node("attempt", { ...finish, time }, this.root).finish = finish;
   }
 
   #finished(event) {
@@ -113,7 +132,10 @@ export class Trace {
   #step(event) {
     const known = this.#nodes.get(event.key);
     if (event.type === "tool_call") {
-      return Object.assign(this.#node("tool", event), { step: event, open: true });
+      const node = this.#node("tool", event);
+      const { task } = node.parent;
+      if (task?.event.tool === event.tool) Object.assign(task, { call: node }).version++;
+      return Object.assign(node, { step: event, open: true });
     }
     if (event.type === "tool_result") {
       const node = this.#node("tool", event);

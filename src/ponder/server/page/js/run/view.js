@@ -1,5 +1,6 @@
 // One run, live. Events go into the trace, and each part draws from it at most once a frame.
 
+import { get, poll, runPath } from "../api.js";
 import { everyFrame, fill, h, slot } from "../dom.js";
 import { loading, notice } from "../parts/notices.js";
 import { details } from "./details.js";
@@ -13,11 +14,13 @@ import { Trace } from "./trace.js";
 
 const TICK_MILLISECONDS = 250;
 
-export function runView({ info, query, waiting, signal }) {
+export function runView({ site, query, recount, signal }) {
   const trace = new Trace();
   const redraw = everyFrame(draw);
-  let [run, selected] = [];
-  const served = () => run.agent === info.agent?.name;
+  const id = query.get("id") ?? "";
+  let [run, selected, turn] = [];
+  let asking = new AbortController();
+  const served = () => site.serves(run.agent);
 
   const select = (node) => {
     selected = node;
@@ -38,8 +41,8 @@ export function runView({ info, query, waiting, signal }) {
     };
     return { view, tab: h("button", { "data-key": name[0].toLowerCase(), onclick }, name) };
   });
-  const top = header(trace, { viewer: info.viewer, served });
-  const now = latest(trace, { served, answered: () => shown.focus() });
+  const top = header(trace, { site, acted: () => watchTurn() });
+  const now = latest(trace, { site, answered: recount, left: () => shown.focus() });
   const tabBar = h(".tabs", tabs.map(({ tab }) => tab));
   const board = h("section.card.board", tabBar, tabs.map(({ view }) => view.element));
   const element = h(".run", loading());
@@ -48,15 +51,19 @@ export function runView({ info, query, waiting, signal }) {
     if (!run || signal.aborted) return;
     const first = !board.isConnected;
     if (first) fill(element, top.element, now.element, board, inspector);
+    if (first) selected = trace.find(query.get("step"));
     if (!selected || withdrawn(selected)) selected = trace.root;
     tabBar.hidden = !trace.plans.size;
     for (const { view, tab } of tabs) {
       tab.ariaPressed = view === shown;
       view.element.hidden = view !== shown;
     }
-    for (const part of [top, now, shown]) part.draw(run, selected);
+    top.draw(run, turn);
+    now.draw(run, turn);
+    shown.draw(run, selected);
     drawDetails();
     if (first) shown.focus();
+    if (first && selected !== trace.root) views.Timeline.reveal(selected);
   }
 
   function drawDetails() {
@@ -69,9 +76,23 @@ export function runView({ info, query, waiting, signal }) {
   function take(name, data) {
     if (name === "run") {
       run = data;
-      waiting.refresh();
+      watchTurn();
+      recount();
     } else trace.add(data);
     redraw();
+  }
+
+  /** A run's turn has its files and figures, and knows whether its thread lets it be resumed. */
+  function watchTurn() {
+    asking.abort();
+    [asking, turn] = [new AbortController(), null];
+    const either = AbortSignal.any([signal, asking.signal]);
+    const load = async () => {
+      turn = await get(`${runPath(id)}/turn`, {}, either);
+      if (!turn.resumable) asking.abort();
+      redraw();
+    };
+    if (!["running", "paused"].includes(run.status)) poll(load, () => {}, either);
   }
 
   function fail(error) {
@@ -82,8 +103,8 @@ export function runView({ info, query, waiting, signal }) {
 
   const tick = setInterval(() => run && run.status !== "ok" && redraw(), TICK_MILLISECONDS);
   signal.addEventListener("abort", () => clearInterval(tick));
-  follow(query.get("id") ?? "", take, signal).catch(fail);
+  follow(id, take, signal, { drafts: true }).catch(fail);
   return element;
 }
 
-const withdrawn = (node) => node.draft && !node.parent.children.includes(node);
+const withdrawn = (node) => node.parent && !node.parent.children.includes(node);

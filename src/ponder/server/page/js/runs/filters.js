@@ -1,6 +1,7 @@
 // The controls that narrow the list of runs.
 
 import { h } from "../dom.js";
+import { capital } from "../format.js";
 
 const STATUSES = ["", "running", "paused", "ok", "stopped", "error"];
 
@@ -18,7 +19,7 @@ export function filters(filter, change) {
     h("input", {
       type: "search",
       value: filter[name],
-      placeholder: `Exact ${name}`,
+      placeholder: capital(name),
       "aria-label": `Filter by ${name}`,
       "data-key": key,
       oninput: ({ target }) => change({ [name]: target.value.trim() }),
@@ -27,6 +28,7 @@ export function filters(filter, change) {
     ".filters",
     h(".segments", { role: "group", "aria-label": "Status" }, buttons),
     field("thread", "/"),
+    field("user"),
     field("agent"),
   );
 }

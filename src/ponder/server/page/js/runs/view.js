@@ -1,88 +1,83 @@
-// The list of runs, newest first.
+// The list of runs, newest first. It grows at its end, so no run is skipped or shown twice.
 
-import { get, poll } from "../api.js";
-import { fill, h, slot } from "../dom.js";
-import { ago, count } from "../format.js";
+import { get, getPages, poll } from "../api.js";
+import { arrange, fill, h, slot } from "../dom.js";
 import { runLink, runsLink } from "../parts/links.js";
 import { badge, loading, notice, problem, when } from "../parts/notices.js";
-import { composer } from "./composer.js";
 import { filters } from "./filters.js";
 
-export function runsView({ info, query, signal }) {
-  const names = ["status", "thread", "agent", "offset"];
+const FORKS_AT_ONCE = 50;
+
+export function runsView({ query, signal }) {
+  const names = ["status", "thread", "user", "agent"];
   const filter = Object.fromEntries(names.map((name) => [name, query.get(name) ?? ""]));
-  const [report, list] = [h(".report"), h("div", loading())];
-  const show = slot(list);
-  const earlier = []; // the offsets of the pages that led here
-  let watching = new AbortController();
+  const [report, state] = [h(".report"), h("div", loading())];
+  const list = h("ol.card.runs", { "aria-label": "Runs", hidden: true });
+  const older = h("button", { hidden: true, onclick: () => watch(pages + 1) }, "Show older");
+  let [rows, pages, watching] = [new Map(), 1, new AbortController()];
 
   async function load(signal) {
-    const { runs, next } = await get("runs", filter, signal);
-    const focused = list.contains(document.activeElement) && document.activeElement.href;
-    const key = JSON.stringify([filter, next, runs.map((run) => [run, ago(run.created)])]);
+    const { items, more } = await getPages("runs", "runs", filter, pages, signal);
+    const before = rows;
+    rows = new Map(items.map(({ run_id: id }) => [id, before.get(id) ?? row(id)]));
+    for (const run of items) rows.get(run.run_id).draw(run);
+    arrange(list, [...rows.values()].map((each) => each.element));
+    [list.hidden, older.hidden] = [!items.length, !more];
+    fill(state, !items.length && empty(filter));
     fill(report);
-    show(key, () => [runs.length ? table(runs) : empty(info, filter), pager(runs, next)]);
-    [...list.querySelectorAll("a")].find((link) => link.href === focused)?.focus();
+    await markForks([...rows.values()].filter((each) => !each.looked), signal);
   }
 
-  function watch() {
+  function watch(wanted) {
     watching.abort();
-    watching = new AbortController();
+    [watching, pages] = [new AbortController(), wanted];
     const either = AbortSignal.any([signal, watching.signal]);
     const failed = (error) => error.status && fill(report, problem(error.message));
     poll(() => load(either), failed, either);
+    const kept = { ...filter, pages: pages > 1 && pages }; // for Back and for a reload
+    history.replaceState(null, "", runsLink(kept));
   }
 
   function change(part) {
-    if (!("offset" in part)) earlier.length = 0;
-    Object.assign(filter, { offset: "" }, part);
-    history.replaceState(null, "", runsLink(filter));
-    watch();
+    Object.assign(filter, part);
+    watch(1);
   }
 
-  function pager(runs, next) {
-    const offset = Number(filter.offset);
-    if (!offset && next === null) return null;
-    const newer = () => change({ offset: earlier.pop() ?? "" });
-    const older = () => {
-      earlier.push(filter.offset);
-      change({ offset: next });
-    };
-    return h(
-      ".actions.pager",
-      runs.length > 0 && h("span.muted", `${count(offset + 1)} to ${count(offset + runs.length)}`),
-      h("button", { "data-key": "[", disabled: !offset, onclick: newer }, "Newer"),
-      h("button", { "data-key": "]", disabled: next === null, onclick: older }, "Older"),
-    );
+  watch(Math.min(Math.max(1, Number(query.get("pages")) || 1), 100));
+  const heading = h(".heading", h("h1", "Runs"), filters(filter, change));
+  return h(".column", heading, report, list, state, older);
+}
+
+/** A listing doesn't say which runs are forks, so each is looked up, once. */
+async function markForks(rows, signal) {
+  for (let at = 0; at < rows.length; at += FORKS_AT_ONCE) {
+    const some = rows.slice(at, at + FORKS_AT_ONCE);
+    const forks = await get("forks", { run: some.map(({ id }) => id) }, signal);
+    for (const each of some) {
+      each.fork.hidden = !Object.hasOwn(forks, each.id);
+      each.looked = true;
+    }
   }
-
-  watch();
-  return h(
-    ".column",
-    !info.viewer && composer(info.agent, filter.thread),
-    h(".heading", h("h1", "Runs"), filters(filter, change)),
-    report,
-    list,
-  );
 }
 
-function table(runs) {
-  const row = (run) =>
-    h(
-      "a",
-      { href: runLink(run.run_id), "data-item": true },
-      badge(run.status),
-      h("span.task.clip", run.task || run.run_id),
-      h("span.who.muted.clip", run.agent, run.thread && h("span.chip", run.thread)),
-      when(run.created),
-    );
-  return h("ol.card.runs", { "aria-label": "Runs" }, runs.map((run) => h("li", row(run))));
+function row(id) {
+  const fork = h("span.chip", { hidden: true }, "fork");
+  const link = h("a", { href: runLink(id), "data-item": true });
+  const show = slot(link);
+  const draw = ({ status, task, agent, user, thread, created }) =>
+    show([status, task], () => [
+      badge(status),
+      h("span.task.clip", fork, task || id),
+      h("span.who.muted.clip", agent, [user, thread].map((name) => name && h("span.chip", name))),
+      when(created),
+    ]);
+  return { id, element: h("li", link), fork, draw, looked: false };
 }
 
-function empty({ viewer }, filter) {
+function empty(filter) {
   if (Object.values(filter).some(Boolean)) {
-    return notice("plan", "No run matches", "A thread or an agent goes by its whole name.");
+    const how = "Names must be whole, and a user's thread is found together with that user.";
+    return notice("plan", "No run matches", how);
   }
-  const how = viewer ? "Runs appear here as they reach this store." : "Start one in the box above.";
-  return notice("plan", "No runs yet", how);
+  return notice("plan", "No runs yet", "Each message of a chat is a run, and appears here.");
 }
