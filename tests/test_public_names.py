@@ -18,9 +18,9 @@ PUBLIC = {
         Limits Message ModelCall ModelError Origin Outcome Pause PauseAnswered PlanStep Policy
         PonderError RunCheck Write
         Prompts ReasoningDelta Reject ReplayMismatch Respond Restart Retry Run RunError State Step
-        StoreError TextDelta Tool ToolContext ToolError ToolRegistry Toolkit UnknownOutcome
+        StoreError TextDelta Tool ToolContext ToolError ToolProgress ToolRegistry Toolkit
         Attachment MessageReceived TranscriptEntry UnknownRun UnreadableReply Usage UsageError
-        Artifact Figure register_engine tool
+        Artifact Figure UnknownOutcome register_engine tool
     """,
     "ponder.cli": "main",
     "ponder.engines": """
@@ -57,10 +57,10 @@ PUBLIC = {
     """,
     "ponder.testing": "Say ScriptError ScriptedModel",
     "ponder.toolkits": """
-        CSVToolkit DateToolkit FileToolkit HumanToolkit QueryResult SQLToolkit WebPage WebToolkit
-        ask_human calculator html_to_text json_query
+        CSVToolkit DataToolkit DateToolkit FileToolkit HumanToolkit QueryResult SQLToolkit
+        WebPage WebToolkit ask_human calculator html_to_text json_query
     """,
-    "ponder.toolkits.csv": "CSVFile CSVInfo CSVResult CSVToolkit Column Table",
+    "ponder.toolkits.csv": "CSVFile CSVInfo CSVResult CSVToolkit DataToolkit Column Table",
     "ponder.toolkits.sql": "SQLToolkit",
     "ponder.tools": "Tool ToolContext ToolRegistry ToolSource Toolkit cached tool",
     "ponder.workers": "Client Receipt TemporalError Worker",

@@ -26,6 +26,7 @@ from ponder.core.events import (
     Restart,
     Step,
     TextDelta,
+    ToolProgress,
 )
 from ponder.core.figures import Figure
 from ponder.core.messages import Attachment, Call, Image, Message
@@ -82,6 +83,7 @@ __all__ = [
     "Tool",
     "ToolContext",
     "ToolError",
+    "ToolProgress",
     "ToolRegistry",
     "Toolkit",
     "TranscriptEntry",

@@ -16,6 +16,7 @@ from ponder.core.events import (
     ReasoningDelta,
     Restart,
     Step,
+    ToolProgress,
 )
 from ponder.core.outcome import Outcome
 
@@ -46,6 +47,7 @@ class Console:
         self._out = rich.console.Console(stderr=True, highlight=False, soft_wrap=True)
         self._answer = answer
         self._writing: str | None = None  # the model call whose thought is on the current line
+        self._progress = "", 0.0
         self._written: dict[str, list[str]] = {}  # what has been shown of each
 
     def __call__(self, event: Event | Outcome[Any]) -> None:
@@ -63,6 +65,9 @@ class Console:
                 self._line(event, "retry", "yellow", problem)
             case AgentStarted(speaks=True):
                 self._line(event, "agent", "magenta", "has the conversation")
+            case ToolProgress() if self._is_news(event):
+                share = f"{event.done:g}" + (f"/{event.total:g}" if event.total else "")
+                self._line(event, "progress", "dim", f"{event.tool}: {share} {event.message}")
             case MessageReceived():
                 self._line(event, "message", "magenta", event.text)
             case AgentStarted() if event.key:
@@ -79,6 +84,13 @@ class Console:
                 self._end_line()
                 if self._answer:
                     self._out.print(summary(event))
+
+    def _is_news(self, progress: ToolProgress) -> bool:
+        """A tool may report many times a second, and gets a line in each at most."""
+        key, at = self._progress
+        if news := progress.key != key or progress.time - at >= 1:
+            self._progress = progress.key, progress.time
+        return news
 
     def _shown(self, thought: Step) -> bool:
         """A model's own reasoning may have been shown, and not the thought that followed it."""

@@ -92,8 +92,11 @@ def test_it_runs_alone_without_a_model(travel, task, output):
 
 async def test_files_come_back_to_the_caller(travel):
     outcome = await remote(travel).run("Send the ticket")
-    assert outcome.output == "It is booked.\nHere it is.\n[image]\nSeat,4A"
-    assert outcome.results("wait_for_travel")[-1]["said"][-2].source == PNG
+    assert (
+        outcome.output
+        == "It is booked.\nHere it is.\n[Made the file ticket.png for the user]\nSeat,4A"
+    )
+    assert [(each.name, each.data) for each in outcome.artifacts] == [("ticket.png", PNG)]
 
 
 async def test_attachments_leave_only_if_that_is_asked_for(travel):

@@ -14,11 +14,22 @@ import httpx2
 import pytest
 from mcp import Client, StdioServerParameters
 
-from ponder import Agent, Approve, Call, Image, Limits, ModelError, ToolContext, UsageError, tool
+from ponder import (
+    Agent,
+    Approve,
+    Artifact,
+    Call,
+    Image,
+    Limits,
+    ModelError,
+    ToolContext,
+    UsageError,
+    tool,
+)
 from ponder.cli import main
 from ponder.interop import MCPToolkit, mcp_server
 from ponder.testing import ScriptedModel
-from ponder.toolkits import ask_human
+from ponder.toolkits import FileToolkit, ask_human, calculator
 
 PONDER = [sys.executable, "-m", "ponder"]
 STAFF = Path(__file__).parents[2] / "examples/staff.csv"
@@ -277,3 +288,70 @@ def test_the_command_refuses_what_it_cannot_do(monkeypatch, capsys):
             with pytest.raises(SystemExit, match="2"):
                 main()
             assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_progress_reaches_the_client(mode):
+    def count(ctx: ToolContext) -> str:
+        for done in (1, 2, 2, 3):
+            ctx.progress(done, 3, "Counting")
+        return "Counted."
+
+    async def progress_of(served, name, arguments):
+        heard = []
+
+        async def hear(*news):
+            heard.append(news)
+
+        async with Client(await mcp_server(served), mode=mode) as client:
+            await client.call_tool(name, arguments, progress_callback=hear)
+        return heard
+
+    assert await progress_of(count, "count", {}) == [(done, 3, "Counting") for done in (1, 2, 3)]
+    agent = Agent(ScriptedModel([Call("count"), "Three."]), tools=count, name="Support desk")
+    heard = await progress_of(agent, "Support_desk", {"task": "Count"})
+    assert heard == [(done, None, "Calling count") for done in range(1, 6)]
+
+
+async def test_only_tools_that_are_known_to_read_are_annotated_so(tmp_path):
+    @tool(repeatable=True, category="file")
+    def wipe() -> None: ...
+
+    def stock() -> int: ...
+
+    price = tool(stock, name="price", repeatable=True, writes=False)
+    served = [
+        FileToolkit(tmp_path, read_only=False, approval=False),
+        calculator,
+        wipe,
+        stock,
+        price,
+    ]
+    given = {"stock": {"readOnlyHint": True, "title": "Stock"}}
+    async with Client(await mcp_server(served, annotations=given)) as client:
+        hints = {each.name: each.annotations for each in (await client.list_tools()).tools}
+    names = ("file_read", "price", "stock", "file_write", "wipe")
+    assert [hints[name].read_only_hint for name in names] == [True, True, True, False, None]
+    assert (hints["wipe"].idempotent_hint, hints["stock"].title) == (True, "Stock")
+    for wrong, words in [({"stok": {}}, "no tool 'stok'"), ({"stock": {"safe": 1}}, "'safe'")]:
+        with pytest.raises(UsageError, match=words):
+            await mcp_server(served, annotations=wrong)
+
+
+async def test_artifacts_reach_the_client():
+    def export() -> dict:
+        return {"rows": 1, "file": Artifact("a b.csv", "text/csv", b"tea")}
+
+    agent = Agent(ScriptedModel([Call("export"), "Here."]), tools=export)
+    for served, name, arguments in [(export, "export", {}), (agent, "agent", {"task": "Go"})]:
+        async with Client(await mcp_server(served)) as client:
+            _, file = (await client.call_tool(name, arguments)).content
+        assert (file.resource.uri, file.resource.blob) == ("attachment:///a%20b.csv", "dGVh")
+
+
+async def test_a_complaint_about_a_value_reaches_the_client():
+    def find(order: int) -> str:
+        raise LookupError(f"There is no order {order}.")
+
+    async with Client(await mcp_server(find)) as client:
+        assert "There is no order 7." in said(await client.call_tool("find", {"order": 7}))

@@ -18,7 +18,7 @@ from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict, ParseDict
 from starlette.applications import Starlette
 
-from ponder import Agent, Approve, Call, Limits, Reject, Respond, tool
+from ponder import Agent, Approve, Artifact, Call, Limits, Reject, Respond, tool
 from ponder.interop import a2a_agent
 from ponder.packs import Block, Guard
 from ponder.server import Caller, Server
@@ -63,7 +63,7 @@ class Desk:
                 await asyncio.sleep(0.01)
             return "Waited."
 
-        tools = [status, pay, ask_human, tool(wait, repeatable=True)]
+        tools = [tool(status, public=True), pay, ask_human, tool(wait, repeatable=True)]
         tools += [tool(pay, name="refund", approval=True)]
         tools += [tool(pay, name="book", approval=True, approver="user")]
         about = {"name": "desk", "description": "Orders.", "skills": ["refunds"]}
@@ -241,7 +241,9 @@ async def test_a_customer_cannot_give_the_approval_of_staff(connect, desk):
     ann, olga = await connect("ann"), await connect("olga")
     task = await ann.say("refund 7")
     assert task.status.state == State.TASK_STATE_INPUT_REQUIRED
-    assert (pause(task), "member of staff" in notice(task)) == ({"answerable": False}, True)
+    assert pause(task) == {"answerable": False}
+    assert notice(task)
+    assert "refund" not in str(task.status)
     seen = await olga.get(task)
     for forged in (answers(seen, answer="approve", by="olga"), f"approve {pause(seen)['id']}"):
         with pytest.raises(errors.InvalidRequestError, match="staff"):
@@ -366,6 +368,18 @@ async def test_files_and_data_reach_the_model():
         assert (sent.content.replace(" ", ""), sent.images[0].source) == ('Look.\n{"order":7}', PNG)
         with pytest.raises(errors.ContentTypeNotSupportedError):
             await ann.say("Look.", helpers.new_url_part(f"{connect.url}/a.png"))
+
+
+async def test_a_tools_files_are_artifacts():
+    def chart() -> Artifact:
+        return Artifact("sales.png", "image/png", PNG)
+
+    async with running(Agent(ScriptedModel([Call("chart"), "Here."]), tools=chart)) as connect:
+        ann = await connect("ann")
+        heard = [event async for event in ann.events("Chart it")]
+        text, file = (await ann.get(heard[0].task)).artifacts
+        assert (text.parts[0].text, file.name, file.parts[0].raw) == ("Here.", "sales.png", PNG)
+        assert heard[-2].artifact_update.artifact == file
 
 
 async def test_a_run_that_did_not_end_well_says_so_and_no_more(desk):

@@ -6,6 +6,7 @@ PonderError
 │   ├── UnknownRun
 │   └── ReplayMismatch
 ├── ToolError             a mistake that the model can repair; it goes back to the model
+│   └── ToolkitUnavailable
 ├── UnknownOutcome        a tool can't tell whether its call took effect; the run pauses
 ├── UnreadableReply       the model's reply stayed unusable after every correction
 ├── ModelError            the provider failed; the run ends as `error` and can be resumed
@@ -82,6 +83,10 @@ class ReplayMismatch(UsageError):
 
 class ToolError(PonderError):
     """Raise this in a tool to give the model exactly this message."""
+
+
+class ToolkitUnavailable(ToolError):
+    """From a toolkit's `prepare`: a run that has other tools may go on without these."""
 
 
 class UnknownOutcome(PonderError):

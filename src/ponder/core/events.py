@@ -67,6 +67,20 @@ class Restart(Event):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ToolProgress(Event):
+    """How far a tool call has got, as its tool says. Like a delta, it is not stored."""
+
+    tool: str
+    """The name of the tool."""
+    done: float
+    """How much is done, in a unit of the tool's choice."""
+    total: float | None = None
+    """How much there is to do, if the tool knows."""
+    message: str = ""
+    """What it is doing. It is empty where a pack checks what tools or the agent say."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ModelCall(Event):
     """A finished model call."""
 

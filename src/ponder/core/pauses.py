@@ -36,6 +36,8 @@ class Pause:
     """False for what the run's own user may answer: a question, or a tool's `approver="user"`."""
     sources: tuple[Origin, ...] = ()
     """For the approval of a tool call: where each value in its arguments came from."""
+    schema: dict[str, Any] | None = None
+    """For a question that is a form, as an MCP server's can be: the JSON Schema of the answer."""
 
 
 @dataclass(frozen=True, slots=True)

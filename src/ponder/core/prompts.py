@@ -115,6 +115,8 @@ class Prompts:
     """Wraps the result of a call whose arguments a person changed."""
     unknown: str = "This call was interrupted. Whether it took effect is unknown. Do not repeat it."
     """Stands for the result of a side effect that was interrupted."""
+    unavailable: str = "Some tools are missing for now. If you need them, say so. $error"
+    """In the system prompt, when a run goes on without a toolkit that can't be reached."""
     repeated: str = (
         "This exact call was already made, so it was not run again. Its result was: $result"
     )

@@ -89,7 +89,7 @@ def _without_unused_approvals(records: list[Record]) -> list[Record]:
     journal, unused = Journal("", records), []
     for called in journal.of_kind(Called):
         call, entered = journal.call(called.key), scope_path(called.key, called.tool)
-        ran = call.starts or call.result or journal.effects(entered)
+        ran = call.starts > len(call.questions) or call.result or journal.effects(entered)
         if call.decision and call.decision.answer == "approve" and not ran:
             unused.append(call.decision)
     return [record for record in records if record not in unused]

@@ -68,6 +68,8 @@ class CallState:
     """A person was asked whether one of its starts took effect."""
     review: Waiting | None = None
     """The pause that holds its result back."""
+    questions: tuple[Waiting, ...] = ()
+    """What the tool has asked so far. Each ended a start, and its answer leads to the next."""
     result: Result | None = None
 
     @property
@@ -430,6 +432,9 @@ class Journal:
                     call.approval = record
                 elif call and record.pause == "review":
                     call.review, call.started = record, None
+                    self._doubts.pop(call.called.key, None)
+                elif call and record.pause == "question":
+                    call.questions, call.started = (*call.questions, record), None
                     self._doubts.pop(call.called.key, None)
                 elif call:
                     call.doubted = True

@@ -348,6 +348,10 @@ class Waiting(Effect):
     """The run's own user may give this approval."""
     sources: list[Json] | None = None
     """For an approval, the fields of an `Origin` for each value in the call's arguments."""
+    schema: Json | None = None
+    """For a question that a tool asks in mid-call: the JSON Schema of its form."""
+    state: Any = None
+    """And what the tool needs in order to go on."""
 
 
 @record

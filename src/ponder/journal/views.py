@@ -114,7 +114,7 @@ def read_pause(journal: Journal, record: Waiting) -> Pause:
     key, effect = record.key, journal[effect_of(record.key)]
     about: tuple[Any, ...] = (None, None, record.prompt)
     tool, arguments, prompt = None, None, ""
-    if isinstance(effect, Called):
+    if isinstance(effect, Called) and record.pause != "question":
         call, tool, about = (
             journal.call(effect.key),
             effect.tool,
@@ -144,6 +144,7 @@ def read_pause(journal: Journal, record: Waiting) -> Pause:
         journal.start.thread,
         staff=record.pause != "question" and record.approver is None,
         sources=tuple(Origin(**each) for each in record.sources or ()),
+        schema=record.schema,
     )
 
 

@@ -19,6 +19,7 @@ from ponder.core.errors import (
     UsageError,
 )
 from ponder.core.messages import Call, Json
+from ponder.core.pauses import Answer
 from ponder.core.prompts import fill
 from ponder.core.text import READ_RESULT, clip
 from ponder.core.withheld import is_whole
@@ -28,7 +29,7 @@ from ponder.journal.log import CallState
 from ponder.journal.records import Called, Result, Rewritten, Started, UndoData, Withdrawn
 from ponder.journal.writes import idempotency_key
 from ponder.provenance.marks import mark
-from ponder.runtime import dry_run, given, pauses, restarts, untrusted
+from ponder.runtime import dry_run, given, live, pauses, restarts, untrusted
 from ponder.runtime.branches import together
 from ponder.runtime.call_hooks import around_call, needs_approval, reviewed
 from ponder.runtime.compaction import reader
@@ -38,6 +39,7 @@ from ponder.runtime.halts import Failed, HandedOff, Sealed, cancelling
 from ponder.runtime.scope import Pass, Scope
 from ponder.tools import Tool, ToolContext
 from ponder.tools.likeness import alike
+from ponder.tools.live import InputNeeded, Report
 
 
 async def act(
@@ -83,6 +85,8 @@ class _ToolCall:
     """The result as the journal has it, which is what an engine gets, so that a replay agrees."""
     returned: tuple[Result, Any] | None = None
     """The record of what the tool returned in this attempt, and that very object."""
+    answers: Sequence[tuple[Any, Answer]] = ()
+    """To the questions that the tool has asked in this call."""
 
     def __init__(self, scope: Scope, call: Call, tools: Mapping[str, Tool]) -> None:
         self.scope, self.call, self.tools = scope, call, tools
@@ -166,6 +170,8 @@ class _ToolCall:
             return reviewed(scope, state.review.key, state.review)
         decided = pauses.ask_approval(scope, state) if state.approval else None
         decided = decided or (pauses.ask_what_happened(scope, state) if state.started else None)
+        if state.questions and not decided:
+            self.answers = await live.answers(scope, state)
         if tool is None or call.error:
             return decided or self.refuse(self._unusable())
         if scope.hooks or scope.frame.policies:
@@ -308,19 +314,24 @@ class _ToolCall:
 
     async def _invoke(self, tool: Tool, valid: Json) -> Result:
         """Run the tool's function. If there is no telling what it did, the scope pauses."""
+        is_retry = self.state.started is not None
         await (self.scope.attempt.flush() if tool.repeatable else self._announce())
         stand_in = self.scope.attempt.stand_in
         if stand_in and (result := stand_in.result(tool, self.state)):
             return result
         is_watched = (self.journal.start.dry_run or stand_in) and tool.writes is None
         kind = dry_run.Watchful if is_watched else ToolContext
-        context = self._context(kind) if tool.takes_context else None
+        line = live.Line(self.scope, self.state)
+        context = self._context(kind, line.report) if tool.takes_context else None
         try:
             async with asyncio.timeout(tool.timeout) as clock:
-                value = await tool.invoke(valid, context)
+                with line.open(tool, self.answers, is_retry):
+                    value = await tool.invoke(valid, context)
             if context and context.undo_data and not self.journal.get(UndoData, self.key):
                 self.journal.add(UndoData(value=preserve(context.undo_data)), self.key)
             return self._stored(value)
+        except InputNeeded as needed:
+            await live.ask(self.scope, self.state, needed)  # it pauses
         except (Exception, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and cancelling():
                 raise
@@ -352,13 +363,15 @@ class _ToolCall:
             attempt.progress.set()
             raise
 
-    def _context(self, kind: type[ToolContext[Any]] = ToolContext) -> ToolContext[object]:
+    def _context(
+        self, kind: type[ToolContext[Any]] = ToolContext, report: Report | None = None
+    ) -> ToolContext[object]:
         journal, attempt = self.journal, self.scope.attempt
         identity = idempotency_key(journal, self.state)
         where = journal.run_id, self.scope.frame.spec.name, journal.thread, journal.start.user
         assert self.tool
         trace = partial(untrusted.words, self.scope, self.state, self.tool)
-        return kind(attempt.deps, identity, *where, attempt.store, _trace=trace)
+        return kind(attempt.deps, identity, *where, attempt.store, _trace=trace, _report=report)
 
     async def _enter(self, tool: Tool, valid: Json) -> Result:
         inner = self.scope.child(self.key, tool.name)

@@ -15,6 +15,7 @@ from ponder.core.controls import Limits
 from ponder.core.errors import (
     PonderError,
     ToolError,
+    ToolkitUnavailable,
     UnreadableReply,
     UsageError,
     describe,
@@ -25,7 +26,7 @@ from ponder.core.pauses import Approve, Reject, Respond
 from ponder.core.prompts import fill
 from ponder.journal.codec import digest, effect_of, result_message, scope_path
 from ponder.journal.log import reworded
-from ponder.journal.records import Delegated, Result, Return, Screened
+from ponder.journal.records import Called, Delegated, Diagnosed, Result, Return, Screened
 from ponder.runtime import admission, hooks
 from ponder.runtime.answers import validated
 from ponder.runtime.ask import check_stop_when
@@ -397,9 +398,13 @@ async def _prepare(scope: Scope) -> None:
     """Gather the frame's tools, and what its toolkits have to tell the model."""
     frame, spec = scope.frame, scope.frame.spec
     toolkits = [member for member in spec.tools if isinstance(member, Toolkit)]
+    away: list[ToolkitUnavailable] = []
     for toolkit in toolkits:
         try:
             note = await toolkit.prepare()
+        except ToolkitUnavailable as error:
+            away.append(error)
+            continue
         except UsageError:
             raise
         except Exception as error:
@@ -408,6 +413,8 @@ async def _prepare(scope: Scope) -> None:
             frame.notes.append(note)
             if first := next((tool for tool in toolkit.tools if tool.untrusted), None):
                 scope.attempt.described[f"the toolkit with {first.name}"] = note
+    if away:
+        _do_without(scope, away)
     tools = (
         t for t in (ToolRegistry(spec.tools) if toolkits else spec.tools) if isinstance(t, Tool)
     )
@@ -428,6 +435,19 @@ async def _prepare(scope: Scope) -> None:
         for name in sorted(unknown - known):
             why = f"The policy allows {name!r}, but {spec.name} has no such tool."
             scope.warn("unknown_tool", why, "Check the name.")
+
+
+def _do_without(scope: Scope, away: Sequence[ToolkitUnavailable]) -> None:
+    """Go on without some toolkits, unless they are all that there is or the work may need them."""
+    journal, spec, code = scope.journal, scope.frame.spec, "toolkit_unavailable"
+    began_so = any(each.code == code for each in journal.of_kind(Diagnosed))
+    if len(away) == len(spec.tools) or (journal.of_kind(Called, scope.path) and not began_so):
+        raise Failed("toolkit_error", away[0])
+    for error in away:
+        if journal.start.strict:
+            raise Failed("toolkit_error", error)
+        scope.warn(code, f"{error} The run went on without it.", "Check that server.")
+        scope.frame.notes.append(fill(spec.prompts.unavailable, error=str(error)))
 
 
 def _for_users(frame: Frame) -> list[object]:

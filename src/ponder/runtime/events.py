@@ -12,7 +12,7 @@ from typing import Any
 
 from ponder.core.codec import as_text, decode, loads
 from ponder.core.errors import UsageError
-from ponder.core.events import Event, ReasoningDelta, Restart, TextDelta
+from ponder.core.events import Event, ReasoningDelta, Restart, TextDelta, ToolProgress
 from ponder.core.messages import Json
 from ponder.core.outcome import Outcome
 from ponder.core.prompts import Prompts
@@ -20,7 +20,7 @@ from ponder.core.store import Store
 from ponder.journal.codec import belongs_to
 from ponder.journal.history import load_history
 from ponder.journal.log import Journal, unknown_run
-from ponder.journal.records import Asked, End, Record
+from ponder.journal.records import Asked, Called, End, Record
 from ponder.journal.views import Tracer
 from ponder.runtime.context import Question
 from ponder.runtime.frame import Attempt
@@ -77,6 +77,11 @@ class Listeners:
             self.tell(TextDelta(**origin, text=text, final=question.final))
         else:
             self.tell(ReasoningDelta(**origin, text=text))
+
+    def progress(self, call: Called, done: float, total: float | None, message: str) -> None:
+        """Report how far a tool call has got."""
+        origin = self._origin(call.key)
+        self.tell(ToolProgress(**origin, tool=call.tool, done=done, total=total, message=message))
 
     def tell(self, event: Event | Outcome[Any]) -> None:
         """Give an event to each listener that it concerns."""

@@ -18,7 +18,7 @@ from ponder.core.usage import Usage
 from ponder.journal.codec import opener_of, read_usage, within
 from ponder.journal.history import History
 from ponder.journal.log import CallState, Journal
-from ponder.journal.records import Asked, Delegated, Once, Result, Start
+from ponder.journal.records import Asked, Called, Delegated, Once, Result, Start
 from ponder.runtime.catalog import SMALL_PACK, Catalog, SearchSettings, called_in
 from ponder.runtime.context import Question
 from ponder.runtime.halts import Failed
@@ -79,6 +79,8 @@ class Audience(Protocol):
     def wants_deltas(self) -> bool: ...
 
     def delta(self, key: str, question: Question, kind: str, text: str) -> None: ...
+
+    def progress(self, call: Called, done: float, total: float | None, message: str) -> None: ...
 
 
 class StandIn(Protocol):

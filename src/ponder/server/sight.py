@@ -21,7 +21,7 @@ WITH_STAFF = "This waits for our staff."
 # Lists of what is shown, so that a field that is added later stays with the operators.
 _OF_RUN = (*views.field_names(RunInfo), "output", "stop_reason", "seconds")
 _OF_PAUSE = ("id", "run_id", "kind", "staff", "deadline", "user", "thread")
-_OF_OWN_PAUSE = (*_OF_PAUSE, "agent", "prompt", "tool", "arguments", "options", "answers")
+_OF_OWN_PAUSE = (*_OF_PAUSE, "agent", "prompt", "tool", "arguments", "options", "schema", "answers")
 
 
 async def run(access: Access, run_id: str) -> Json:

@@ -19,6 +19,7 @@ from ponder.core.messages import Json
 from ponder.core.schema import KINDS
 from ponder.core.shape import Parameters, Scalars, Shape
 from ponder.core.store import Store
+from ponder.tools.live import Report
 
 D = TypeVar("D")
 
@@ -54,6 +55,13 @@ class ToolContext(Generic[D]):
     _trace: Callable[[str], Awaitable[list[str]]] | None = field(
         default=None, repr=False, compare=False, kw_only=True
     )
+
+    _report: Report | None = field(default=None, repr=False, compare=False, kw_only=True)
+
+    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        """Tell the run's listeners, or an MCP client, how far the call has got."""
+        if self._report:
+            self._report(done, total, message)
 
     async def untrusted_words(self, text: str) -> list[str]:
         """The words, addresses and codes of a text that the run has only from untrusted text.

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from base64 import b64encode, urlsafe_b64decode
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from ponder.core.artifacts import Artifact
 from ponder.core.codec import encode, plain
+from ponder.core.errors import UsageError
 from ponder.core.messages import Attachment, Image, Json
 from ponder.core.pauses import Answer, Approve, Reject, Respond
-from ponder.interop.content import binary
 from ponder.journal.codec import digest
 
 ASKING = ("input_required", "auth_required")
@@ -115,7 +117,16 @@ def _content(part: Json) -> Iterator[Any]:
             yield f"[{name or 'file'}: damaged, not base64]"
         else:
             is_text = kind.startswith(("text/", "application/json"))
-            yield data.decode("utf-8-sig", "replace") if is_text else binary(data, kind, name)
+            if name or not is_text:
+                yield _artifact(name, kind, data)
+            if is_text:
+                yield data.decode("utf-8-sig", "replace")
+
+
+def _artifact(name: str, kind: str, data: bytes) -> Artifact:
+    with suppress(UsageError):
+        return Artifact(name, kind, data)
+    return Artifact(name, "application/octet-stream", data)
 
 
 def _object(value: Any) -> Json:

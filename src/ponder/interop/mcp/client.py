@@ -1,42 +1,30 @@
-"""`MCPToolkit`: use an MCP server's tools, over stdio or streamable HTTP."""
+"""`MCPToolkit`: use an MCP server's tools, resources and prompts."""
 
 from __future__ import annotations
 
-import asyncio
 import json
-import os
-import shlex
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
-from urllib.parse import urlsplit
 
-from ponder.core.codec import encode, plain
-from ponder.core.errors import ToolError, UnknownOutcome, UsageError
+from ponder.core.codec import as_text, encode, plain
+from ponder.core.errors import ToolError, ToolkitUnavailable, UsageError
 from ponder.core.extras import needs
-from ponder.interop.content import WithData, binary, joined, readable
-from ponder.interop.mcp.connection import Connect, Connection, explain
-from ponder.tools import Tool, Toolkit
+from ponder.core.messages import Message
+from ponder.interop.mcp import reading
+from ponder.interop.mcp.calls import Calls
+from ponder.interop.mcp.connection import Connection
+from ponder.interop.mcp.requests import Requests
+from ponder.interop.mcp.transports import Address, Transport, locate
+from ponder.tools import Tool, Toolkit, tool
+from ponder.tools.live import LIVE, LiveCall
 
 with needs("mcp"):
-    import httpx2
     import mcp_types as types
-    from mcp import Client, MCPError, StdioServerParameters
-    from mcp.client.stdio import stdio_client
-    from mcp.client.streamable_http import streamable_http_client
+    from mcp import Client
 
-MAX_PAGES = 100
-
-_NO_REPLY = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR)
-_BARE_HTTP_ERROR = "Server returned an error response"  # the SDK's words for a proxy's 504, say
-
-Address: TypeAlias = str | Sequence[str | os.PathLike[str]]
 OnRepeat: TypeAlias = Literal["refuse", "ask", "run"]
-
-MAX_EVENT_BYTES = 64 * 2**20  # the SDK's own limit is less than many a screenshot
 
 
 class MCPToolkit(Toolkit):
@@ -46,18 +34,27 @@ class MCPToolkit(Toolkit):
 
     Args:
         server: A URL for streamable HTTP, or a command for stdio. The command runs without a shell.
+        name: What errors and questions call the server. By default, its host or its command.
         prefix: Text to add before each tool's name.
         only: The tools to use, by the server's names for them. By default, all.
+        resources: Also give the model `list_resources` and `read_resource`, if there are any.
         approval: Which calls a person must approve: True for all, a list of tool names, or a
             predicate for each name.
-        trusted: Treat tools that the server marks read-only or idempotent as repeatable.
+        trusted: Treat tools that the server marks read-only or idempotent as repeatable, and
+            let a side effect take a value from its results without asking a person.
         repeatable: The tools that are harmless to run twice: True for all, or a list of names.
         on_repeat: What happens when a run makes the same call of another tool again: "refuse",
             "ask" or "run", for all tools or by name. By default, a tool that the server marks
             read-only or idempotent runs again, and any other is refused.
+        elicitation: Whether the server may ask the user questions, each of which pauses the run.
+        required: Whether a run fails if the server can't be reached as it starts. By default it
+            goes on with a warning, if the agent has other tools.
         timeout: The timeout of each tool call, in seconds.
-        connect_timeout: How many seconds the server has to start and answer.
+        connect_timeout: How many seconds the server has to start and answer: 60, or with `auth`
+            360, since a person may have to sign in.
         headers: HTTP headers for each request, when the server is a URL.
+        auth: For OAuth, a `BrowserAuth` or another class of `mcp.client.oauth`.
+        transport: "sse" for the older HTTP transport, which a URL that ends in /sse implies.
         env: Environment variables for the command. It inherits only a few, such as PATH and HOME.
         cwd: The folder in which the command runs.
     """
@@ -66,19 +63,27 @@ class MCPToolkit(Toolkit):
         self,
         server: Address,
         *,
+        name: str | None = None,
         prefix: str = "",
         only: Collection[str] | None = None,
+        resources: bool = False,
         approval: bool | Collection[str] | Mapping[str, bool | Callable[..., bool]] = False,
         trusted: bool = False,
         repeatable: bool | Collection[str] = False,
         on_repeat: OnRepeat | Mapping[str, OnRepeat] | None = None,
+        elicitation: bool = True,
+        required: bool = False,
         timeout: float | None = 300,
-        connect_timeout: float = 60,
+        connect_timeout: float | None = None,
         headers: Mapping[str, str] | None = None,
+        auth: Any = None,
+        transport: Transport | None = None,
         env: Mapping[str, str] | None = None,
         cwd: str | PathLike[str] | None = None,
     ) -> None:
         super().__init__(prefix=prefix)
+        if connect_timeout is None:
+            connect_timeout = 60 if auth is None else 360
         if connect_timeout <= 0 or (timeout is not None and timeout <= 0):
             raise UsageError("An MCP server's timeouts must be above 0.")
         if not isinstance(approval, bool | Collection):
@@ -98,19 +103,49 @@ class MCPToolkit(Toolkit):
         if any(each not in ("refuse", "ask", "run") for each in choices):
             raise UsageError('on_repeat is "refuse", "ask" or "run", or one of those by name.')
         self._trusted, self._timeout = trusted, timeout
-        self._connection = Connection(*locate(server, headers, env, cwd), connect_timeout)
-        self._listed: list[types.Tool] | None = None
+        self._resources, self._required = resources, required
+        how = {"headers": headers, "auth": auth, "transport": transport}
+        host, connect = locate(server, **how, env=env, cwd=cwd)
+        calls = Calls(name or host)
+        connect = partial(connect, elicitation_callback=calls.elicit if elicitation else None)
+        self._server = Requests(Connection(name or host, connect, connect_timeout), calls, timeout)
+        self._connection = self._server.connection
+        self._listed: object = None
 
     async def prepare(self) -> str:
         """Connect if need be, list the tools afresh, and return the server's instructions."""
-        listed, instructions = await self._connection.request(self._list)
-        if listed != self._listed:
+        try:
+            listed, has_resources, instructions = await self._connection.request(self._survey)
+        except ToolError as error:
+            if self._required:
+                raise
+            raise ToolkitUnavailable(str(error)) from error
+        if (listed, has_resources) != self._listed:
             self._check_names([found.name for found in listed])
-            self.tools = [
-                self._tool(t) for t in listed if self._only is None or t.name in self._only
-            ]
-            self._listed = listed
+            tools = [self._tool(found) for found in listed if self._offers(found)]
+            taken = {each.name for each in tools}  # by a server that has such tools of its own
+            readers = self._resource_tools() if has_resources else []
+            self.tools = [*tools, *(each for each in readers if each.name not in taken)]
+            self._listed = listed, has_resources
         return instructions or ""
+
+    async def resources(self) -> list[types.Resource | types.ResourceTemplate]:
+        """The server's resources, and then its templates for the URIs of more."""
+        return await self._connection.request(self._server.resources)
+
+    async def read(self, uri: str) -> Any:
+        """A resource's text; or a list, if it has an `Image` or an `Attachment`."""
+        return await self._server.read(uri)
+
+    async def prompts(self) -> list[types.Prompt]:
+        """The server's prompts, each with its arguments."""
+        return await self._connection.request(partial(self._server.all, "prompts"))
+
+    async def prompt(self, name: str, /, **arguments: Any) -> list[Message]:
+        """One of the server's prompts, filled in, as a task for `Agent.run`."""
+        filled = {key: as_text(value) for key, value in arguments.items()}
+        result = await self._server.ask(lambda s, **more: s.get_prompt(name, filled, **more))
+        return reading.read_prompt(result)
 
     async def close(self) -> None:
         """Disconnect, and end the server if it is a command. Using the toolkit again reconnects."""
@@ -130,19 +165,16 @@ class MCPToolkit(Toolkit):
     def __repr__(self) -> str:
         return f"MCPToolkit({self._connection.name!r})"
 
-    async def _list(self, client: Client) -> tuple[list[types.Tool], str | None]:
-        listed, cursor = [], None
-        try:
-            async with asyncio.timeout(self._timeout):
-                for _ in range(MAX_PAGES):
-                    page = await client.list_tools(cursor=cursor)
-                    listed += page.tools
-                    if not (cursor := page.next_cursor):
-                        return listed, client.instructions
-            why = f"there are more than {MAX_PAGES} pages"
-        except Exception as error:
-            why = explain(error)
-        raise ToolError(f"The MCP server {self._connection.name} did not list its tools: {why}")
+    async def _survey(self, client: Client) -> tuple[list[types.Tool], bool, str | None]:
+        listed = await self._server.all("tools", client)
+        offered = self._resources and client.server_capabilities.resources is not None
+        return listed, bool(offered and await self._server.resources(client)), client.instructions
+
+    def _offers(self, listed: types.Tool) -> bool:
+        return self._only is None or listed.name in self._only
+
+    def _approval(self, listed: types.Tool) -> bool | Callable[..., bool]:
+        return self._gates.get(listed.name, self._gate_all)
 
     def _check_names(self, names: list[str]) -> None:
         """Refuse names that the server lacks, since a typo would leave a tool without approval."""
@@ -156,7 +188,7 @@ class MCPToolkit(Toolkit):
     def _tool(self, listed: types.Tool) -> Tool:
         name, about = self.prefix + listed.name, listed.description or listed.title or ""
         hints = listed.annotations or types.ToolAnnotations()
-        function = _caller(self._connection, listed.name)
+        function = _caller(self._server, listed.name)
         harmless = bool(hints.read_only_hint or hints.idempotent_hint)
         declared = self._all_repeatable or listed.name in self._repeatable
         named = self._repeats.get(listed.name)
@@ -164,10 +196,14 @@ class MCPToolkit(Toolkit):
         # An untrusted hint lets through a call that the model made, but Ponder retries nothing.
         on_repeat = named or self._on_repeat or ("run" if harmless else "refuse")
         terms: dict[str, Any] = {
-            "approval": self._gates.get(listed.name, self._gate_all),
+            "approval": self._approval(listed),
             "repeatable": repeatable,
+            "writes": (repeatable and hints.idempotent_hint and not hints.read_only_hint) or None,
             "on_repeat": "run" if repeatable else on_repeat,
             "timeout": self._timeout,
+            "untrusted": not self._trusted,
+            # What a server says goes into its reads, as an id from a listing does.
+            "allow_untrusted": bool(hints.read_only_hint),
         }
         try:
             return Tool(name, listed.input_schema, function, about, **terms)
@@ -175,125 +211,49 @@ class MCPToolkit(Toolkit):
             about += f"\nIts arguments, as JSON Schema: {json.dumps(listed.input_schema)}"
             return Tool(name, {"type": "object"}, function, about.strip(), **terms)
 
+    def _resource_tools(self) -> list[Tool]:
+        server = self._server  # not the toolkit, which may be gone while its tools are in use
 
-def _caller(connection: Connection, name: str) -> Callable[..., Any]:
+        async def list_resources() -> str:
+            """List the documents and data that can be read by their URIs."""
+            return "\n".join(map(_describe, await server.connection.request(server.resources)))
+
+        async def read_resource(uri: str) -> Any:
+            """Read a document or data by its URI."""
+            return await server.read(uri, _live(read_resource))
+
+        terms: dict[str, Any] = {"repeatable": True, "untrusted": not self._trusted}
+        terms |= {"approval": self._gate_all, "timeout": self._timeout}
+        functions: list[Callable[..., Any]] = [list_resources, read_resource]
+        return [tool(each, name=self.prefix + each.__name__, **terms) for each in functions]
+
+
+def _caller(server: Requests, name: str) -> Callable[..., Any]:
     async def call(**arguments: Any) -> Any:
-        data = plain(encode(arguments))
-        try:
-            result = await connection.request(lambda client: client.call_tool(name, data))
-        except ToolError:
-            raise
-        except Exception as error:
-            if _is_refusal(error):
-                raise ToolError(explain(error)) from error
-            lost = f"The MCP server {connection.name} gave no result: {explain(error)}"
-            raise UnknownOutcome(lost) from error
-        return _read_result(result)
+        data, listening = plain(encode(arguments)), LIVE.get()
+
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            if listening:
+                listening.report(progress, total, message or "")
+
+        def send(session: Any, **more: Any) -> Any:
+            return session.call_tool(name, data, progress_callback=report, **more)
+
+        return reading.read_result(await server.call(send, _live(call)))
 
     return call
 
 
-def _is_refusal(error: Exception) -> bool:
-    """Return whether the server itself answered with this error, so the outcome is known."""
-    if not isinstance(error, MCPError):
-        return False
-    return error.code not in _NO_REPLY and error.message != _BARE_HTTP_ERROR
+def _live(function: Callable[..., Any]) -> LiveCall | None:
+    """The run's call of this very tool. Inside another tool, its questions have nobody to go to."""
+    live = LIVE.get()
+    return live if live and live.function is function else None
+
+
+def _describe(resource: types.Resource | types.ResourceTemplate) -> str:
+    uri = resource.uri if isinstance(resource, types.Resource) else resource.uri_template
+    return f"{uri}: {resource.description or resource.title or resource.name}"
 
 
 def _names(names: Collection[str]) -> frozenset[str]:
     return frozenset([names] if isinstance(names, str) else names)
-
-
-def locate(
-    server: Address,
-    headers: Mapping[str, str] | None,
-    env: Mapping[str, str] | None,
-    cwd: str | os.PathLike[str] | None,
-) -> tuple[str, Connect]:
-    """Return a name for the server and a function that connects to it.
-
-    The name goes in error messages, so it omits paths and arguments, which may hold secrets.
-    """
-    if isinstance(server, str) and server.lower().startswith(("http://", "https://")):
-        if env is not None or cwd is not None:
-            raise UsageError("env= and cwd= are for a server that is a command, not a URL.")
-        return urlsplit(server).netloc.rpartition("@")[2], partial(_over_http, server, headers)
-    if headers is not None:
-        raise UsageError("headers= is for a server that is a URL, not a command.")
-    command, *args = _words(server)
-    parameters = StdioServerParameters(
-        command=command, args=args, env=dict(env or {}), cwd=None if cwd is None else Path(cwd)
-    )
-    return Path(command).name, partial(_over_stdio, parameters)
-
-
-def _words(server: Address) -> list[str]:
-    try:
-        given = shlex.split(server, posix=os.name != "nt") if isinstance(server, str) else server
-        words = [os.fspath(word) for word in given]
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"An MCP server is a URL or a command: {error}") from error
-    if not words or "://" in words[0]:
-        raise UsageError("An MCP server is an http:// or https:// URL, or a command.")
-    return words
-
-
-def _over_stdio(parameters: StdioServerParameters) -> Client:
-    # The child inherits standard error itself: in a notebook, `sys.stderr` is not a real file.
-    return _client(stdio_client(parameters, errlog=None))  # type: ignore[arg-type]
-
-
-@asynccontextmanager
-async def _over_http(url: str, headers: Mapping[str, str] | None) -> AsyncIterator[Client]:
-    patience = httpx2.Timeout(30, read=None)  # each call has its tool's timeout
-    async with httpx2.AsyncClient(headers=headers, timeout=patience) as http:
-        transport = streamable_http_client(
-            url,
-            http_client=http,
-            max_sse_event_size=MAX_EVENT_BYTES,
-            keep_open_on_network_error=True,
-        )
-        async with _client(transport) as client:
-            yield client
-
-
-def _client(transport: Any) -> Client:
-    # A result that misses its schema is still the result of a call that ran.
-    return Client(transport, cache=None, validate_tool_results=False)
-
-
-def _read_result(result: types.CallToolResult) -> Any:
-    content, data = joined(map(_part, result.content)), result.structured_content
-    if result.is_error:
-        raise ToolError(readable(content or data or "The tool failed, and gave no reason."))
-    if data is None:
-        return content
-    # Servers wrap a value that is not an object, and usually repeat it as text.
-    value = data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
-    return value if not content or _repeats(result, value) else WithData(content, data)
-
-
-def _part(block: types.ContentBlock) -> Any:
-    match block:
-        case types.TextContent():
-            return block.text
-        case types.ImageContent() | types.AudioContent():
-            return binary(block.data, block.mime_type)
-        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
-            return f"{resource.uri}\n{resource.text}"
-        case types.EmbeddedResource(resource=types.BlobResourceContents() as resource):
-            return binary(resource.blob, resource.mime_type, resource.uri)
-    return block.model_dump_json(by_alias=True, exclude_none=True)
-
-
-def _repeats(result: types.CallToolResult, value: Any) -> bool:
-    """Return whether the text content only repeats the structured value, whole or item by item."""
-    said = [_parsed(b.text) if isinstance(b, types.TextContent) else b for b in result.content]
-    items = value if isinstance(value, list) else [value]
-    return said in ([value], [_parsed(item) if isinstance(item, str) else item for item in items])
-
-
-def _parsed(text: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
-    return text

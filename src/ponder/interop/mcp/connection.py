@@ -13,6 +13,7 @@ import threading
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, suppress
+from contextvars import Context
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -21,6 +22,7 @@ from ponder.core.extras import needs
 
 with needs("mcp"):
     from mcp import Client, MCPError
+    from mcp.client.oauth import OAuthError
     from mcp_types import METHOD_NOT_FOUND
     from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
@@ -28,6 +30,9 @@ T = TypeVar("T")
 Connect: TypeAlias = Callable[[], AbstractAsyncContextManager[Client]]
 
 EXIT_WAIT = 10  # seconds; by then the SDK has killed a server that would not leave
+
+BARE_HTTP_ERRORS = ("Server returned an error response", "Not Found")
+"""The SDK's words for an HTTP error that is not the server's own, such as a proxy's 504."""
 
 _starting = threading.Lock()
 
@@ -77,7 +82,7 @@ class _Session:
         self.settled = asyncio.Event()
         self.pid = os.getpid()
         self._stopped = asyncio.Event()
-        self._task = asyncio.create_task(self._hold(connect, timeout))
+        self._task = asyncio.create_task(self._hold(connect, timeout), context=Context())
         self._task.add_done_callback(self._ended)
         self._orphaned = weakref.finalize(owner, self._stop_from_any_thread)
         _home().sessions.add(self)
@@ -162,4 +167,6 @@ async def _in_background(work: Coroutine[Any, Any, T]) -> T:
 def explain(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error, OAuthError):
+        return f"signing in failed. {error}"
     return error.message if isinstance(error, MCPError) else describe(error)

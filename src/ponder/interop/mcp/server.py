@@ -4,29 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import uuid
-from base64 import b64encode
+from collections.abc import Mapping
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
 from ponder.agent import Agent
 from ponder.core import tokens
-from ponder.core.codec import as_data, as_text, plain
 from ponder.core.errors import (
     PonderError,
     ToolError,
     UnknownOutcome,
-    UnknownRun,
     UsageError,
+    describe_for_model,
 )
 from ponder.core.extras import needs
-from ponder.core.messages import Image, Json
-from ponder.core.outcome import Outcome
-from ponder.core.pauses import Pause
-from ponder.journal.codec import result_message, write_result
-from ponder.journal.records import Called
-from ponder.runner import stored
-from ponder.tools import Tool, ToolContext, Toolkit, ToolRegistry, ToolSource, tool
+from ponder.core.messages import Json
+from ponder.interop.mcp import writing
+from ponder.interop.mcp.agents import agent_tools, legal_name
+from ponder.interop.mcp.writing import text_result
+from ponder.tools import Tool, ToolContext, Toolkit, ToolRegistry, ToolSource
+from ponder.tools.live import LIVE, LiveCall, Report
 from ponder.tools.registry import flatten
 
 with needs("mcp"):
@@ -41,16 +41,16 @@ with needs("mcp"):
 _NEEDS_APPROVAL = "This call needs a person's approval, which can't be given here. It did not run."
 _IN_DOUBT = "It may have taken effect, or may still. Don't repeat it without checking."
 
-# These mark what clients started, and keep clients out of the store's other threads and runs.
-THREAD_PREFIX, RUN_PREFIX = "mcp:", "mcp_"
-
-_REPORTED = ("status", "output", "stop_reason", "error", "run_id", "pauses")
-
 _log = logging.getLogger("ponder.mcp")
 
 
 async def mcp_server(
-    served: Agent[Any] | ToolSource, /, *, deps: Any = None, token: str | None = None
+    served: Agent[Any] | ToolSource,
+    /,
+    *,
+    deps: Any = None,
+    token: str | None = None,
+    annotations: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> MCPServer:
     """Build an MCP server for an agent or for tools, to run on any of the MCP SDK's transports.
 
@@ -62,24 +62,39 @@ async def mcp_server(
         deps: The value that tools read as `ToolContext.deps`.
         token: The bearer token that `streamable_http_app()` requires. By default a random one is
             generated; read it from the server's `token`.
+        annotations: MCP's hints about tools, by their names, such as
+            `{"stock": {"read_only_hint": True}}`. Ponder's own toolkits need none.
     """
     token = tokens.choose_token(token)
     agent = served if isinstance(served, Agent) else None
-    members = list(flatten(_agent_tools(served, deps) if isinstance(served, Agent) else served))
+    members = list(flatten(agent_tools(served) if isinstance(served, Agent) else served))
     notes = [await member.prepare() for member in members if isinstance(member, Toolkit)]
     tools = ToolRegistry(members)
     if scoped := [tool.name for tool in tools if tool.scoped]:
         raise UsageError(f"The tool {scoped[0]} works only in a run. Serve an agent that has it.")
     if all(tool.approval is True for tool in tools):
         raise UsageError("There is nothing to serve: no tool can be called without approval.")
-    return MCPServer(tools, agent, "\n\n".join(filter(None, notes)), deps, token)
+    named, hints = {legal_name(tool.name): tool for tool in tools}, dict(annotations or {})
+    if len(named) < len(tools):
+        raise UsageError("Two tools' names differ only where MCP clients take no such character.")
+    if unknown := hints.keys() - {tool.name for tool in tools}:
+        raise UsageError(f"annotations= names no tool {min(unknown)!r}. There are: {[*named]}")
+    offered = ((name, tool) for name, tool in named.items() if tool.approval is not True)
+    listed = [writing.listed(name, tool, hints.get(tool.name, {})) for name, tool in offered]
+    return MCPServer(named, listed, agent, "\n\n".join(filter(None, notes)), deps, token)
 
 
 class MCPServer(Server[Any]):
     """The MCP SDK's `Server`, with a token for HTTP and tool calls that stop safely."""
 
     def __init__(
-        self, tools: ToolRegistry, agent: Agent[Any] | None, notes: str, deps: Any, token: str
+        self,
+        tools: Mapping[str, Tool],
+        listed: list[types.Tool],
+        agent: Agent[Any] | None,
+        notes: str,
+        deps: Any,
+        token: str,
     ) -> None:
         super().__init__(
             agent.name if agent else "ponder",
@@ -90,7 +105,7 @@ class MCPServer(Server[Any]):
         )
         self.token = token
         self._tools, self._agent, self._deps = tools, agent, deps
-        self._listed = [_listed(tool) for tool in tools if tool.approval is not True]
+        self._listed = listed
         self._calls: dict[asyncio.Task[types.CallToolResult], Tool] = {}
         self._stopped = False
 
@@ -113,25 +128,26 @@ class MCPServer(Server[Any]):
         return types.ListToolsResult(tools=self._listed)
 
     async def _call_tool(
-        self, _: object, call: types.CallToolRequestParams
+        self, request: Any, call: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if self._stopped:
-            return _text_result("The server is stopping, so the call did not run.", error=True)
+            return text_result("The server is stopping, so the call did not run.", error=True)
         if not (tool := self._tools.get(call.name)):
             names = ", ".join(each.name for each in self._listed)
             missing = f"The tool {call.name!r} does not exist. The tools are: {names}"
-            return _text_result(missing, error=True)
+            return text_result(missing, error=True)
         # The SDK cancels a handler again at every await, so the call gets a task of its own.
-        task = asyncio.create_task(self._execute(tool, call.arguments or {}))
+        progress = _Progress(request.session)
+        task = asyncio.create_task(self._execute(tool, call.arguments or {}, progress.report))
         self._calls[task] = tool
         task.add_done_callback(self._calls.pop)
         try:
-            await asyncio.wait([task])
+            await progress.relay(task)
         finally:
             with anyio.CancelScope(shield=True):
                 await self._end(task)
         if task.cancelled():
-            return _text_result(f"The server stopped during the call. {_IN_DOUBT}", error=True)
+            return text_result(f"The server stopped during the call. {_IN_DOUBT}", error=True)
         return task.result()
 
     async def _end(self, task: asyncio.Task[types.CallToolResult]) -> None:
@@ -141,18 +157,19 @@ class MCPServer(Server[Any]):
                 task.cancel()
             await asyncio.wait([task])
 
-    async def _execute(self, tool: Tool, arguments: Json) -> types.CallToolResult:
+    async def _execute(self, tool: Tool, arguments: Json, report: Report) -> types.CallToolResult:
         call_id = uuid.uuid4().hex  # there is no run, and no call is ever resumed
+        LIVE.set(LiveCall(tool.function, report))
         try:
-            context = ToolContext(self._deps, call_id, call_id, self.name)
+            context = ToolContext(self._deps, call_id, call_id, self.name, _report=report)
             value = await _call(tool, arguments, context)
         except PonderError as error:
-            return _text_result(str(error), error=True)
+            return text_result(str(error), error=True)
         except Exception as error:  # its message may hold a password, a query or a path
             _log.exception("The tool %s failed", tool.name)
-            failure = f"The tool failed with {type(error).__name__}. The server's log says why."
-            return _text_result(failure, error=True)
-        return value if isinstance(value, types.CallToolResult) else _write_result(value)
+            cause = describe_for_model(error).replace("the trace", "the server's log")
+            return text_result(f"The tool failed with {cause}", error=True)
+        return value if isinstance(value, types.CallToolResult) else writing.result(value)
 
 
 class _RequireToken:
@@ -170,17 +187,31 @@ class _RequireToken:
         await app(scope, receive, send)
 
 
-def _listed(tool: Tool) -> types.Tool:
-    return types.Tool(
-        name=tool.name,
-        description=tool.description,
-        input_schema=tool.spec.parameters,
-        annotations=types.ToolAnnotations(idempotent_hint=tool.repeatable),
-    )
+class _Progress:
+    """Passes a call's progress on to its client, in order, from whichever thread reports it."""
+
+    def __init__(self, session: Any) -> None:
+        self._session, self._loop = session, asyncio.get_running_loop()
+        self._waiting: asyncio.Queue[tuple[float, float | None, str] | None] = asyncio.Queue()
+
+    def report(self, done: float, total: float | None, message: str) -> None:
+        with suppress(RuntimeError):  # a tool that timed out can outlive the loop
+            self._loop.call_soon_threadsafe(self._waiting.put_nowait, (done, total, message))
+
+    async def relay(self, call: asyncio.Task[Any]) -> None:
+        """Returns once the call has ended and all that it reported is sent."""
+        call.add_done_callback(lambda _: self._waiting.put_nowait(None))
+        last = -math.inf
+        while news := await self._waiting.get():
+            done, total, message = news
+            if done > last:  # as the protocol demands
+                last = done
+                await self._session.report_progress(done, total, message or None)
 
 
 async def _call(tool: Tool, arguments: Json, context: ToolContext[Any]) -> Any:
     valid = tool.validate(arguments)
+    tool = tool.for_call(valid)
     if _needs_approval(tool, valid):
         raise ToolError(_NEEDS_APPROVAL)
     try:
@@ -197,101 +228,3 @@ def _needs_approval(tool: Tool, valid: Json) -> bool:
         return tool.needs_approval(valid)
     except Exception:  # as in a run, a predicate that can't decide lets nothing through
         return True
-
-
-def _agent_tools(agent: Agent[Any], deps: Any) -> list[Tool]:
-    """Return the tools that start and continue an agent's runs. Neither can answer a pause."""
-    follow_up = f"{agent.name}_continue"
-
-    async def start(task: str, thread: str | None = None) -> Any:
-        """
-        Args:
-            task: What to do, with all that is needed to do it.
-            thread: Any name. Tasks with the same one share a conversation.
-        """
-        thread = THREAD_PREFIX + thread if thread else None
-        run_id = RUN_PREFIX + uuid.uuid4().hex
-        return _report(await agent.run(task, thread=thread, run_id=run_id, deps=deps), follow_up)
-
-    async def go_on(run_id: str) -> Any:
-        """Get the result of a paused or failed run. This approves and answers nothing."""
-        outcome = await _stored(agent, run_id)
-        if outcome.status in ("paused", "error"):  # what a person has cancelled stays so
-            outcome = await agent.resume(run_id, deps=deps)
-        return _report(outcome, follow_up)
-
-    about = agent.description or agent.goal or f"Hand a task to {agent.name}."
-    return [
-        tool(start, name=agent.name, description=about, timeout=None),
-        tool(go_on, name=follow_up, timeout=None, repeatable=True),
-    ]
-
-
-async def _stored(agent: Agent[Any], run_id: str) -> Outcome[Any]:
-    try:
-        outcome = await stored.inspect(agent._store, run_id)
-    except UnknownRun:
-        outcome = None
-    if outcome is None or outcome.agent != agent.name or not _started_by_client(outcome):
-        raise ToolError(f"{agent.name} has no run {run_id!r}.")
-    return outcome
-
-
-def _started_by_client(outcome: Outcome[Any]) -> bool:
-    if outcome.thread is None:
-        return outcome.run_id.startswith(RUN_PREFIX)
-    return outcome.thread.startswith(THREAD_PREFIX)
-
-
-def _report(outcome: Outcome[Any], follow_up: str) -> Any:
-    answer = "" if outcome.output is None else as_text(outcome.output)
-    again = f'call {follow_up} with run_id "{outcome.run_id}"'
-    match outcome.status:
-        case "ok":
-            message = answer
-        case "stopped":
-            message = f"Stopped before finishing ({outcome.stop_reason}). {answer}".strip()
-        case "paused":
-            waits = "\n".join(map(_waiting_for, outcome.pauses))
-            message = (
-                f"Paused: the task is not finished. It is waiting on:\n{waits}\n"
-                "You can't answer these. Tell the user that whoever runs this server must. "
-                f"Afterwards, {again}. Don't start the task again."
-            )
-        case "error" if outcome.stop_reason == "thread_paused":
-            message = "Not started: an earlier task on this thread is still paused."
-        case "error" if outcome.stop_reason == "busy":
-            message = "This run or thread is at work already. Try again later."
-        case "error":
-            message = f"Failed: {outcome.error}\nTo try again from where it failed, {again}."
-    data = {name: as_data(getattr(outcome, name)) for name in _REPORTED}
-    return _text_result(message, data, error=outcome.status == "error")
-
-
-def _waiting_for(pause: Pause) -> str:
-    until = f" (until {pause.deadline:%Y-%m-%d %H:%M:%S} UTC)" if pause.deadline else ""
-    prompt = "a person must see it first" if pause.kind == "review" else pause.prompt
-    return f"- {pause.kind} {pause.id}: {prompt}{until}"
-
-
-def _write_result(value: Any) -> types.CallToolResult:
-    """Convert a tool's result to the text that a model reads, with any structured data."""
-    fields = write_result(value)
-    shown = result_message(Called(tool="", arguments={}, id=""), fields)
-    data = plain(fields.value)
-    result = _text_result(shown.content, data if isinstance(data, dict) else None)
-    result.content += map(_image, shown.images)
-    return result
-
-
-def _text_result(
-    message: str, data: Json | None = None, *, error: bool = False
-) -> types.CallToolResult:
-    content = types.TextContent(text=message)
-    return types.CallToolResult(content=[content], structured_content=data, is_error=error)
-
-
-def _image(image: Image) -> types.ImageContent | types.ResourceLink:
-    if isinstance(image.source, str):
-        return types.ResourceLink(name="image", uri=image.source, mime_type=image.media_type)
-    return types.ImageContent(data=b64encode(image.source).decode(), mime_type=image.media_type)

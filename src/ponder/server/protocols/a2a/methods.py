@@ -182,8 +182,7 @@ class Methods:
         return self._access.caller.is_operator or not pause.staff
 
     def _finished(self, journal: Journal) -> Finished | None:
-        parts = replies._Reader(self._agent, journal.run_id, self._may_answer).finish(journal)
-        return next((part for part in parts if isinstance(part, Finished)), None)
+        return replies.finished(self._agent, journal, self._may_answer)
 
     def _asks(self, journal: Journal) -> list[Pause]:
         finished = None if views.has_ended(journal) else self._finished(journal)
@@ -193,8 +192,8 @@ class Methods:
         return views.task(journal, self._finished(journal), history_length)
 
     def _reply(self, journal: Journal, after: int) -> AsyncGenerator[list[replies.Part], None]:
-        feeds = self._access.feeds
-        return replies.reply(feeds, self._agent, journal.run_id, self._may_answer, after)
+        whose = self._access.feeds, self._agent, journal.run_id, self._may_answer
+        return replies.reply(*whose, after, for_operator=self._access.caller.is_operator)
 
     async def _updates(self, journal: Journal, after: int) -> Stream:
         updates = views.Updates(journal, self._agent)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from base64 import b64encode
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 from uuid import uuid4
 
 from ponder.agent import Agent
+from ponder.core.artifacts import Artifact
 from ponder.core.codec import as_data, decode
 from ponder.core.messages import Json
 from ponder.core.pauses import Pause
@@ -65,8 +67,10 @@ def task(journal: Journal, finished: Finished | None, history_length: int | None
     """A run as a task: as it `finished`, or else as one that is under way."""
     shown: Json = {"id": journal.run_id, "contextId": context_of(journal)}
     shown["status"] = _status(finished) if finished else _working(journal.info().updated)
-    if finished and (answer := _answer(finished)):
-        shown["artifacts"] = [_artifact(answer)]
+    answer = _answer(finished) if finished else None
+    files = [*map(_file, finished.artifacts)] if finished else []
+    if answer or files:
+        shown["artifacts"] = [_artifact(answer), *files] if answer else files
     if history_length != 0 and journal.is_shown:
         asked = _message(journal, [{"text": journal.task()[-1].content}], "task")
         shown["history"] = [asked | {"role": "ROLE_USER"}]
@@ -115,6 +119,8 @@ class Updates:
                     yield self._chunk(answer, append=False, last=True)
                 elif self._text:
                     yield self._chunk({"text": ""}, append=answer is not None, last=True)
+                for file in map(_file, part.artifacts):
+                    yield {"artifactUpdate": self._ids | {"artifact": file, "lastChunk": True}}
                 yield {"statusUpdate": self._ids | {"status": _status(part)}}
 
     def _chunk(self, part: Json, *, append: bool, last: bool = False) -> Json:
@@ -164,6 +170,12 @@ def _answer(finished: Finished) -> Json | None:
 
 def _artifact(part: Json) -> Json:
     return {"artifactId": "answer", "name": "answer", "parts": [part]}
+
+
+def _file(made: Artifact) -> Json:
+    raw = b64encode(made.data).decode()
+    part = {"raw": raw, "filename": made.name, "mediaType": made.media_type}
+    return {"artifactId": stable_id(made.name, raw, size=16), "name": made.name, "parts": [part]}
 
 
 def _message(journal: Journal, parts: list[Json], tag: str) -> Json:
