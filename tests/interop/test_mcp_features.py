@@ -36,6 +36,7 @@ from ponder.testing import ScriptedModel
 pytestmark = pytest.mark.slow
 
 ASKING = [sys.executable, Path(__file__).with_name("asking_server.py")]
+DISHES = [{"const": "f", "title": "Fish"}, {"const": "p", "title": "Pasta"}]
 
 
 class Seat(BaseModel):
@@ -53,6 +54,16 @@ def pick_seat(flight: str) -> Elicit[Seat]:
 
 def confirm(seat: Annotated[Seat, Resolve(pick_seat)]) -> Elicit[Consent]:
     return Elicit(f"Pay for row {seat.row}?", Consent)
+
+
+class Meal(BaseModel):
+    dish: str = Field("f", json_schema_extra={"oneOf": DISHES})
+    drinks: list[Literal["tea", "milk"]] = ["tea"]
+    hot: bool = True
+
+
+def pick_meal() -> Elicit[Meal]:
+    return Elicit("What to eat?", Meal)
 
 
 def airline(booked):
@@ -78,9 +89,13 @@ def airline(booked):
     def baggage() -> str:
         return "One bag."
 
-    @server.resource("flights://{number}")
-    def flight(number: str) -> str:
-        return f"{number} is on time."
+    @server.resource("flights://{number}", mime_type="text/plain")
+    def flight(number: str) -> bytes:
+        return f"{number} is on time.".encode()
+
+    @server.tool()
+    def dine(meal: Annotated[Meal, Resolve(pick_meal)]) -> str:
+        return " ".join([meal.dish, *meal.drinks, str(meal.hot)])
 
     @server.prompt()
     def complain(flight: str) -> list[UserMessage]:
@@ -162,6 +177,18 @@ async def test_each_elicitation_is_a_pause_and_a_bad_answer_is_asked_for_again(t
     outcome = await answer(agent, outcome, Respond("Yes"))
     assert (outcome.output, booked) == ("Booked P1.", [("P1", 4, "aisle", True)])
     assert (await agent.replay(outcome.run_id)).output == outcome.output
+
+
+async def test_a_form_is_shown_and_answered_in_a_persons_words(toolkit):
+    agent = calling(toolkit, Call("dine"))
+    outcome = await agent.run("Go")
+    assert outcome.pauses[0].prompt.splitlines()[1:4] == [
+        "- dish (Fish or Pasta; by default Fish)",
+        "- drinks (any of tea, milk; by default tea)",
+        "- hot (yes or no; by default yes)",
+    ]
+    given = Respond({"dish": "pasta", "drinks": "Tea, milk", "hot": "no"})
+    assert (await answer(agent, outcome, given)).output == "p tea milk False"
 
 
 async def test_a_declined_question_is_told_to_the_server(toolkit, booked):
@@ -327,7 +354,7 @@ async def test_resources_are_read_by_the_program_or_by_the_model(toolkit):
     assert listing == "docs://baggage: What you may bring\nflights://{number}: flight"
     assert read == "P1 is on time."
     async with MCPToolkit(toolkit.url) as plain:
-        assert [each.name for each in plain.tools] == ["book", "search"]
+        assert [each.name for each in plain.tools] == ["book", "search", "dine"]
 
 
 async def test_a_prompt_is_a_task(toolkit):

@@ -135,13 +135,20 @@ def _line(name: str, field: Json, required: bool) -> str:
     choices = _choices(field.get("items") or {}) if several else _choices(field)
     kind = (", " if several else " or ").join(choices) or field.get("format") or field.get("type")
     notes = [f"any of {kind}" if several else str(kind)]
-    if field.get("default") is not None:
-        notes.append(f"by default {field['default']}")
+    if (default := field.get("default")) is not None:
+        notes.append(f"by default {_shown(field, default)}")
     elif not required:
         notes.append("optional")
     about = field.get("description") or field.get("title") or ""
     about = "" if about.casefold() == name.replace("_", " ").casefold() else about
     return f"- {name} ({'; '.join(notes)}){about and ': '}{about}"
+
+
+def _shown(field: Json, value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(_shown(field.get("items") or {}, each) for each in value) or "none"
+    titles = {"yes": True, "no": False} if isinstance(value, bool) else _titles(field)
+    return next((title for title, meant in titles.items() if meant == value), str(value))
 
 
 def _read(field: Json, value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from base64 import b64decode
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -34,6 +35,8 @@ def read_resource(result: types.ReadResourceResult) -> Any:
     match result.contents:
         case [types.TextResourceContents(text=text)]:
             return text
+        case [types.BlobResourceContents(mime_type=str(kind), blob=blob)] if kind[:5] == "text/":
+            return b64decode(blob).decode("utf-8-sig", "replace")
     return joined(_part(types.EmbeddedResource(resource=each)) for each in result.contents)
 
 
