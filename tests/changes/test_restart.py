@@ -85,6 +85,24 @@ async def test_a_write_that_may_recur_is_carried_as_often_as_it_was_made(travel,
     assert travel.log == ["charge 90"] * 3
 
 
+async def test_a_write_is_kept_even_if_its_tool_is_repeatable_by_now(travel, store):
+    old = await scripted(travel, store, Call("email", {"text": "Hi"}), UPGRADE).run("Go")
+    tools = [travel.email.replace(repeatable=True)]
+    await scripted(travel, store, Call("email", {"text": "Hi"}), tools=tools).restart(old.run_id)
+    assert travel.log == ["email"]
+
+
+async def test_a_restart_that_died_half_way_is_finished_after_a_later_turn(travel, store):
+    agent = travel.agent(store, BOOK, UPGRADE)
+    await agent.run("Go", run_id="r", thread="t")
+    await agent.replace(store=Mortal(store, 4)).restart("r")  # enough only to close the old run
+    assert await store.info("r.restart") is None
+    await travel.agent(store).run("Hello?", thread="t")
+    assert "book({" in travel.told
+    assert (await approved(agent, await agent.restart("r"))).status == "ok"
+    assert travel.log == ["book Oslo", "upgrade suite"]
+
+
 async def test_a_write_in_doubt_is_not_made_again(travel, store):
     travel.failing["charge"] = UnknownOutcome("Timed out.")
     agent = travel.agent(store, CHARGE)

@@ -39,7 +39,8 @@ async def test_writes_are_undone_latest_first_and_only_once(travel, store):
     again = await agent.undo(run.run_id)
     assert (again.run_id, again.output) == (undone.run_id, undone.output)
     assert (travel.log[1:], len(travel.requests)) == (UNDONE, asked)
-    assert (await agent.replay(run.run_id)).output == "Done."
+    old = await agent.replay(run.run_id)
+    assert (old.output, undone.run_id in old.diagnostics[0].message) == ("Done.", True)
     assert (await agent.replay(undone.run_id)).output == undone.output
 
 
@@ -122,6 +123,18 @@ async def test_a_repeatable_write_is_undone_too(travel, store):
     agent = travel.agent(store, CHARGE, EMAIL, tools=tools)
     undone = await agent.undo((await agent.run("Go")).run_id)
     assert statuses(undone) == [("charge", "undone"), ("email", "made")]
+
+
+@pytest.mark.parametrize("error", [UnknownOutcome("No reply."), None])
+async def test_a_repeatable_write_that_gave_no_answer_is_named(travel, store, error):
+    @tool(repeatable=True, writes=True, timeout=60 if error else 0.001)
+    async def pay() -> None:
+        if error:
+            raise error
+        await asyncio.Event().wait()
+
+    agent = travel.agent(store, Call("pay"), tools=[pay])
+    assert statuses(await agent.undo((await agent.run("Go")).run_id)) == [("pay", "unknown")]
 
 
 async def test_calls_that_failed_or_never_ran_are_not_undone(travel, store):

@@ -140,6 +140,7 @@ async def test_hints_make_a_tool_repeatable_only_on_a_trusted_server(depot_url):
     async with MCPToolkit(depot_url) as plain, MCPToolkit(depot_url, trusted=True) as trusted:
         assert not any(each.repeatable for each in plain.tools)
         assert [t.name for t in trusted.tools if t.repeatable] == ["stock", "create", "crash"]
+        assert [t.name for t in trusted.tools if not t.is_write] == ["stock"]
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,8 @@ class Driver:
             work = partial(work, model=model, on_event=Console(answer=False))
         with terminal.prints_aside():
             outcome: Outcome[Any] = until_signal(work)
-        setups.remember(outcome.run_id, self.setup, self.store)
+        for each in {run_id, outcome.run_id}:
+            setups.remember(each, self.setup, self.store)
         return outcome
 
     def consult(self, run_id: str, by: str | None) -> Outcome[Any]:

@@ -325,6 +325,8 @@ class Result(Record):
     """The key of the identical call that this one was refused for."""
     unchecked: bool | None = None
     """A fork gave this value, and it has yet to be validated as the tool's return type."""
+    in_doubt: bool | None = None
+    """A repeatable write timed out, or could not tell whether it took effect."""
     rehearsed: bool | None = None
     """The call is a write, which this dry run did not make."""
     carried: str | None = None

@@ -48,6 +48,7 @@ from ponder.journal.records import (
     Result,
     Return,
     Source,
+    Superseded,
     Waiting,
 )
 from ponder.journal.requests import read_ref, read_request
@@ -298,6 +299,9 @@ def _who(delegated: Delegated) -> Json:
 def _diagnostics(journal: Journal) -> Iterator[Diagnostic]:
     for record in journal.of_kind(Diagnosed):
         yield Diagnostic(record.code, record.level, record.message, record.remedy)
+    for mark in journal.of_kind(Superseded)[-1:]:
+        why = f"The run {mark.run_id} {'undoes' if mark.how == 'undo' else 'restarts'} this one."
+        yield Diagnostic("superseded", "info", why, "See that run for how its writes stand.")
     for call in journal.doubts() if journal.end and journal.end.status != "paused" else ():
         why = f"{call.called.tool}({as_text(call.arguments)}) was interrupted."
         yield Diagnostic("unknown_outcome", "warning", why, "Find out whether it took effect.")

@@ -96,6 +96,8 @@ def _status(call: CallState) -> WriteStatus | None:
     result = call.result
     if result and result.rehearsed:
         return "rehearsed"
+    if result and result.in_doubt:
+        return "unknown"
     if call.review or (result and result.seconds is not None and call.succeeded):
         return "made" if call.starts or call.called.writes else None
     if call.took_effect:  # a person has said what came of it, or nobody knows

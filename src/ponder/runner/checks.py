@@ -159,10 +159,11 @@ def _unmakeable(journal: Journal, ahead: Lookahead) -> _Trouble | None:
         if (call.approval or call.starts) and not (call.result or refused):
             try:
                 if tool is None:
-                    raise ToolError("The tool is gone.")
+                    raise ToolError("the tool is gone")
                 tool.validate(call.arguments)
             except ToolError as error:
-                why = f"It waits on {told(call.called)}, which can no longer be made. {error}"
+                cause = error.__cause__ or error
+                why = f"It waits on {told(call.called)}, which no longer fits ({cause})."
                 return _Trouble("breaks", why, KEEP, key)
     return None
 

@@ -92,7 +92,8 @@ async def undo_start(job: Job, old: Journal, earlier: Journal | None) -> Start |
 
 async def restart_start(job: Job, old: Journal) -> tuple[Job, Start]:
     """The first record of a run that does the task of `old` again, and the job that runs it."""
-    await threads.check_may_go_on(job.store, old.info())
+    if not old.was_restarted:  # else it was closed for a successor that must still come
+        await threads.check_may_go_on(job.store, old.info())
     job = inherit(job, old)
     own: Json = {"fork": None, "queued": None, "failing_since": None}
     own |= dict.fromkeys(("follows", "kept", "late")) if old.start.thread else {}

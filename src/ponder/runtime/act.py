@@ -9,6 +9,7 @@ import asyncio
 import time
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -195,7 +196,7 @@ class _ToolCall:
             return self.refuse(error)
         tool = self.tool = tool.for_call(valid)
         start = self.journal.start
-        is_restarted = start.restarts and tool.is_write and not state.starts
+        is_restarted = start.restarts and not state.starts
         if is_restarted and (
             made := restarts.carried(self.journal, state, tool, valid, self.prompts)
         ):
@@ -326,10 +327,7 @@ class _ToolCall:
         try:
             async with asyncio.timeout(tool.timeout) as clock:
                 with line.open(tool, self.answers, is_retry):
-                    value = await tool.invoke(valid, context)
-            if context and context.undo_data and not self.journal.get(UndoData, self.key):
-                self.journal.add(UndoData(value=preserve(context.undo_data)), self.key)
-            return self._stored(value)
+                    return self._stored(await tool.invoke(valid, context))
         except InputNeeded as needed:
             await live.ask(self.scope, self.state, needed)  # it pauses
         except (Exception, asyncio.CancelledError) as error:
@@ -343,10 +341,16 @@ class _ToolCall:
                 why = f"It timed out after {tool.timeout:g} s. If it blocks a thread, it may go on."
                 self._warn("tool_timeout", why, "Raise the tool's timeout.")
             else:
-                return given.failure(error)
+                doubt = tool.is_write and isinstance(error, UnknownOutcome)
+                return replace(given.failure(error), in_doubt=doubt or None)
+        finally:  # also after a timeout, since a person may yet say that it took effect
+            if context and context.undo_data and not self.journal.get(UndoData, self.key):
+                with suppress(Exception):  # the tool has run, so this must not fail its call
+                    self.journal.add(UndoData(value=preserve(context.undo_data)), self.key)
         if not tool.repeatable:
             pauses.ask_what_happened(self.scope, self.state)  # it pauses
-        return Result(error=fill(self.prompts.timeout, seconds=tool.timeout))
+        why = fill(self.prompts.timeout, seconds=tool.timeout)
+        return Result(error=why, in_doubt=tool.is_write or None)
 
     async def _announce(self) -> None:
         """Put it on disk that the tool is about to run."""

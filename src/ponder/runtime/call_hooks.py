@@ -34,6 +34,7 @@ _HELD = (
     "seconds",
     "succeeded",
     "repeats",
+    "in_doubt",
     "rehearsed",
     "carried",
 )
@@ -172,7 +173,7 @@ def _in_place_of(own: Result, result: Result) -> Result:
     succeeded = own.error is None if own.succeeded is None else own.succeeded
     result.succeeded = None if succeeded == (result.error is None) else succeeded
     result.seconds, result.repeats = own.seconds, own.repeats
-    result.rehearsed, result.carried = own.rehearsed, own.carried
+    result.in_doubt, result.rehearsed, result.carried = own.in_doubt, own.rehearsed, own.carried
     return result
 
 

@@ -43,7 +43,7 @@ def doubt(journal: Journal, call: CallState, tool: Tool) -> str | None:
     """What to ask a person, if a write may be an earlier one over again in other words."""
     used = _carried(journal)
     earlier = [w for w in _standing(journal) if w.tool == tool.name and w.ref not in used]
-    if tool.on_repeat == "run" or not earlier:
+    if tool.on_repeat == "run" or not (tool.is_write and earlier):
         return None
     before = ", ".join(f"{tool.name}({as_text(decode(each.arguments))})" for each in earlier[-3:])
     now = f"{tool.name}({as_text(call.arguments)})"
