@@ -18,6 +18,7 @@ nav:
           - models.md
           - context.md
           - durability.md
+          - undo.md
           - packs.md
           - hooks.md
       - Conversations:
@@ -50,6 +51,7 @@ nav:
           - tracing.md
       - Production:
           - testing.md
+          - deploying-changes.md
           - evaluation.md
           - stores.md
           - serving.md
