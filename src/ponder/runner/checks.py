@@ -118,7 +118,7 @@ async def _check(job: Job, run: RunInfo) -> RunCheck | None:
         why = f"It was checked without its deps. {trouble.problem}"
         trouble = _Trouble("unsure", why, "Give the check deps=.", trouble.key)
     elif ahead.stood_in:
-        why = f"{trouble.problem} That may depend on what comes of the new {ahead.stood_in[0]}."
+        why = f"{trouble.problem} That may depend on what comes of {ahead.stood_in[0]}."
         trouble = trouble._replace(verdict="unsure", problem=why)
     return found(*trouble) if trouble else found("resumes", notes=(*notes, *ahead.notes()))
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -35,8 +35,8 @@ from ponder.runtime.branches import together
 from ponder.runtime.call_hooks import around_call, needs_approval, reviewed
 from ponder.runtime.compaction import reader
 from ponder.runtime.context import ToolResult
-from ponder.runtime.frame import Made
 from ponder.runtime.halts import Failed, HandedOff, Sealed, cancelling
+from ponder.runtime.repeats import file_call, index_calls
 from ponder.runtime.scope import Pass, Scope
 from ponder.tools import Tool, ToolContext
 from ponder.tools.likeness import alike
@@ -285,8 +285,8 @@ class _ToolCall:
     def _made_elsewhere(self, tool: Tool, valid: Json) -> str | None:
         """Why not to make a call that another open run of the thread has made, or has pending."""
         attempt = self.scope.attempt
-        index = _index(tool, [*attempt.elsewhere, *(call for call, _ in attempt.past.waiting)])
-        same = _file(index, self.state, tool.defaults | valid)
+        index = index_calls(tool, [*attempt.elsewhere, *(call for call, _ in attempt.past.waiting)])
+        same = file_call(index, self.state, tool.defaults | valid)
         if any(call.result for call in same):
             return None if tool.may_repeat else self.prompts.made_meanwhile
         return self.prompts.waiting if same else None
@@ -295,8 +295,8 @@ class _ToolCall:
         """An earlier call whose arguments are the same, as written or as the tool reads them."""
         attempt, journal = self.scope.attempt, self.journal
         if (index := attempt.made.get(tool.name)) is None:
-            index = attempt.made[tool.name] = _index(tool, journal.side_effects)
-        for other in _file(index, self.state, tool.defaults | valid):
+            index = attempt.made[tool.name] = index_calls(tool, journal.side_effects)
+        for other in file_call(index, self.state, tool.defaults | valid):
             stands = other.took_effect and other.called.key not in journal.undone
             rehearsed = other.result and other.result.rehearsed
             if (stands or rehearsed) and self._is_same_tool(tool, other.called.key):
@@ -422,45 +422,3 @@ class _ToolCall:
 
 def _is_copy(value: Any, original: Any) -> bool:
     return value is not original and type(value) is type(original)
-
-
-def _index(tool: Tool, calls: Sequence[CallState]) -> Made:
-    index: Made = {}
-    for call in (each for each in calls if each.called.tool == tool.name):
-        try:
-            _file(index, call, tool.defaults | tool.validate(call.arguments))
-        except ToolError:
-            _file(index, call, call.arguments)
-    return index
-
-
-def _file(index: Made, call: CallState, valid: Json) -> list[CallState]:
-    """Index a call by its arguments, and return the calls that were there with the same."""
-    written, found = _written(call), []
-    forms = [written]
-    with suppress(Exception):  # some objects can't be encoded
-        forms += [] if (read := encode(valid)) == written else [read]
-    for form in forms:
-        similar = index.setdefault(_fingerprint(form), [])
-        for other, theirs in similar:
-            # Different objects can be encoded alike, as all secrets are. Some can't be compared.
-            with suppress(Exception):
-                if other is not call and (_written(other) == written or theirs == valid):
-                    found.append(other)
-        similar.append((call, valid))
-    return found
-
-
-def _written(call: CallState) -> Any:
-    return encode(call.arguments) if call.decision else call.proposed
-
-
-def _fingerprint(data: Any) -> Hashable:
-    """A key that is the same for equal encoded data, however its numbers are spelled."""
-    if isinstance(data, list):
-        return tuple(map(_fingerprint, data))
-    if not isinstance(data, dict):
-        return str(data) if isinstance(data, bool) else data  # to Python, True equals 1
-    if data.get("$") == "decimal":
-        return float(data["v"])
-    return hash(frozenset(zip(data, map(_fingerprint, data.values()), strict=True)))

@@ -32,7 +32,7 @@ class Lookahead:
     def __init__(self) -> None:
         self._scopes: list[Scope] = []
         self.stood_in: list[str] = []
-        """The new effects that come before recorded ones."""
+        """The effects with no result yet that come before recorded ones, in words."""
         self.tools: Mapping[str, Tool | None] = {}
         """The tool of each call that the replay came to, by the call's key."""
 
@@ -60,7 +60,7 @@ class Lookahead:
 
     def notes(self) -> Iterator[str]:
         """What a resume will do that the old code did not, and what it will leave out."""
-        yield from (f"It will first do the new {each}." for each in dict.fromkeys(self.stood_in))
+        yield from (f"It first comes to {each}." for each in dict.fromkeys(self.stood_in))
         for scope in self._scopes:
             if isinstance(scope.halt, Stopped) and scope.ahead:
                 yield f"It now stops early ({scope.halt.reason})."
@@ -77,7 +77,7 @@ class Lookahead:
             if was_cut or not more or len(self.stood_in) >= MAX_STAND_INS:
                 raise
         is_new = len(scope.unclaimed) == before
-        self.stood_in.append(what if is_new else f"order, with the open {what} earlier")
+        self.stood_in.append(f"the {'new' if is_new else 'open'} {what}")
         scope.halt = None
         return stand_in
 
