@@ -147,7 +147,7 @@ async def listing(store: Path, runs: int = 100_000) -> None:
             line(f"`{path}`", ms(samples[0]), ms(statistics.median(samples)))
         samples = []
         for _ in range(ROUNDS):
-            samples.append(await load(page, f"{url}/?token={TOKEN}", ".runs"))
+            samples.append(await load(page, f"{url}/?token={TOKEN}#/runs", ".runs"))
         line("the page, until its list shows", ms(samples[0]), ms(statistics.median(samples)))
 
 
