@@ -4,7 +4,17 @@ import pytest
 from support.scenarios import TASK, WITHOUT_TOOLS, Mortal, Shop, agent_for
 from support.travel import BOOK, CHARGE, SEARCH, UPGRADE, Booking, Travel, statuses
 
-from ponder import Agent, Approve, Call, Limits, ToolContext, UnknownOutcome, UsageError, tool
+from ponder import (
+    Agent,
+    Approve,
+    Artifact,
+    Call,
+    Limits,
+    ToolContext,
+    UnknownOutcome,
+    UsageError,
+    tool,
+)
 from ponder.engines import engine_names
 from ponder.packs import Pack
 
@@ -101,6 +111,14 @@ async def test_a_restart_that_died_half_way_is_finished_after_a_later_turn(trave
     assert "book({" in travel.told
     assert (await approved(agent, await agent.restart("r"))).status == "ok"
     assert travel.log == ["book Oslo", "upgrade suite"]
+
+
+async def test_a_file_that_a_write_made_is_kept(travel, store):
+    invoice = Artifact("invoice.txt", "text/plain", b"90 euros")
+    tools, billing = [tool(lambda: invoice, name="bill"), travel.upgrade], Call("bill")
+    agent = travel.agent(store, billing, UPGRADE, tools=tools)
+    new = await agent.restart((await agent.run("Go")).run_id)
+    assert (await approved(agent, new)).artifacts == [invoice]
 
 
 async def test_a_write_in_doubt_is_not_made_again(travel, store):

@@ -96,7 +96,7 @@ async def restart_start(job: Job, old: Journal) -> tuple[Job, Start]:
         await threads.check_may_go_on(job.store, old.info())
     job = inherit(job, old)
     own: Json = {"fork": None, "queued": None, "failing_since": None}
-    own |= dict.fromkeys(("follows", "kept", "late")) if old.start.thread else {}
+    own |= dict.fromkeys(("follows", "after", "kept", "late")) if old.start.thread else {}
     earlier = {"of": old.run_id, "writes": _standing(job, old), "keys": idempotency_keys(old)}
     start = replace(old.start, **job.settings(), **own, restarts=earlier)
     if not start.verdict:  # one that was blocked, or is for a person to review, stays so
