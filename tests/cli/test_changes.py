@@ -1,7 +1,11 @@
 """`ponder check`, `restart`, `undo` and `ask --dry-run`."""
 
+import os
 import shutil
+import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -61,6 +65,20 @@ def test_undo_lists_each_write_and_fails_if_one_stands(ponder, ledger):
     ]
     assert ledger() == ["book Oslo", "email", "cancel Oslo"]
     assert ponder("undo", "nothing").refused("no run 'nothing'")
+
+
+@pytest.mark.slow
+def test_an_undo_whose_process_is_killed_asks_what_happened(ponder, ledger):
+    agent = "--agent", "travel:brief"
+    run = ponder("ask", "book", *agent, "--json").json["run_id"]
+    command = [sys.executable, "-m", "ponder", "undo", run]
+    assert subprocess.run(command, env=os.environ | {"DIE": "1"}).returncode == -signal.SIGKILL
+    while (asking := ponder("undo", run, "--json")).json["stop_reason"] == "busy":
+        time.sleep(0.2)  # until the dead process's lease has run out
+    (pause,) = asking.json["pauses"]
+    assert (asking.status, pause["kind"]) == (3, "unknown_outcome")
+    done = ponder("resume", f"{run}.undo", "--respond", f"{pause['id']}=cancelled")
+    assert (done.out, ledger()) == ("Writes undone: 1 of 1.\n", ["book Oslo", "cancel Oslo"])
 
 
 def test_a_dry_run_lists_its_writes(ponder, ledger):

@@ -1,8 +1,11 @@
 """A user's agent, and its next release, in which `upgrade` takes another argument."""
 
+import os
+import signal
 from pathlib import Path
 
 from ponder import Agent, Call, tool
+from ponder.stores import SQLiteStore
 from ponder.testing import ScriptedModel
 
 
@@ -11,7 +14,13 @@ def write(line):
         ledger.write(line + "\n")
 
 
-@tool(undo=lambda city: write(f"cancel {city}"))
+def cancel(city):
+    write(f"cancel {city}")
+    if os.environ.get("DIE"):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+@tool(undo=cancel)
 def book(city: str) -> None:
     write(f"book {city}")
 
@@ -36,3 +45,4 @@ upgrade = tool(lambda: write("upgrade"), name="upgrade", approval=True)
 agent = Agent(ScriptedModel(reply), tools=[book, email, upgrade], name="travel")
 newer = agent.replace(tools=[book, email, tool(upgrade_to, name="upgrade", approval=True)])
 other = Agent(ScriptedModel(reply), name="other")
+brief = agent.replace(store=SQLiteStore("brief.db", lease_seconds=2))
