@@ -43,6 +43,7 @@ nav:
           - data.md
           - csv.md
           - sql.md
+          - documents.md
           - everyday-tools.md
       - Integrations:
           - interop.md

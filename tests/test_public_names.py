@@ -57,6 +57,7 @@ PUBLIC = {
     """,
     "ponder.testing": "Say ScriptError ScriptedModel",
     "ponder.toolkits": """
+        SearchResult SlackMessage SlackToolkit WebSearchToolkit
         CSVToolkit DataToolkit DateToolkit FileToolkit HumanToolkit QueryResult SQLToolkit
         WebPage WebToolkit ask_human calculator html_to_text json_query
     """,

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cache, cached_property
 from itertools import accumulate, permutations
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from ponder.core.messages import Json
-from ponder.core.numbers import Reading, Written, names_unit, values_in, written_in
+
+if TYPE_CHECKING:  # its patterns take time to compile, so it is imported on first use
+    from ponder.core.numbers import Reading, Written
 
 Origin: TypeAlias = Literal["result", "task", "history", "arguments", "computed"]
 
@@ -51,6 +53,8 @@ class Evidence:
 
     @cached_property
     def values(self) -> list[Decimal]:
+        from ponder.core.numbers import values_in
+
         return sorted(values_in(self.text) | {*map(Decimal, self.counts)})
 
     def has(self, low: Decimal, high: Decimal) -> bool:
@@ -60,6 +64,7 @@ class Evidence:
 
 def trace(answer: str, evidence: Sequence[Evidence]) -> list[Figure]:
     """An answer's figures. Each goes to the first evidence that has it, exactly if any does."""
+    from ponder.core.numbers import names_unit, written_in
 
     @cache
     def is_named(unit: str | None) -> bool:

@@ -19,7 +19,7 @@ _NAMES = (  # digits that name something, and are no quantity
     r"\d{4}-\d\d-\d\d(?:T[\d:.+Z-]{1,24})?|(?:19|20)\d\d-\d\d\b",
     r"(?:\d\d?|\d{4})(?:/\d\d?/|\.\d\d?\.)(?:\d{4}|\d\d?)\b",
     r"\d\d?:\d\d\b(?::\d\d(?:\.\d{1,9})?)?",
-    r"[A-Za-z_](?<![A-Za-z_]{2})[A-Za-z_]*+\d[0-9A-Za-z_]*+(?![.,]\d)",  # Q3, HAT136
+    r"[A-Za-z_](?<![A-Za-z_]{2})[A-Za-z_]{0,60}+\d[0-9A-Za-z_]{0,60}+(?![.,]\d)",  # Q3, HAT136
 )
 _PROSE = (  # and those that do so only in what a model writes for people
     r"```[^`]{1,5000}```",

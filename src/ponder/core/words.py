@@ -9,8 +9,9 @@ from collections.abc import Iterator
 _SYLLABIC = "\u3005\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U000323af"  # Han, Hangul
 _UNSPACED = _SYLLABIC + "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff"  # Thai to kana
 _LATIN = "0-9a-z\xaa-\u02af"
-_RUN = re.compile(f"([{_LATIN}]+)|([{_UNSPACED}]+)|([^ {_LATIN}{_UNSPACED}]+)")
-_SYLLABLE = re.compile(f"[{_SYLLABIC}]")
+# These are compiled on first use, since their ranges make that slow.
+_RUN = f"([{_LATIN}]+)|([{_UNSPACED}]+)|([^ {_LATIN}{_UNSPACED}]+)"
+_SYLLABLE = f"[{_SYLLABIC}]"
 # What people leave out as they type: accents, Hebrew and Arabic vowels, and invisible joiners.
 _OPTIONAL = re.compile(
     "[\xad\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670"
@@ -38,14 +39,16 @@ def terms(text: str) -> Iterator[str]:
     In Latin letters they are its words. In other scripts they are overlapping pieces, which find a
     word that has no spaces around it, or another prefix or ending, with no dictionary.
     """
-    for latin, unspaced, other in _RUN.findall(
-        unicodedata.normalize("NFKC", text).translate(_FOLDING)
-    ):
+    folded = unicodedata.normalize("NFKC", text).translate(_FOLDING)
+    if folded.isascii():
+        yield from folded.split()
+        return
+    for latin, unspaced, other in re.findall(_RUN, folded):
         if latin:
             yield latin
         elif unspaced:
             yield from _pieces(unspaced, 2)
-            yield from _SYLLABLE.findall(unspaced) if len(unspaced) > 1 else ()
+            yield from re.findall(_SYLLABLE, unspaced) if len(unspaced) > 1 else ()
         else:
             yield from _pieces(other, 3)
 

@@ -9,11 +9,11 @@ from itertools import accumulate, takewhile
 from typing import Annotated, Any, TypeAlias
 
 from ponder.core.errors import ToolError, UsageError
+from ponder.core.keywords import Keywords
 from ponder.core.passages import Passage
 from ponder.core.prompts import fill
 from ponder.core.store import Store, conversations
 from ponder.packs.documents.given import Retriever
-from ponder.packs.index import TextIndex
 from ponder.packs.memories import MAX_TOPIC, Fact, Memories
 from ponder.packs.pack import Pack
 from ponder.runtime import Run
@@ -51,7 +51,7 @@ class Remember(Pack):
             that match the task, and then the newest. With 0, the model must use `recall`.
         k: The most facts that one search gives.
         index: Takes a user's facts as passages, each with its topic as `source`, and returns a
-            retriever of them, as `RAG` takes one. By default, a `TextIndex`.
+            retriever of them, as `RAG` takes one. By default they are searched by words.
         max_facts: The most facts for one user. A further topic is refused.
         max_chars: The longest fact.
         prompt: Introduces the `$facts` in the system prompt.
@@ -77,7 +77,7 @@ class Remember(Pack):
             raise UsageError(
                 "k, max_facts and max_chars must be at least 1, and shown_chars at least 0."
             )
-        index = index or partial(TextIndex, k=max_facts, chunk_size=max(max_chars, 2))
+        index = index or partial(_by_words, k=max_facts)
 
         def memories(store: Store, user: str) -> Memories:
             place = conversations(store), user, f"memory:{name}"
@@ -178,3 +178,9 @@ def _fitting(facts: list[Fact], room: int) -> list[Fact]:
 
 def _lines(facts: Iterable[Fact]) -> str:
     return "\n".join(f"{_quoted(fact.topic)}: {_quoted(fact.text)}" for fact in facts)
+
+
+def _by_words(facts: list[Passage], k: int) -> Retriever:
+    """Lighter than a `TextIndex`, which matters since one is made for every search."""
+    keywords = Keywords(f"{each.source} {each.text}" for each in facts)
+    return lambda query: [facts[at] for at in keywords.best(query, k)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ponder.core.outcome import Diagnostic
 from ponder.journal.figures import figures
-from ponder.journal.records import End
+from ponder.journal.records import Asked, End
 from ponder.runtime.scope import Scope
 
 QUERYING = ("sql", "csv", "data")
@@ -15,7 +15,8 @@ MAX_NAMED = 8
 
 def check_figures(scope: Scope, end: End) -> None:
     """Add the diagnostic to a run that has its answer, if the agent is one to check."""
-    if end.status != "ok" or not _is_wanted(scope):
+    # Where no model was asked, as in an undo, nothing can have been made up.
+    if end.status != "ok" or not (_is_wanted(scope) and scope.journal.of_kind(Asked)):
         return
     found = figures(scope.journal, scope.attempt.history, end.output)
     if lost := list(dict.fromkeys(each.text for each in found if each.origin is None)):

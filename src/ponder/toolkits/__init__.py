@@ -12,7 +12,11 @@ _MODULES = {
     "HumanToolkit": "human",
     "QueryResult": "query.result",
     "SQLToolkit": "sql",
+    "SearchResult": "web_search",
+    "SlackMessage": "slack",
+    "SlackToolkit": "slack",
     "WebPage": "web",
+    "WebSearchToolkit": "web_search",
     "WebToolkit": "web",
     "ask_human": "human",
     "calculator": "arithmetic",
@@ -29,8 +33,10 @@ if TYPE_CHECKING:
     from ponder.toolkits.human import HumanToolkit, ask_human
     from ponder.toolkits.json import json_query
     from ponder.toolkits.query.result import QueryResult
+    from ponder.toolkits.slack import SlackMessage, SlackToolkit
     from ponder.toolkits.sql import SQLToolkit
     from ponder.toolkits.web import WebPage, WebToolkit, html_to_text
+    from ponder.toolkits.web_search import SearchResult, WebSearchToolkit
 else:
     # Type checkers must not see this, or they would accept any misspelt name.
     __getattr__, __dir__ = lazy_exports(__name__, _MODULES)
@@ -44,7 +50,11 @@ __all__ = [
     "HumanToolkit",
     "QueryResult",
     "SQLToolkit",
+    "SearchResult",
+    "SlackMessage",
+    "SlackToolkit",
     "WebPage",
+    "WebSearchToolkit",
     "WebToolkit",
     "ask_human",
     "calculator",

@@ -6,6 +6,7 @@ import ast
 import math
 import operator
 import re
+import statistics
 from collections.abc import Callable
 from decimal import Context, Decimal
 from fractions import Fraction
@@ -136,6 +137,10 @@ def _round(value: Number, places: Number = 0) -> Number:
 def _whole(value: Number) -> int:
     if not -MAX_DIGITS <= value <= MAX_DIGITS:
         raise OverflowError
+    return _integer(value)
+
+
+def _integer(value: Number) -> int:
     if value != int(value):
         raise ValueError
     return int(value)
@@ -160,7 +165,17 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sum": lambda *values: sum(values),
     "mean": lambda first, *rest: sum(rest, first) / (len(rest) + 1),
     "factorial": lambda n: math.factorial(_whole(n)),
+    "comb": lambda n, k: math.comb(_integer(n), _whole(k)),
+    "perm": lambda n, k: math.perm(_integer(n), _whole(k)),
+    "gcd": lambda first, *rest: math.gcd(*map(_integer, (first, *rest))),
+    "lcm": lambda first, *rest: math.lcm(*map(_integer, (first, *rest))),
+    "isqrt": lambda n: math.isqrt(_integer(n)),
+    "prod": lambda *values: math.prod(values),
+    "median": lambda first, *rest: statistics.median([first, *rest]),
+    "stdev": lambda first, second, *rest: statistics.stdev(map(Fraction, (first, second, *rest))),
     "ln": math.log,
+    **{name: getattr(math, name) for name in ("cbrt", "hypot", "trunc", "atan2")},
+    **{name: getattr(math, name) for name in ("sinh", "cosh", "tanh")},
     **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "log10", "log2")},
     **{name: getattr(math, name) for name in ("floor", "ceil", "radians", "degrees")},
     **{name: getattr(math, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},

@@ -14,6 +14,25 @@ from ponder.tools import Toolkit, tool
 Unit = Literal["years", "months", "weeks", "days", "hours", "minutes"]
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+# People write EST all year for the clock in New York. The zone of that name never changes.
+_ABBREVIATED = {
+    "ET EST EDT": "America/New_York",
+    "CT CDT": "America/Chicago",
+    "MT MDT": "America/Denver",
+    "PT PST PDT": "America/Los_Angeles",
+    "AKST AKDT": "America/Anchorage",
+    "CEST": "Europe/Paris",
+    "EEST": "Europe/Athens",
+    "JST": "Asia/Tokyo",
+    "KST": "Asia/Seoul",
+    "NZST NZDT": "Pacific/Auckland",
+    "AEDT": "Australia/Sydney",
+    "AEST": "Australia/Sydney or Australia/Brisbane",
+    "BST": "Europe/London or Asia/Dhaka",
+    "CST": "America/Chicago or Asia/Shanghai",
+    "IST": "Asia/Kolkata, Europe/Dublin or Asia/Jerusalem",
+    "MST": "America/Denver or America/Phoenix",
+}
 
 
 class DateToolkit(Toolkit):
@@ -91,8 +110,11 @@ class DateToolkit(Toolkit):
 def _zone(name: str) -> tzinfo:
     if name.upper() == "UTC":  # needs no zone database, which Windows lacks
         return UTC
+    meant = next((z for short, z in _ABBREVIATED.items() if name.upper() in short.split()), None)
+    if meant and " or " in meant:
+        raise ToolError(f"{name} can mean {meant}. Name the zone.")
     try:
-        return ZoneInfo(name)
+        return ZoneInfo(meant or name)
     except (LookupError, ValueError, OSError):
         close = nearest(name, sorted(available_timezones())) or ["a name such as Europe/Paris"]
         raise ToolError(f"No time zone {name[:40]!r}. Try {', '.join(close)}.") from None

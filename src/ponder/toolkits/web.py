@@ -55,6 +55,7 @@ class WebToolkit(Toolkit):
             "10.1.0.0/16", or True for all. By default it reaches only public addresses.
         max_bytes: The largest response body, after decompression.
         timeout: The timeout of the whole download in seconds, redirects included.
+        untrusted: Whether a side effect with an argument from a page waits for a person.
         prefix: Text to add before the tool's name.
     """
 
@@ -64,6 +65,7 @@ class WebToolkit(Toolkit):
         allow_private: bool | Iterable[str] = False,
         max_bytes: int = 2_000_000,
         timeout: float = 20,
+        untrusted: bool = True,
         prefix: str = "",
     ) -> None:
         if max_bytes < 1 or timeout <= 0:
@@ -78,7 +80,7 @@ class WebToolkit(Toolkit):
         self._max_bytes = max_bytes
         self._timeout = timeout
         fetch = tool(self.web_fetch, repeatable=True, category="web", timeout=timeout + 60)
-        super().__init__([fetch], prefix=prefix)
+        super().__init__([fetch.replace(untrusted=untrusted)], prefix=prefix)
 
     async def web_fetch(self, url: str) -> WebPage:
         """Get the text of a web page."""

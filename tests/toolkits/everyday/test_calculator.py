@@ -80,3 +80,23 @@ PIECES = [*"0129.,+-*/%^()[] ej_x'", "**", "if", "pi", "round(", "log(", "factor
 def test_any_text_gives_a_number_or_a_message(text):
     with suppress(ToolError):
         assert Fraction(calculator(text)).denominator >= 1
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("lcm(4, 6, 1500)", 1500),
+        ("gcd(12000, 1800)", 600),
+        ("comb(5000, 2) + perm(5, 2)", 12_497_520),
+        ("median([1, 9, 2, 4]) * prod(2, 3)", 18),
+        ("stdev(1, 3, 5) + isqrt(17) + cbrt(27) + hypot(3, 4)", 14),
+    ],
+)
+def test_counting_and_statistics(expression, value):
+    assert calculator(expression) == value
+
+
+@pytest.mark.parametrize("expression", ["lcm(1.5, 2)", "comb(10^900, 900)", "stdev(1)"])
+def test_those_functions_refuse_what_they_cannot_do(expression):
+    with pytest.raises(ToolError):
+        calculator(expression)

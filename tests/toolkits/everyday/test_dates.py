@@ -68,3 +68,11 @@ def test_bad_input_names_its_cause():
 
 def test_the_tools_take_a_prefix():
     assert DateToolkit(prefix="my").tools[0].name == "my_date_now"
+
+
+def test_an_abbreviation_is_its_regions_clock_or_is_refused():
+    convert = DateToolkit().date_convert
+    assert convert("2025-07-01T16:00Z", "EST").startswith("2025-07-01T12:00:00-04:00")
+    assert convert("2025-01-01T16:00Z", "pdt").startswith("2025-01-01T08:00:00-08:00")
+    with pytest.raises(ToolError, match="America/Denver or America/Phoenix"):
+        convert("2025-07-01T16:00Z", "MST")

@@ -9,7 +9,7 @@ MAX_HEADING = 200  # characters
 
 _BREAKS = ("\n\n", "\n", ". ", "。", " ")
 _FRONT_MATTER = re.compile(r"---\n(?:.*\n){1,100}?---\n")
-_FENCE = re.compile(r" {0,3}(`{3,}(?!.*`)|~{3,})")
+_FENCE = re.compile(r" {0,3}(`{3,}+(?!.*`)|~{3,})")
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(\S.*)")
 _UNDERLINE = re.compile(r" {0,3}(=+|--+)[ \t]*")
 # A line with a pipe, a line of dashes and pipes, and then the rows.

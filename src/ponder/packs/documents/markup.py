@@ -15,10 +15,18 @@ from markdownify import MarkdownConverter
 from ponder.core.errors import Unreadable, describe
 
 MAX_MARKUP = 50_000_000  # bytes
+MAX_SPAN = 50  # how many times larger merged cells may make a table
 
 _HEADINGS = ["h1", "h2", "h3", "h4", "h5", "h6"]
 _NOT_TEXT = "head, script, style, template, noscript, nav, svg, a.headerlink"
-_CONVERTER = MarkdownConverter(
+
+
+class _Converter(MarkdownConverter):
+    def convert_img(self, el: Tag, *_: object, **__: object) -> str:
+        return str(el.get("alt", ""))
+
+
+_CONVERTER = _Converter(
     heading_style="atx",
     bullets="-",
     table_infer_header=True,
@@ -52,9 +60,12 @@ def from_html(html: bytes | str) -> str:
     with warnings.catch_warnings(action="ignore", category=UnusualUsageWarning):
         page = BeautifulSoup(html, "lxml")
     for each in page.select(_NOT_TEXT):
-        each.extract()
-    for picture in page.find_all("img"):
-        picture.replace_with(str(picture.get("alt", "")))
+        each.clear()
+    for numbered in page.find_all("ol"):  # the converter would count from the top for each item
+        numbered.name = "ul"
+        items = numbered.find_all("li", recursive=False)
+        for number, item in enumerate(items, _count(numbered, "start", 10**9)):
+            item.insert(0, f"{number}. ")
     for table in page.find_all("table"):
         _flatten(table) if table.find([*_HEADINGS, "table"]) else _square(table)
     try:
@@ -79,15 +90,19 @@ def _flatten(table: Tag) -> None:
 def _square(table: Tag) -> None:
     """Repeat each cell that spans rows, so that every value stays under its column's name."""
     above: dict[int, tuple[Tag, int]] = {}  # by column: a cell, and the last row that it covers
+    allowance = MAX_SPAN * (len(table.text) + len(table.find_all(["td", "th"])))
     for number, row in enumerate(table.find_all("tr")):
         own, cells, column = row.find_all(["td", "th"], recursive=False)[::-1], [], 0
         while own or (column in above and above[column][1] >= number):
             if column in above and above[column][1] >= number:
                 cells.append(copy(above[column][0]))
+                if (allowance := allowance - len(cells[-1].text) - 1) < 0:
+                    raise Unreadable("has a table whose merged cells are too many to read.")
             else:
                 cells.append(own.pop().extract())
-                above[column] = cells[-1], number + _span(cells[-1], "rowspan") - 1
-            column += _span(cells[-1], "colspan")
+                above[column] = cells[-1], number + _count(cells[-1], "rowspan", 10**6) - 1
+            cells[-1]["colspan"] = str(width := _count(cells[-1], "colspan", MAX_SPAN))
+            column += width
         row.extend(cells)
     for text in [text for text in table.strings if "|" in text]:
         text.replace_with(text.replace("|", r"\|"))
@@ -95,6 +110,6 @@ def _square(table: Tag) -> None:
         table.insert_before(each)
 
 
-def _span(cell: Tag, direction: str) -> int:
-    written = str(cell.get(direction, ""))
-    return max(1, int(written)) if written.isdecimal() and len(written) < 4 else 1
+def _count(tag: Tag, attribute: str, most: int) -> int:
+    written = str(tag.get(attribute, ""))[:12]
+    return min(max(1, int(written)), most) if written.isdecimal() else 1

@@ -61,6 +61,8 @@ def read(data: bytes, source: str) -> list[Passage]:
         with needs("documents"):
             from ponder.packs.documents.markup import from_html, from_word
         text = from_word(data) if kind == ".docx" else from_html(data)
+        if not text.strip():
+            raise Unreadable("has no text. Pictures, and what a script would show, are not read.")
     else:
         text = _decoded(data)
     if kind not in (".docx", *MARKDOWN, *HTML):
@@ -84,7 +86,11 @@ def _decoded(data: bytes) -> str:
         with needs("documents"):
             import chardet
         era = chardet.EncodingEra.MODERN_WEB
-        found = chardet.detect(data, max_bytes=len(data), encoding_era=era, prefer_superset=True)
+        # Pages of plain ASCII would drown the few lines that tell the encoding.
+        telling = b"\n".join(line for line in data.split(b"\n") if not line.isascii())
+        found = chardet.detect(
+            data if b"\0" in data else telling, encoding_era=era, prefer_superset=True
+        )
         encoding = found["encoding"] or encoding
     try:
         text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
