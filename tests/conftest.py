@@ -12,7 +12,7 @@ from ponder.engines import registry
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # A test needs a server if it has a fixture, or a parameter, with one of these names.
-SERVERS = {"postgres", "mariadb", "temporal", "browser"}
+SERVERS = {"postgres", "mariadb", "temporal", "ollama", "browser"}
 
 
 def pytest_addoption(parser):

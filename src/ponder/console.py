@@ -27,6 +27,7 @@ _LABELS = {
     "plan": ("plan", "magenta"),
     "tool_call": ("call", "cyan"),
     "tool_result": ("result", "green"),
+    "provider_call": ("provider", "cyan"),
     "reflection": ("review", "yellow"),
     "response": ("reply", "blue"),
 }

@@ -8,7 +8,10 @@ from support.wire import Wire
 
 from ponder.models import Anthropic, OpenAIChat, OpenAIResponses, resolve
 
-_SETTINGS = re.compile(r"(OPENAI|ANTHROPIC|GEMINI|AZURE|OLLAMA|OPENROUTER|GROQ|DEEPSEEK)_")
+_SETTINGS = re.compile(
+    "(OPENAI|ANTHROPIC|GEMINI|GOOGLE|AWS|AZURE|OLLAMA|OPENROUTER|GROQ|DEEPSEEK|MISTRAL|MOONSHOT"
+    "|XAI|TOGETHER|VLLM|LMSTUDIO)_"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +20,7 @@ def no_real_providers(request, monkeypatch):
     if "live:" not in request.node.name:
         for name in filter(_SETTINGS.match, list(os.environ)):
             monkeypatch.delenv(name)
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     resolve.cache_clear()
     yield
     resolve.cache_clear()

@@ -8,7 +8,7 @@ from support.wire import Reply
 
 from ponder import Agent, Attachment, Image, Message, ModelError
 from ponder.core.model import Request
-from ponder.models import Anthropic, Fallback, OpenAIChat, OpenAIResponses
+from ponder.models import Anthropic, Bedrock, Fallback, Gemini, OpenAIChat, OpenAIResponses
 from ponder.testing import ScriptedModel
 
 DATA = pdf("Total 84.20")
@@ -32,6 +32,13 @@ async def test_a_pdf_goes_whole_beside_an_image_and_a_text(connect, adapter, wir
     first, *rest = (body.get("messages") or body["input"])[-1]["content"]
     assert first == FORMS[adapter]
     assert all(each in str(rest) for each in ("Gate code", "cGl4ZWxz", "Total?"))
+
+
+@pytest.mark.parametrize(("kind", "provider"), [(Gemini, "gemini"), (Bedrock, "bedrock")])
+async def test_gemini_and_bedrock_take_a_pdf_whole(connect, wire, kind, provider):
+    wire.script(Reply("84.20"))
+    await Agent(connect(kind, provider=provider, api_key="k")).run("Total?", attachments=ALL)
+    assert all(each in wire.requests[0].raw.decode() for each in (ENCODED, "cGl4ZWxz", "Gate code"))
 
 
 async def test_a_self_hosted_server_gets_the_image_and_the_pdfs_text(connect, adapter, wire):

@@ -10,14 +10,17 @@ import zlib
 from dataclasses import replace
 
 import pytest
+from support import small_servers
 from support.asking import STOCK, TOTAL, Heard, arguments, ask, result, stored
 from support.wire import Reply
 
 from ponder.core.messages import Call, Image, Message, ToolSpec
 from ponder.core.model import Model
-from ponder.models import Anthropic, OpenAIChat, OpenAIResponses, resolve
+from ponder.models import Anthropic, Bedrock, Gemini, Ollama, OpenAIChat, OpenAIResponses, resolve
 
 LIVE = [f"live:{name.strip()}" for name in os.environ.get("PONDER_LIVE", "").split(",") if name]
+ADAPTERS = [OpenAIChat, OpenAIResponses, Anthropic, Gemini, Bedrock, Ollama]
+REAL = [pytest.param(name, marks=pytest.mark.real_model) for name in ("ollama", "llama_cpp")]
 A1, B2 = Call("stock", {"sku": "A1"}, "c1"), Call("stock", {"sku": "B2"}, "c2")
 
 
@@ -30,11 +33,25 @@ def red_square():
     return Image(b"\x89PNG\r\n\x1a\n" + part(header) + part(pixels) + part(b"IEND"))
 
 
-@pytest.fixture(params=[OpenAIChat, OpenAIResponses, Anthropic, *LIVE])
+@pytest.fixture(scope="module")
+def ollama():
+    with small_servers.ollama() as settings:
+        yield Ollama("m", **settings)
+
+
+@pytest.fixture(scope="module")
+def llama_cpp():
+    with small_servers.llama_cpp() as settings:
+        yield OpenAIChat("m", **settings)
+
+
+@pytest.fixture(params=[*ADAPTERS, *REAL, *LIVE])
 def model(request, connect, stream):
+    if request.param in ADAPTERS:
+        return connect(request.param, stream=stream)
     if request.param in LIVE:
         return replace(resolve(request.param.removeprefix("live:")), stream=stream)
-    return connect(request.param, stream=stream)
+    return replace(request.getfixturevalue(request.param), stream=stream)
 
 
 async def test_it_answers_and_reports_the_same_text_as_it_goes(model, wire):

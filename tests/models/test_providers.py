@@ -13,7 +13,18 @@ from support.wire import Events, Raw, Reply, error
 
 from ponder.core.errors import ModelError, UsageError
 from ponder.core.model import Profile
-from ponder.models import Anthropic, Fallback, Local, OpenAIChat, OpenAIResponses, Price, resolve
+from ponder.models import (
+    Anthropic,
+    Bedrock,
+    Fallback,
+    Gemini,
+    Local,
+    Ollama,
+    OpenAIChat,
+    OpenAIResponses,
+    Price,
+    resolve,
+)
 
 KEY = "sk-very-secret"
 
@@ -24,8 +35,11 @@ KEY = "sk-very-secret"
         ("openai:gpt-5", OpenAIResponses, "gpt-5"),
         ("azure:mine", OpenAIResponses, "mine"),
         ("anthropic:claude", Anthropic, "claude"),
-        ("gemini:flash", OpenAIChat, "flash"),
-        ("ollama:qwen3:8b", OpenAIChat, "qwen3:8b"),
+        ("gemini:flash", Gemini, "flash"),
+        ("ollama:qwen3:8b", Ollama, "qwen3:8b"),
+        ("vertex:flash", Gemini, "flash"),
+        ("bedrock:amazon.nova-pro-v1:0", Bedrock, "amazon.nova-pro-v1:0"),
+        ("mistral:large", OpenAIChat, "large"),
         ("openrouter:a/b", OpenAIChat, "a/b"),
         ("local", Local, "local"),
         ("local:a/b", Local, "local:a/b"),
@@ -83,7 +97,7 @@ async def test_azure_names_its_variables(monkeypatch):
         ("OPENAI", "OPENAI_BASE_URL", "http://{}/v1/", "/v1/responses"),
         ("ANTHROPIC", "ANTHROPIC_BASE_URL", "http://{}", "/v1/messages"),
         ("AZURE_OPENAI", "AZURE_OPENAI_ENDPOINT", "http://{}/", "/openai/v1/responses"),
-        ("OLLAMA", "OLLAMA_HOST", "{}", "/v1/chat/completions"),
+        ("OLLAMA", "OLLAMA_HOST", "{}", "/api/chat"),
     ],
 )
 async def test_url_and_key_from_the_environment(wire, monkeypatch, prefix, variable, form, path):
@@ -149,7 +163,10 @@ def props(tools):
         (
             {
                 "/api/show": Raw(
-                    {"capabilities": ["tools"], "parameters": "top_k 2\nnum_ctx   9000"}
+                    {
+                        "capabilities": ["tools"],
+                        "model_info": {"general.architecture": "a", "a.context_length": 9000},
+                    }
                 )
             },
             Profile("native", 9000, images=False),

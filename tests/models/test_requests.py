@@ -170,7 +170,7 @@ async def test_strict_schemas_in_each_providers_subset(connect, wire):
 
 
 @pytest.mark.parametrize(
-    "field", [{}, {"type": "object"}, {"type": "array"}, {"allOf": [TOTAL]}, True]
+    "field", [{}, {"type": "object"}, {"type": "array", "items": {}}, {"allOf": [TOTAL]}, True]
 )
 async def test_a_schema_that_strictness_would_narrow_is_sent_as_it_is(connect, wire, field):
     wire.script(Reply("Hi."))

@@ -8,7 +8,7 @@ from support.wire import Events, Raw, Reply, chunk
 
 from ponder.core.messages import Call
 from ponder.core.usage import UNREPORTED, Usage
-from ponder.models.connections import EventParser
+from ponder.models.framing import EventParser
 
 
 def piece(arguments, name=None, **fields):

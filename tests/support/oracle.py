@@ -17,6 +17,7 @@ from openai.types import chat, responses
 from openai.types.chat import completion_create_params
 from openai.types.responses import response_create_params
 from pydantic import BaseModel
+from support import oracle_natives
 from typing_extensions import get_type_hints, is_typeddict
 
 _REQUESTS = {
@@ -34,6 +35,8 @@ _EXTENSIONS = {"reasoning_content", "extra_content"}
 
 
 def check_request(api, body):
+    if api not in _REQUESTS:
+        return oracle_natives.check_request(api, body)
     assert not (problem := mismatch(body, _REQUESTS[api])), problem
     if api == "messages":
         _check_turns(body["messages"])
@@ -47,6 +50,8 @@ def check_request(api, body):
 
 
 def check_reply(api, whole, events):
+    if api not in _REPLIES:
+        return oracle_natives.check_reply(api, whole, events)
     assert not (problem := mismatch(whole, _REPLIES[api][0])), problem
     for event in events:
         assert not (problem := mismatch(event, _REPLIES[api][1])), problem

@@ -1,4 +1,4 @@
-"""A scripted model server on loopback that speaks all three APIs, and fails on request.
+"""A scripted model server on loopback that speaks every adapter's API, and fails on request.
 
     with Wire() as wire:
         wire.script(Reply(calls=[Call("stock", {"sku": "A1"}, "c1")]), Reply("Seven."))
@@ -8,6 +8,7 @@ A `Reply` is written in the API of the path that was asked, streamed if that was
 """
 
 import json
+import re
 import threading
 import time
 from collections import deque
@@ -17,9 +18,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
 
-from support.wire_forms import WRITERS, chunk
+from support import wire_forms, wire_natives
+from support.wire_forms import chunk
 
 __all__ = ["Events", "Raw", "Reply", "Wire", "chunk", "error"]
+
+WRITERS = wire_forms.WRITERS | wire_natives.WRITERS
 
 
 @dataclass
@@ -121,14 +125,15 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(int(self.headers.get("content-length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
         seen = Seen(self.path, headers, raw, self.client_address[1])
-        api = path.rpartition("/")[2]
+        method = re.split("[/:]", path)[-1]
+        self.api = api = wire_natives.STREAMED.get(method, method)
         if api not in WRITERS:
             wire.probes.append(seen)
             step = wire.routes.get(path, error(404))
             return self.send(step.pop(0) if isinstance(step, list) else step)
         wire.requests.append(seen)
         try:
-            step = self.next_step(api, seen.body)
+            step = self.next_step(api, seen.body, api != method or seen.body.get("stream"))
         except Exception as problem:
             wire.problems.append(problem)
             step = error(418, repr(problem))
@@ -136,7 +141,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST
 
-    def next_step(self, api, body):
+    def next_step(self, api, body, stream):
         oracle = self.server.oracle
         assert self.server.steps, "the script has run out"
         step = self.server.steps.popleft()
@@ -151,11 +156,12 @@ class _Handler(BaseHTTPRequestHandler):
             step.wait()
         if not step.fault:
             done = [b"data: [DONE]\n\n"] if api == "completions" else []
-            return Events(events + done) if body.get("stream") else Raw(whole)
-        if not body.get("stream"):
+            return Events(events + done) if stream else Raw(whole)
+        if not stream:
             half = json.dumps(whole).encode()[:40]
             return Raw(late_error) if step.fault == "errs" else _Partial([half], step.fault)
-        last_piece = max(i for i, event in enumerate(events) if _is_piece(event))
+        native = api in wire_natives.WRITERS
+        last_piece = 1 if native else max(i for i, e in enumerate(events) if _is_piece(e))
         return Events(events[:last_piece] + [late_error] * (step.fault == "errs"), step.fault)
 
     def send(self, step):
@@ -165,10 +171,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.start(step.status, headers | step.headers)
             self.wfile.write(data)
             return
-        kind = "application/json" if isinstance(step, _Partial) else "text/event-stream"
+        kind, frame = wire_natives.FRAMES.get(self.api, ("text/event-stream", _frame))
+        kind = "application/json" if isinstance(step, _Partial) else kind
         self.start(200, {"content-type": kind, "transfer-encoding": "chunked"})
         for event in step.events:
-            self.chunk(event if isinstance(event, bytes) else _frame(event))
+            self.chunk(event if isinstance(event, bytes) else frame(event))
         if step.fault in ("stalls", "pings"):
             self.hold(b" " if isinstance(step, _Partial) else _PING, step.fault == "pings")
         if step.fault in ("cut", "stalls", "pings"):

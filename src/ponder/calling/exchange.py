@@ -116,6 +116,8 @@ def _message(sent: Message, reading: Reading, thinking: str, text: str) -> Messa
         # The provider's own form holds its calls, so it can't go back once they have changed.
         opaque=sent.opaque if len(sent.calls) == len(reading.calls) else None,
         interim=not (reading.calls or reading.done),
+        provider_calls=sent.provider_calls,
+        citations=sent.citations,
     )
 
 

@@ -11,6 +11,7 @@ from ponder.cli import (
     backtest,
     changes,
     compare,
+    doctor,
     recordings,
     runs,
     services,
@@ -41,6 +42,7 @@ app.command()(changes.restart)
 app.command()(changes.undo)
 app.command()(tasks.explain)
 app.command()(compare.compare)
+app.command()(doctor.doctor)
 app.command()(serving.serve)
 app.command()(services.mcp)
 app.command()(services.worker)

@@ -26,7 +26,7 @@ from ponder.core.extras import needs
 from ponder.core.model import Model
 from ponder.core.store import RunInfo, Store
 from ponder.models import Fallback, Local, OpenAIChat, resolve
-from ponder.models.providers import PROVIDERS
+from ponder.models.presets import PROVIDERS
 from ponder.models.settings import Settings
 from ponder.packs import Planning
 from ponder.runtime import ModelSource
@@ -60,6 +60,12 @@ def names_provider(model: str) -> bool:
     return model.partition(":")[0] in ("local", *PROVIDERS)
 
 
+def choose_model(setup: Setup) -> Model:
+    """Return the model that the options name."""
+    source = _model(setup, Agent())
+    return resolve(source) if isinstance(source, str) else source
+
+
 def _model(setup: Setup, agent: Agent[Any]) -> ModelSource:
     from_pack = agent.spec.models and Fallback(*agent.spec.models)
     source = setup.model or agent.model or from_pack or default_model()
@@ -69,6 +75,8 @@ def _model(setup: Setup, agent: Agent[Any]) -> ModelSource:
     model = _named(source, setup.base_url) if isinstance(source, str) else source
     if isinstance(model, Local) and setup.base_url:
         raise UsageError("--base-url needs --model, with the name that the server has for it.")
+    if isinstance(model, Local) and setup.reasoning:
+        raise UsageError("--reasoning is for a model on a server. Name one with --model.")
     if not isinstance(model, Local | Settings):
         raise UsageError(f"{flag(min(changes))} does not apply to this agent's model. Add --model.")
     return replace(model, **changes)

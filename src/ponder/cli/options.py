@@ -50,7 +50,7 @@ def option(help: str, metavar: str | None = None, *flags: str) -> Any:
     return typer.Option(*flags, help=help, metavar=metavar, show_default=False)
 
 
-OF_THE_MODEL = ("base_url", "tool_calls", "repairs")
+OF_THE_MODEL = ("base_url", "tool_calls", "repairs", "reasoning")
 """The options that change a setting of the model."""
 
 AsJson = Annotated[bool, option("Print only JSON on standard output.", None, "--json")]
@@ -99,6 +99,9 @@ class Setup:
         Literal["auto", "native", "json", "text"] | None, option("How tool calls travel.")
     ] = None
     repairs: Annotated[bool | None, option("Whether to repair a small model's replies.")] = None
+    reasoning: Annotated[
+        Literal["low", "medium", "high"] | None, option("How hard the model thinks.")
+    ] = None
 
     max_steps: Annotated[int | None, option("Stop after this many engine steps.", "N")] = None
     max_turns: Annotated[int | None, option("Stop after this many model calls.", "N")] = None

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 
 PORT = 8765
 
-Name, Names = str | None, list[str] | None
+Name = str | None
+Names = list[str] | None
 
 
 def serve(

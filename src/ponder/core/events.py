@@ -12,7 +12,7 @@ from ponder.core.pauses import Answer, Pause
 from ponder.core.usage import Usage
 
 StepType: TypeAlias = Literal[
-    "thought", "plan", "tool_call", "tool_result", "reflection", "response"
+    "thought", "plan", "tool_call", "tool_result", "provider_call", "reflection", "response"
 ]
 
 

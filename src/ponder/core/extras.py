@@ -12,6 +12,7 @@ _ADAPTERS = {
     ("langchain_core", "BaseChatModel"): "LangChainModel",
     ("langchain_core", "RunnableBinding"): "LangChainModel",
     ("llama_index", "BaseTool"): "llamaindex_tool",
+    ("llama_index", "LLM"): "LlamaIndexModel",
     ("pydantic_ai", "Tool"): "pydantic_ai_tool",
     ("pydantic_ai", "Model"): "PydanticAIModel",
 }

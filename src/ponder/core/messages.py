@@ -89,6 +89,10 @@ class Message:
     """A tool failed; or, in a user message, this is a correction and not the user's own words."""
     files: tuple[Attachment, ...] = field(default=(), kw_only=True)
     """In a user message: the PDFs and text files that come with it."""
+    provider_calls: tuple[Json, ...] = field(default=(), kw_only=True)
+    """In a reply: the `tool` and `arguments` of each call that the provider ran itself."""
+    citations: tuple[Json, ...] = field(default=(), kw_only=True)
+    """In a reply: the `url` and `title` of each page that the provider says it rests on."""
     ref: str = field(default="", compare=False, repr=False)
     """The key of the journal record that holds this message."""
     cache: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)

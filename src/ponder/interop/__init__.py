@@ -6,6 +6,7 @@ from ponder.core.extras import lazy_exports
 
 _MODULES = {
     "LangChainModel": "langchain_model",
+    "LlamaIndexModel": "llamaindex_model",
     "MCPToolkit": "mcp.client",
     "OpenTelemetry": "otel",
     "PydanticAIModel": "pydantic_ai_model",
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from ponder.interop.a2a.remote import a2a_agent
     from ponder.interop.langchain_model import LangChainModel
     from ponder.interop.langchain_tools import langchain_retriever, langchain_tool
+    from ponder.interop.llamaindex_model import LlamaIndexModel
     from ponder.interop.llamaindex_tools import llamaindex_retriever, llamaindex_tool
     from ponder.interop.mcp.client import MCPToolkit
     from ponder.interop.mcp.server import mcp_server
@@ -35,6 +37,7 @@ else:
 
 __all__ = [
     "LangChainModel",
+    "LlamaIndexModel",
     "MCPToolkit",
     "OpenTelemetry",
     "PydanticAIModel",

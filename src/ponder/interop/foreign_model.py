@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, get_args
 
@@ -16,6 +16,9 @@ from ponder.models.prices import Tariff, Tokens
 from ponder.models.remote import MAX_ERROR_LENGTH, Options
 
 UNFINISHED = "the reply ended before the model had finished"
+
+_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
+_WITHHELD = {"content_filter", "content_filtered", "refusal", "safety", "guardrail_intervened"}
 
 
 class ForeignModel(ABC):
@@ -92,6 +95,12 @@ class ForeignModel(ABC):
         if not kept or kept["ids"] != [call.id for call in message.calls]:
             return None
         return kept["reply"] if message.calls or kept["length"] == len(message.content) else None
+
+
+def finish_of(reasons: Iterable[object]) -> str:
+    """Why a reply ended, from the provider's own words, which a framework passes on."""
+    words = {str(getattr(reason, "value", reason)).lower() for reason in reasons}
+    return "refusal" if words & _WITHHELD else "length" if words & _CUT_OFF else "stop"
 
 
 def _status(error: BaseException | None) -> int | None:

@@ -25,15 +25,13 @@ from ponder.core.codec import decode, encode
 from ponder.core.errors import ModelError, UsageError
 from ponder.core.messages import PDF, Attachment, Call, Image, Json, Message, ToolSpec
 from ponder.core.model import Completion, Mode, OnDelta, Profile, Request
-from ponder.interop.foreign_model import UNFINISHED, ForeignModel
+from ponder.interop.foreign_model import UNFINISHED, ForeignModel, finish_of
 from ponder.models.formats import pdf_data, pdf_fields
 from ponder.models.prices import Price, Tokens
 from ponder.models.remote import Options
 
 # LangChain passes on each provider's own words for why a reply ended.
 _FINISH_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
-_WITHHELD = {"content_filter", "content_filtered", "refusal", "safety", "guardrail_intervened"}
 # These always say why a reply ended. Other models may not, so their silence proves nothing.
 _ALWAYS_SAY_WHY = ("openai", "anthropic")
 
@@ -235,8 +233,6 @@ def _broke_off(reply: AIMessage) -> bool:
 
 def _finish(reply: AIMessage) -> str:
     metadata = reply.response_metadata
-    words = {str(metadata.get(field)).lower() for field in _FINISH_FIELDS}
-    words.add((metadata.get("incomplete_details") or {}).get("reason", ""))
-    if words & _WITHHELD or reply.additional_kwargs.get("refusal"):
-        return "refusal"
-    return "length" if words & _CUT_OFF else "stop"
+    words = [*map(metadata.get, _FINISH_FIELDS)]
+    words.append((metadata.get("incomplete_details") or {}).get("reason"))
+    return "refusal" if reply.additional_kwargs.get("refusal") else finish_of(words)

@@ -19,7 +19,7 @@ from ponder.core.errors import ModelError, UsageError
 from ponder.core.messages import Call, Image, Message
 from ponder.core.model import Completion, Mode, OnDelta, Profile, Request
 from ponder.interop.foreign_model import UNFINISHED, ForeignModel
-from ponder.models.prices import Price, Tokens, listed_tariff
+from ponder.models.prices import Price, Tokens, look_up
 from ponder.models.remote import Options
 
 _FINISH = {"length": "length", "content_filter": "refusal"}
@@ -67,7 +67,7 @@ class PydanticAIModel(ForeignModel):
         context = model.context_window if context is None else context
         pdfs = model.system in _PDF_PROVIDERS if pdfs is None else pdfs
         profile = Profile(tool_calls, context, images=images, pdfs=pdfs)
-        tariff = price or listed_tariff(model.system, model.model_name)
+        tariff = price or look_up(model.system, model.model_name).tariff
         super().__init__(
             model.model_name, f"pydantic-ai/{model.system}", profile.with_repairs(repairs), tariff
         )

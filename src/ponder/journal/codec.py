@@ -28,6 +28,7 @@ FORMAT = 3
 REFUSED = (400, 413, 422)
 """The HTTP statuses with which a provider refuses what a request holds."""
 
+_LISTS = ("provider_calls", "citations")
 _ANSWERS = {kind.__name__.lower(): kind for kind in (Approve, Reject, Respond, Retry)}
 
 
@@ -139,6 +140,9 @@ def write_reply(message: Message) -> Json:
         data["images"] = [encode(image) for image in message.images]
     if message.files:
         data["files"] = [*map(write_file, message.files)]
+    for name in _LISTS:
+        if value := getattr(message, name):
+            data[name] = encode(list(value))
     for name in ("reasoning", "opaque", "interim", "call_id", "tool", "is_error"):
         if value := getattr(message, name):
             data[name] = value
@@ -175,6 +179,9 @@ def read_message(data: Json, ref: str) -> Message:
         values["images"] = tuple(map(decode, data["images"]))
     if "files" in data:
         values["files"] = tuple(map(read_file, data["files"]))
+    for name in _LISTS:
+        if name in data:
+            values[name] = tuple(decode(data[name]))
     return Message(**values)
 
 

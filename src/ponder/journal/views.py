@@ -254,6 +254,11 @@ class Tracer:
         )
         parent = base["parent"]
         self._unclaimed[parent] = self._unclaimed.get(parent, Usage()) + usage
+        if message.provider_calls or message.citations:
+            lines = [f"{c['tool']}({as_text(c['arguments'])})" for c in message.provider_calls]
+            lines += [f"{page['title']} <{page['url']}>".lstrip() for page in message.citations]
+            work = {"calls": [*message.provider_calls], "citations": [*message.citations]}
+            yield self._step(base, "provider_call", "\n".join(lines), result=work)
         if thought := message.content if message.calls else record.thought:
             yield self._step(base, "thought", thought)
 

@@ -6,8 +6,11 @@ from ponder.core.extras import lazy_exports
 
 _MODULES = {
     "Anthropic": "anthropic",
+    "Bedrock": "bedrock",
     "Fallback": "names",
+    "Gemini": "gemini",
     "Local": "local",
+    "Ollama": "ollama",
     "OpenAIChat": "chat",
     "OpenAIEmbeddings": "embeddings",
     "OpenAIResponses": "responses",
@@ -17,10 +20,13 @@ _MODULES = {
 
 if TYPE_CHECKING:
     from ponder.models.anthropic import Anthropic
+    from ponder.models.bedrock import Bedrock
     from ponder.models.chat import OpenAIChat
     from ponder.models.embeddings import OpenAIEmbeddings
+    from ponder.models.gemini import Gemini
     from ponder.models.local import Local
     from ponder.models.names import Fallback, resolve
+    from ponder.models.ollama import Ollama
     from ponder.models.prices import Price
     from ponder.models.responses import OpenAIResponses
 else:
@@ -28,8 +34,11 @@ else:
 
 __all__ = [
     "Anthropic",
+    "Bedrock",
     "Fallback",
+    "Gemini",
     "Local",
+    "Ollama",
     "OpenAIChat",
     "OpenAIEmbeddings",
     "OpenAIResponses",

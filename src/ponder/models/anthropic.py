@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
-import re
-from base64 import b64encode
+import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby, takewhile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
 
+from ponder.core.codec import dumps
 from ponder.core.messages import PDF, Attachment, Call, Image, Json, Message, ToolSpec
-from ponder.core.model import Request
+from ponder.core.model import Completion, OnDelta, Request
+from ponder.models.bodies import Items, encoded, history, turns
 from ponder.models.failures import Failure, late_error
-from ponder.models.formats import ANTHROPIC, arrange, pdf_data, strict_form
-from ponder.models.prices import Tokens
-from ponder.models.remote import (
-    Delta,
-    Items,
-    Options,
-    Reader,
-    RemoteModel,
-    array,
-    count,
-    encoded,
-    history,
+from ponder.models.formats import (
+    ANTHROPIC,
+    arrange,
+    citations,
+    inline_image,
+    pdf_data,
+    plain_id,
+    strict_form,
 )
+from ponder.models.prices import Tokens
+from ponder.models.remote import Delta, Options, Reader, RemoteModel, count
+from ponder.models.schemas import portable
 
 API_VERSION = "2026-10-21"
 MAX_TOKENS = 16_000
+MAX_CONTINUATIONS = 10
+_BUDGETS = {"low": 1024, "medium": 4096, "high": 12_000}  # for models that take no effort
 _CACHED = {"type": "ephemeral"}
 _FINISH = {"end_turn": "stop", "max_tokens": "length", "model_context_window_exceeded": "length"}
 _GROWING = ("text", "thinking", "signature", "partial_json")
@@ -49,6 +52,20 @@ class Anthropic(RemoteModel):
     _pdf_providers = ("anthropic",)
     _stale = r"signature|thinking.{0,40}block|block.{0,40}thinking"
 
+    async def complete(self, request: Request, on_delta: OnDelta | None = None) -> Completion:
+        """Send a request, with retries. A reply that pauses amid the provider's tools goes on."""
+        reply = await super().complete(request, on_delta)
+        for _ in range(MAX_CONTINUATIONS):
+            if reply.finish != "pause_turn":
+                return reply
+            more = replace(request, messages=[*request.messages, reply.message])
+            reply = _joined(reply, await super().complete(more, on_delta), self._origin)
+        return replace(reply, finish="length") if reply.finish == "pause_turn" else reply
+
+    @property
+    def _plain_names(self) -> bool:
+        return True
+
     def _reader(self) -> Reader:
         return AnthropicReader()
 
@@ -58,10 +75,11 @@ class Anthropic(RemoteModel):
 
     def _fields(self, request: Request, options: Options, stream: bool) -> Json:
         system = list(takewhile(lambda message: message.role == "system", request.messages))
-        fields: Json = {
+        write = partial(turns, self._origin, self._blocks)
+        fields = self._basics(request, options, stream) | {
             "max_tokens": self.max_tokens or MAX_TOKENS,
             "system": _text("\n\n".join(message.content for message in system)) or None,
-            "messages": history(request.messages[len(system) :], self._origin, self._turns),
+            "messages": history(request.messages[len(system) :], self._origin, write),
         }
         if self.prompt_cache and options.allow("cache_control"):
             # One mark follows the conversation. The other lets conversations share their start.
@@ -73,28 +91,20 @@ class Anthropic(RemoteModel):
         schema = request.schema and strict_form(request.schema, ANTHROPIC)
         if schema and options.allow_schema(schema, "output_config|output.format"):
             fields["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
-        if request.tools:
-            form = "messages", self.strict
-            fields["tools"] = Items(encoded(tool, form, self._tool) for tool in request.tools)
+        if self.reasoning and options.allow("effort", r"\b(effort|adaptive)\b"):
+            fields["thinking"] = {"type": "adaptive"}
+            fields.setdefault("output_config", {})["effort"] = self.reasoning
+        elif self.reasoning:
+            budget = max(min(_BUDGETS[self.reasoning], fields["max_tokens"] * 3 // 4), 1024)
+            fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
+        if request.tools or self.provider_tools:
+            strict = self.strict and options.allow_strict(request.tools)
+            tools = (
+                encoded(t, ("messages", strict), partial(_tool, strict)) for t in request.tools
+            )
+            fields["tools"] = Items([*map(dumps, self.provider_tools), *tools])
             fields["tool_choice"] = _tool_choice(request, options)
         return fields
-
-    def _tool(self, tool: ToolSpec) -> list[Json]:
-        written = {"name": tool.name, "description": tool.description}
-        if self.strict and (enforced := strict_form(tool.parameters, ANTHROPIC)):
-            return [written | {"input_schema": enforced, "strict": True}]
-        return [written | {"input_schema": {"type": "object"} | tool.parameters}]
-
-    def _turns(self, messages: Sequence[Message]) -> list[bytes]:
-        """Merge neighbouring messages of one side, so that a batch of results is one turn."""
-        turns = []
-        written = (
-            (m.role == "assistant", encoded(m, self._origin, self._blocks)) for m in messages
-        )
-        for ours, turn in groupby((pair for pair in written if pair[1]), lambda pair: pair[0]):
-            role = b"assistant" if ours else b"user"
-            turns.append(b'{"role":"%b","content":%b}' % (role, array(data for _, data in turn)))
-        return turns
 
     def _blocks(self, message: Message) -> list[Json]:
         if message.role == "assistant":
@@ -103,14 +113,41 @@ class Anthropic(RemoteModel):
         content += _text(message.content)
         if message.role != "tool":
             return content
-        result: Json = {"type": "tool_result", "tool_use_id": _id(message.call_id)}
+        result: Json = {"type": "tool_result", "tool_use_id": plain_id(message.call_id)}
         if message.is_error:
             result["is_error"] = True
         return [result | {"content": content} if content else result]
 
 
+def _tool(strict: bool, tool: ToolSpec) -> list[Json]:
+    written = {"name": tool.name, "description": tool.description}
+    schema = portable(tool, plain_names=True)
+    if strict and (enforced := strict_form(schema, ANTHROPIC)):
+        return [written | {"input_schema": enforced, "strict": True}]
+    return [written | {"input_schema": {"type": "object"} | schema}]
+
+
+def _joined(first: Completion, then: Completion, origin: str) -> Completion:
+    """A paused reply and its continuation, as one."""
+    head, tail = first.message, then.message
+    plain = [{"text": len(tail.content)}, *[{"call": {}}] * len(tail.calls)]
+    layout = [*(head.opaque or {}).get(origin, [{"text": len(head.content)}])]
+    for slot in (tail.opaque or {}).get(origin, plain):
+        span = {"thinking": [at + len(head.reasoning) for at in slot.get("thinking", ())]}
+        layout.append(slot | span if "thinking" in slot else slot)
+    message = replace(
+        tail,
+        content=head.content + tail.content,
+        reasoning=head.reasoning + tail.reasoning,
+        opaque={origin: layout},
+        provider_calls=head.provider_calls + tail.provider_calls,
+        citations=citations(head.citations + tail.citations),
+    )
+    return Completion(message, first.usage + then.usage, then.finish)
+
+
 def _assistant(message: Message, layout: list[Json]) -> Iterator[Json]:
-    if not message.calls and not message.content.strip():
+    if not (message.calls or message.content.strip() or (layout and message.provider_calls)):
         return  # a turn of thinking alone is refused
     for slot, part in arrange(message, layout):
         if isinstance(part, str):
@@ -118,7 +155,7 @@ def _assistant(message: Message, layout: list[Json]) -> Iterator[Json]:
         elif part is not None:
             yield {
                 "type": "tool_use",
-                "id": _id(part.id),
+                "id": plain_id(part.id),
                 "name": part.name,
                 "input": part.arguments,
             }
@@ -145,23 +182,15 @@ def _text(text: str) -> list[Json]:
 
 
 def _image(image: Image) -> Json:
-    if isinstance(image.source, bytes):
-        kind, data = image.media_type, b64encode(image.source).decode()
-    elif inline := re.match(r"data:([^;,]+);base64,", image.source):
-        kind, data = inline[1], image.source[inline.end() :]
-    else:
+    if not (inline := inline_image(image)):
         return {"type": "image", "source": {"type": "url", "url": image.source}}
-    return {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
+    source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
+    return {"type": "image", "source": source}
 
 
 def _document(file: Attachment) -> Json:
     source = {"type": "base64", "media_type": PDF, "data": pdf_data(file)}
     return {"type": "document", "source": source} | ({"title": file.name} if file.name else {})
-
-
-def _id(call_id: str) -> str:
-    """Escape the characters of another provider's call id that this API refuses."""
-    return re.sub(r"[^A-Za-z0-9_-]", lambda found: f"-{ord(found[0]):x}-", call_id)
 
 
 class AnthropicReader(Reader):
@@ -173,6 +202,7 @@ class AnthropicReader(Reader):
         self._blocks: dict[int, Json] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
         self._usage: Json = {}
+        self._cited: list[Json] = []
 
     def feed(self, event: Json) -> Iterator[Delta]:
         if event.get("error"):
@@ -198,6 +228,7 @@ class AnthropicReader(Reader):
         return self._grow(index, block)
 
     def _grow(self, index: int, delta: Json) -> Iterator[Delta]:
+        self._cited += [delta["citation"]] if "citation" in delta else delta.get("citations") or []
         for key in _GROWING:
             if piece := delta.get(key):
                 self._pieces[index, key].append(piece)
@@ -224,6 +255,7 @@ class AnthropicReader(Reader):
         content = reasoning = ""
         calls: list[Call] = []
         layout: list[Json] = []
+        served: list[Json] = []
         for index, block in self._blocks.items():
             text, thinking, signature, arguments = (
                 "".join(self._pieces[index, k]) for k in _GROWING
@@ -242,7 +274,19 @@ class AnthropicReader(Reader):
                         layout.append(
                             {"type": "thinking", "thinking": span, "signature": signature}
                         )
-                case "redacted_thinking":
+                case "server_tool_use" | "mcp_tool_use":
+                    block |= {"input": json.loads(arguments)} if arguments else {}
+                    served.append({"tool": block["name"], "arguments": block.get("input", {})})
+                    layout.append(block)
+                case kind if kind == "redacted_thinking" or kind.endswith("_tool_result"):
                     layout.append(block)
         opaque = {origin: layout} if any("type" in slot for slot in layout) else None
-        return Message("assistant", content, tuple(calls), reasoning=reasoning, opaque=opaque)
+        return Message(
+            "assistant",
+            content,
+            tuple(calls),
+            reasoning=reasoning,
+            opaque=opaque,
+            provider_calls=tuple(served),
+            citations=citations(self._cited),
+        )

@@ -2,39 +2,34 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from dataclasses import fields as fields_of
+from hashlib import sha256
+from typing import TYPE_CHECKING
 
-from ponder.core.codec import dumps
-from ponder.core.messages import Call, Image, Json, Message, ToolSpec
-from ponder.core.model import Request
-from ponder.models.failures import late_error
-from ponder.models.formats import OPENAI, image_url, pdf_fields, strict_form
-from ponder.models.prices import Tokens
-from ponder.models.remote import (
-    Delta,
-    Items,
-    Options,
-    Reader,
-    RemoteModel,
-    array,
-    count,
-    encoded,
-    history,
-)
+from ponder.core.codec import dumps, loads
+from ponder.core.messages import Image, Json, Message, ToolSpec
+from ponder.core.model import Completion, OnDelta, Profile, Request
+from ponder.models.bodies import Items, array, encoded, history
+from ponder.models.chat_reader import ChatReader
+from ponder.models.formats import OPENAI, UNSIGNED, image_url, pdf_fields, strict_form
+from ponder.models.providers import ask, probe
+from ponder.models.remote import Options, Reader, RemoteModel
+from ponder.models.schemas import portable
+from ponder.models.settings import Settings
 
-_FINISH = {"content_filter": "refusal", "max_tokens": "length", "model_length": "length"}
-_FAILED = ("error", "abort", "insufficient_system_resource")
+if TYPE_CHECKING:
+    from ponder.models.ollama import Ollama
 
-# What Gemini takes in place of a signature, on a call that another model made.
-_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_UNSIGNED = {"google": {"thought_signature": UNSIGNED}}
+_SAMPLING = ("top_p", "top_k", "seed", "stop", "frequency_penalty", "presence_penalty")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class OpenAIChat(RemoteModel):
-    """A model on any server with Chat Completions: Ollama, vLLM, llama.cpp, OpenRouter, Gemini.
+    """A model on any server with Chat Completions: vLLM, llama.cpp, OpenRouter, Mistral, Groq.
 
     Give the model's name on that server, and either a `base_url` or a `provider` preset. For a
     small model, add `repairs=True`.
@@ -43,17 +38,72 @@ class OpenAIChat(RemoteModel):
     send_reasoning: bool | None = None
     """Whether to send reasoning back with its tool calls. With None, only to its own provider."""
 
+    _ollama: list[Ollama] = field(default_factory=list, init=False)
+    """Takes over if the server is Ollama, which truncates what comes through this API."""
+
     _path = "/chat/completions"
+    _login = "azure"
     _pdf_providers = ("openai", "openrouter")
     _stale = (
         r"(invalid|corrupted).{0,20}signature|signature.{0,20}(invalid|not valid)|encrypted.content"
     )
 
+    async def profile(self) -> Profile:
+        """Describe the model. The first call may ask a self-hosted server what it can do."""
+        profile = await super().profile()
+        return await self._ollama[0].profile() if self._ollama else profile
+
+    async def complete(self, request: Request, on_delta: OnDelta | None = None) -> Completion:
+        """Send a request, with retries. Raises `ModelError` once they are used up."""
+        if self._address.provider == "ollama":
+            await self.profile()
+        if self._ollama:
+            return await self._ollama[0].complete(request, on_delta)
+        return await super().complete(request, on_delta)
+
+    def _wants_probe(self) -> bool:
+        return self._address.provider == "ollama" or super()._wants_probe()
+
+    async def _probe(self) -> Profile:
+        if self._address.provider != "ollama":
+            if found := await probe(self._fetch):
+                return found
+            shown = await ask(self._fetch, "/api/show", dumps({"model": self.name}))
+            if "capabilities" not in (shown or ()):
+                return Profile()
+        from ponder.models.ollama import Ollama
+
+        settings = {each.name: getattr(self, each.name) for each in fields_of(Settings)}
+        extra = {name: value for name, value in self.extra.items() if name not in _SAMPLING}
+        options = {name: self.extra[name] for name in _SAMPLING if name in self.extra}
+        if effort := extra.pop("reasoning_effort", None):
+            extra["think"] = effort != "none" and effort
+        extra["options"] = options | extra.get("options", {})
+        settings |= {"base_url": self._address.base.geturl(), "api_key": self._address.key}
+        settings["extra"] = extra
+        self._ollama.append(Ollama(**settings))
+        return Profile()
+
+    @property
+    def _plain_names(self) -> bool:
+        return self._is_claude
+
+    @property
+    def _is_claude(self) -> bool:
+        return bool((claude := self._address.preset.claude) and re.match(claude, self.name))
+
     def _reader(self) -> Reader:
         return ChatReader()
 
     def _fields(self, request: Request, options: Options, stream: bool) -> Json:
-        fields: Json = {"messages": self._messages(request.messages, options)}
+        fields = self._basics(request, options, stream)
+        fields["messages"] = self._messages(request.messages, options)
+        if self._is_claude and options.allow("cache_control"):
+            _mark_for_caching(fields["messages"])
+        if self.reasoning and self._address.preset.nests_effort:
+            fields["reasoning"] = {"effort": self.reasoning}
+        else:
+            fields["reasoning_effort"] = self.reasoning
         if self.max_tokens:
             usual = options.allow("max_tokens", "max_completion_tokens")
             fields["max_tokens" if usual else "max_completion_tokens"] = self.max_tokens
@@ -68,10 +118,10 @@ class OpenAIChat(RemoteModel):
                 "json_schema": {"name": "reply", **form},
             }
         # Some servers have no tool_choice, so "none" is said by offering no tools.
-        if request.tools and request.tool_choice != "none":
-            fields["tools"] = Items(
-                encoded(t, ("chat", self.strict), self._tool) for t in request.tools
-            )
+        if (request.tools or self.provider_tools) and request.tool_choice != "none":
+            key = "chat", self.strict, self._plain_names
+            tools = (encoded(tool, key, self._tool) for tool in request.tools)
+            fields["tools"] = Items([*self._own_tools(request), *tools])
             if request.tool_choice == "required" and options.allow("tool_choice", "tool.choice"):
                 fields["tool_choice"] = "required"
             if not request.parallel and options.allow("parallel_tool_calls"):
@@ -79,18 +129,23 @@ class OpenAIChat(RemoteModel):
         return fields
 
     def _tool(self, tool: ToolSpec) -> list[Json]:
-        form = _form("parameters", tool.parameters, self.strict)
+        form = _form("parameters", portable(tool, plain_names=self._plain_names), self.strict)
         function = {"name": tool.name, "description": tool.description, **form}
         return [{"type": "function", "function": function}]
 
     def _messages(self, messages: Sequence[Message], options: Options) -> Items:
         sign = not options.allow("unsigned calls", "missing.{0,20}thought.signature")
-        reason = self.send_reasoning
+        preset, reason = self._address.preset, self.send_reasoning
         if reason is None and not options.allow("reasoning", _UNWANTED_REASONING):
             reason = False
-        form = f"{self._origin} {sign} {reason}"  # text, whose hash is kept
+        elif reason is None:
+            lacks = not options.allow("no reasoning", _MISSING_REASONING)
+            reason = preset.always_reasoning or lacks or None
+        short = preset.short_ids or not options.allow("long ids", "with a length of 9")
+        form = f"{self._origin} {sign} {reason} {short}"  # text, whose hash is kept
 
         def write(message: Message) -> list[Json]:
+            message = _with_short_ids(message) if short else message
             if message.role == "assistant":
                 return [_assistant(message, self._opaque(message) or {}, sign, reason)]
             if message.role == "tool":
@@ -115,6 +170,26 @@ class OpenAIChat(RemoteModel):
 
 
 _UNWANTED_REASONING = r"^(?!.*(missing|passed back)).*(reasoning_(content|details)|[.']reasoning\b)"
+_MISSING_REASONING = r"reasoning_content.{0,60}(missing|passed back)|missing.{0,20}reasoning_"
+
+
+def _with_short_ids(message: Message) -> Message:
+    def short(id_: str) -> str:
+        fits = re.fullmatch("[A-Za-z0-9]{9}", id_)
+        return id_ if fits else sha256(id_.encode(errors="replace")).hexdigest()[:9]
+
+    calls = tuple(replace(call, id=short(call.id)) for call in message.calls)
+    return replace(message, calls=calls, call_id=short(message.call_id))
+
+
+def _mark_for_caching(messages: Items) -> None:
+    """One mark follows the conversation. The other lets conversations share their start."""
+    for at in {0, len(messages) - 1} if messages else ():
+        message = loads(messages[at])
+        if content := message["content"]:
+            parts = _parts(content, ()) if isinstance(content, str) else content
+            parts[-1]["cache_control"] = {"type": "ephemeral"}
+            messages[at] = dumps(message | {"content": parts})
 
 
 def _assistant(message: Message, opaque: Json, sign: bool, reason: bool | None) -> Json:
@@ -161,149 +236,3 @@ def _result_images(result: Message) -> list[Json]:
 def _form(key: str, schema: Json, strict: bool) -> Json:
     enforced = strict_form(schema, OPENAI) if strict else None
     return {key: enforced, "strict": True} if enforced else {key: schema}
-
-
-@dataclass(slots=True)
-class _Draft:
-    """A tool call whose pieces are still arriving."""
-
-    id: str = ""
-    name: str = ""
-    pieces: list[Any] = field(default_factory=list)
-    extra: Json | None = None
-
-    def call(self) -> Call:
-        whole = [piece for piece in self.pieces if not isinstance(piece, str)]
-        return Call(self.name, whole[-1] if whole else "".join(self.pieces), self.id)
-
-
-class ChatReader(Reader):
-    """Reads a Chat Completions reply. Servers differ most in how they split up tool calls."""
-
-    def __init__(self) -> None:
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
-        self._drafts: list[_Draft] = []
-        self._by_index: dict[int | None, _Draft] = {}
-        self._by_id: dict[str, _Draft] = {}
-        self._opaque: Json = {}
-        self._refused = False
-
-    def feed(self, event: Json) -> Iterator[Delta]:
-        if event.get("error") or event.get("object") == "error":
-            raise late_error(event.get("error") or event)
-        if (usage := event.get("usage")) and usage.get("prompt_tokens") is not None:
-            self.tokens = _tokens(usage)
-        for choice in event.get("choices") or ():
-            if choice.get("index"):
-                continue
-            whole = "delta" not in choice and "message" in choice
-            yield from self._read(choice["message"] if whole else choice.get("delta") or {}, whole)
-            finish = choice.get("finish_reason") or ("stop" if whole else None)
-            if choice.get("error") or finish in _FAILED:
-                raise late_error(choice.get("error") or f"the model ended with {finish!r}")
-            if finish:
-                self.finish = "refusal" if self._refused else _FINISH.get(finish, finish)
-
-    def _read(self, delta: Json, whole: bool) -> Iterator[Delta]:
-        for name in ("reasoning_content", "reasoning"):
-            if isinstance(thought := delta.get(name), str):
-                if thought or not self._reasoning:
-                    self._opaque["reasoning_field"] = name
-                if thought:
-                    self._reasoning.append(thought)
-                    yield "reasoning", thought
-                    break
-        self._refused |= bool(delta.get("refusal"))
-        if text := _text(delta.get("content") or delta.get("refusal") or ""):
-            self._text.append(text)
-            yield "text", text
-        for detail in delta.get("reasoning_details") or ():
-            _add_detail(self._opaque.setdefault("reasoning_details", []), detail, whole)
-        if extra := delta.get("extra_content"):
-            self._opaque["extra_content"] = extra
-        for fragment in delta.get("tool_calls") or ():
-            self._add_fragment(fragment, whole)
-
-    def _add_fragment(self, fragment: Json, whole: bool) -> None:
-        function = fragment.get("function") or {}
-        index, id_, name = fragment.get("index"), fragment.get("id"), function.get("name")
-        arguments = function.get("arguments")
-        draft = (self._by_id.get(id_ or "") if index is None else None) or self._by_index.get(index)
-        if draft is None and index is None and self._drafts:
-            draft = self._drafts[-1]
-        if whole or draft is None or _starts_another(draft, index, id_, name, arguments):
-            self._drafts.append(draft := _Draft())
-        draft.id, draft.name = draft.id or id_ or "", draft.name or name or ""
-        draft.extra = fragment.get("extra_content") or draft.extra
-        if arguments not in (None, ""):
-            draft.pieces.append(arguments)
-        self._by_index[index] = draft
-        if id_:
-            self._by_id[id_] = draft
-
-    def message(self, origin: str) -> Message:
-        opaque = self._opaque
-        if not self._drafts or "reasoning_details" in opaque:
-            opaque.pop("reasoning_field", None)
-        if any(draft.extra for draft in self._drafts):
-            opaque["calls"] = [draft.extra for draft in self._drafts]
-        return Message(
-            "assistant",
-            "".join(self._text),
-            tuple(draft.call() for draft in self._drafts),
-            reasoning="".join(self._reasoning),
-            opaque={origin: opaque} if opaque else None,
-        )
-
-
-def _starts_another(draft: _Draft, index: Any, id_: Any, name: Any, arguments: Any) -> bool:
-    """Whether a piece begins a new call. Indexes, ids and names may be missing or repeated."""
-    if not name or not draft.name:
-        return False
-    if name != draft.name or (id_ and draft.id and id_ != draft.id):
-        return True
-    if isinstance(arguments, dict):
-        return bool(draft.pieces)
-    # In one JSON text, "{" never follows a finished object.
-    return str(arguments).startswith("{") and _is_whole(draft.call().arguments)
-
-
-def _is_whole(arguments: Any) -> bool:
-    if not isinstance(arguments, str):
-        return True
-    try:
-        return arguments.rstrip().endswith("}") and isinstance(json.loads(arguments), dict)
-    except (ValueError, RecursionError):
-        return False
-
-
-def _add_detail(details: list[Json], detail: Json, whole: bool) -> None:
-    """Join the pieces of a reasoning block, which OpenRouter wants back as one."""
-    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
-    last = details[-1] if details else {}
-    if whole or not key or any(last.get(k) != detail.get(k) for k in ("type", "index")):
-        details.append(detail)
-    else:
-        text = (last.get(key) or "") + (detail.get(key) or "")
-        last |= {k: v for k, v in detail.items() if v} | {key: text}
-
-
-def _text(content: Any) -> str:
-    if isinstance(content, str):
-        return content
-    return "".join(part["text"] for part in content if part.get("type") == "text")
-
-
-def _tokens(usage: Json) -> Tokens:
-    read, written = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
-    # Gemini counts its thinking in the total alone.
-    unlisted = max(0, count(usage, "total_tokens") - read - written)
-    return Tokens(
-        read,
-        written + unlisted,
-        count(usage, "prompt_tokens_details", "cached_tokens")
-        or count(usage, "prompt_cache_hit_tokens"),
-        count(usage, "prompt_tokens_details", "cache_write_tokens"),
-        count(usage, "completion_tokens_details", "reasoning_tokens") or unlisted,
-    )

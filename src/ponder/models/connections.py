@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import re
+import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -15,12 +16,13 @@ from yarl import URL
 from ponder.core.codec import Number, loads
 from ponder.core.errors import UsageError, describe
 from ponder.models.failures import Broken, Failure, refusal
+from ponder.models.framing import Parser, parser_for
 
 MAX_REPLY_BYTES = 256 * 2**20
 LINGER = 0.25  # seconds to wait after the last event for the body's end, which frees the connection
 BATCH = 80_000  # bytes; joining a long history whole would allocate megabytes on each step
 
-_OBJECT_ARGUMENTS = re.compile(rb'(?:input|arguments)"\s*:\s*\{\s*"')
+_OBJECT_ARGUMENTS = re.compile(rb'(?:input|arguments|args)"\s*:\s*\{\s*"')
 _HEARTBEATS = ("ping", "keepalive")  # these show a live connection, not progress
 
 _sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
@@ -39,7 +41,7 @@ class Endpoint(NamedTuple):
     async def send(
         self,
         body: Sequence[bytes],
-        timeout: float,
+        timeout: Callable[[], float],
         take: Callable[[Any], None],
         stream: bool = False,
         last: Container[object] = (),
@@ -47,13 +49,14 @@ class Endpoint(NamedTuple):
         """POST the pieces of a body with commas between them, or GET if there are none.
 
         `take` gets each event of the reply, up to one whose type is in `last`, or its whole body.
+        `timeout` gives the seconds to wait for the next.
         """
         loop, headers = asyncio.get_running_loop(), self.headers
         if (size := sum(map(len, body)) + len(body) - 1) > BATCH:
             headers = {**headers, "content-length": str(size)}
         try:
             session = _sessions.get(loop) or await _open_session()
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(timeout()):
                 response = await session.request(
                     "POST" if body else "GET",
                     self.url,
@@ -64,16 +67,15 @@ class Endpoint(NamedTuple):
                 )
             async with response:  # leaving before the end of the body closes the connection
                 kind = response.headers.get("content-type", "").lower()
-                events = kind.startswith("text/event-stream") or (stream and "json" not in kind)
-                if events and response.status < 300:
-                    return await _read_events(response, timeout, take, last)
-                chunks, deadline = [], loop.time() + timeout
+                if response.status < 300 and (parser := parser_for(kind, stream)):
+                    return await _read_events(response, parser, timeout, take, last)
+                chunks, deadline = [], loop.time() + timeout()
                 while chunk := await _read(response, deadline):
                     chunks.append(chunk)
         except aiohttp.ClientError as error:
             raise _broken(error) from None
         except TimeoutError:
-            raise Broken(f"nothing arrived for {timeout:g} s") from None
+            raise Broken(f"nothing arrived for {timeout():g} s") from None
         if response.status >= 300:
             raise refusal(response.status, response.headers, b"".join(chunks))
         return take(_parse(b"".join(chunks)))
@@ -101,7 +103,7 @@ async def _open_session() -> aiohttp.ClientSession:
 async def _own_session(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[aiohttp.ClientSession]:
     """A loop has no hook for its end, but it does finish suspended generators before it closes."""
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
+        connector=aiohttp.TCPConnector(limit=0, socket_factory=_kept_alive),
         timeout=aiohttp.ClientTimeout(sock_connect=15),
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:
@@ -109,6 +111,16 @@ async def _own_session(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[aiohtt
             yield session
         finally:
             del _sessions[loop], _owners[loop]
+
+
+def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A model may think for half an hour. Probes tell that from a connection that has gone."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if hasattr(socket, "TCP_KEEPIDLE"):
+        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 20)
+    return made
 
 
 def _broken(error: aiohttp.ClientError) -> Broken:
@@ -144,19 +156,20 @@ async def _batches(pieces: Sequence[bytes], size: int) -> AsyncIterator[bytes]:
 
 async def _read_events(
     response: aiohttp.ClientResponse,
-    timeout: float,
+    parser: Parser,
+    timeout: Callable[[], float],
     take: Callable[[Any], None],
     last: Container[object],
 ) -> None:
-    parser, now = EventParser(), asyncio.get_running_loop().time
-    deadline = now() + timeout
+    now = asyncio.get_running_loop().time
+    deadline = now() + timeout()
     while chunk := await _read(response, deadline):
         for data in filter(None, parser.feed(chunk)):
             event = None if data == b"[DONE]" else _parse(data)
             kind = str(event.get("type")) if isinstance(event, dict) else ""
             if event is not None and kind not in _HEARTBEATS:
                 take(event)
-                deadline = now() + timeout
+                deadline = now() + timeout()
             if event is None or kind in last:
                 deadline = now() + LINGER
                 with suppress(TimeoutError):
@@ -181,31 +194,3 @@ def _parse(data: bytes) -> Any:
         return loads(data)
     except (ValueError, RecursionError):
         raise Failure(f"the reply is not JSON: {data.decode(errors='replace')}") from None
-
-
-class EventParser:
-    """A parser of server-sent events, for a stream that arrives in chunks of any size."""
-
-    def __init__(self) -> None:
-        self._line: list[bytes] = []
-        self._data: list[bytes] = []
-        self._after_cr = False
-
-    def feed(self, chunk: bytes) -> list[bytes]:
-        """Take the next chunk, and return the data of each event that it completes."""
-        if self._after_cr:
-            chunk = chunk.removeprefix(b"\n")
-        self._after_cr = chunk.endswith(b"\r")
-        events = []
-        for piece in chunk.splitlines(keepends=True):
-            self._line.append(piece)
-            if not piece.endswith((b"\n", b"\r")):
-                break
-            line = b"".join(self._line).rstrip(b"\r\n").removeprefix(b"\xef\xbb\xbf")
-            self._line.clear()
-            if line.startswith(b"data:"):
-                self._data.append(line[5:].removeprefix(b" "))
-            elif not line and self._data:
-                events.append(b"\n".join(self._data))
-                self._data.clear()
-        return events

@@ -11,10 +11,12 @@ from ponder.core.codec import dumps
 from ponder.core.errors import ModelError, UsageError
 from ponder.core.extras import needs
 from ponder.models.failures import Failure
-from ponder.models.providers import PROVIDERS, locate
+from ponder.models.presets import PROVIDERS
+from ponder.models.providers import locate
 
 LOCAL = "ibm-granite/granite-embedding-107m-multilingual"
 MAX_TEXT = 8000  # characters; providers refuse a text that is too long for the model
+_WITHOUT = ("anthropic", "azure-entra", "bedrock", "vertex")
 
 
 def resolve_embeddings(name: str) -> Callable[[list[str]], Any]:
@@ -54,7 +56,7 @@ class OpenAIEmbeddings:
     """How often to retry an outage or a rate limit."""
 
     def __post_init__(self) -> None:
-        if self.provider not in (None, *PROVIDERS) or self.provider == "anthropic":
+        if self.provider not in (None, *PROVIDERS) or self.provider in _WITHOUT:
             raise UsageError(f"{self.provider!r} is not a provider of embeddings.")
 
     async def __call__(self, texts: Sequence[str]) -> list[list[float]]:
@@ -67,7 +69,7 @@ class OpenAIEmbeddings:
         while True:
             replies: list[Any] = []
             try:
-                await server.send([body], self.timeout, replies.append)
+                await server.send([body], lambda: self.timeout, replies.append)
                 return _vectors(replies, len(texts))
             except Failure as caught:
                 failure = caught

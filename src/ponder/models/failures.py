@@ -19,9 +19,14 @@ MAX_WAIT = 120.0
 _OVERFLOW = re.compile(
     "context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
     "|exceeds? (the )?(available )?context (limit|window|size|length)"
-    "|exceeds the maximum number of tokens|request_too_large",
+    "|exceeds the maximum number of tokens|request_too_large|input token count is \\d+"
+    "|maximum (model|prompt) length|context size has been exceeded|reduce your message size"
+    "|input is too long|too large for model with|exceeded model token limit"
+    "|greater than the context length|context length of only|max_new_tokens. must be <=",
     re.IGNORECASE,
 )
+_SLIP = re.compile("tool_use_failed|json_validate_failed|output_parse_failed")
+_DELAY = re.compile(r'"retryDelay"\s*:\s*"(\d+(?:\.\d+)?)s"')  # in the body, at Google
 _FINAL = re.compile("invalid_|insufficient_quota|authentication_|permission_|not_found|billing")
 
 
@@ -38,6 +43,11 @@ class Failure(Exception):
     def overflow(self) -> bool:
         """Whether the request was too long for the model's context window."""
         return self.status != 429 and bool(_OVERFLOW.search(str(self)))
+
+    @property
+    def slip(self) -> bool:
+        """Whether it is what the model wrote that was refused, and not the request."""
+        return bool(_SLIP.search(str(self)))
 
     @property
     def rate_limit(self) -> bool:
@@ -81,11 +91,13 @@ class Audience:
 def refusal(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
     """Return the failure for an HTTP error response."""
     text = body.decode(errors="replace")
+    asked = _DELAY.search(text)
     with suppress(ValueError, RecursionError):
         text = _explain(json.loads(text))
     retry = (status in (408, 409, 429) or status >= 500) and "insufficient_quota" not in text
+    retry |= bool(_SLIP.search(text))
     retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retry)
-    wait = _retry_after(headers)
+    wait = float(asked[1]) if asked else _retry_after(headers)
     if wait is not None and wait > MAX_WAIT:
         text, retry = f"(it asks for a wait of {wait:.0f} s) {text}", False
     return Failure(f"HTTP {status}: {text}", status, retry=retry, wait=wait)
@@ -105,6 +117,8 @@ def _explain(error: Any) -> str:
         error = error[0]
     if isinstance(error, dict):
         error = error.get("error") if isinstance(error.get("error"), dict) else error
+        if error.keys() == {"error"}:  # Ollama's
+            return str(error["error"])
         if isinstance(message := error.get("message"), str):
             notes = [error.get(key) for key in ("param", "type", "code", "metadata")]
             said = ", ".join(str(note) for note in notes if note and not isinstance(note, int))

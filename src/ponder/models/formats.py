@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ponder.core.codec import dumps
@@ -15,6 +16,9 @@ _SHAPE = {"type", "properties", "required", "items", "anyOf", "enum", "const", "
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 _BEYOND = {"allOf", "prefixItems", "patternProperties"}
+
+UNSIGNED = "skip_thought_signature_validator"
+"""What Gemini takes in place of a signature, on a call that another model made."""
 
 
 class Dialect(NamedTuple):
@@ -108,6 +112,25 @@ def image_url(image: Image) -> str:
     if isinstance(image.source, str):
         return image.source
     return f"data:{image.media_type};base64,{b64encode(image.source).decode()}"
+
+
+def inline_image(image: Image) -> tuple[str, str] | None:
+    """Return an image's media type and its bytes as base64, or None if it is only a link."""
+    if isinstance(image.source, bytes):
+        return image.media_type, b64encode(image.source).decode()
+    inline = re.match(r"data:([^;,]+);base64,", image.source)
+    return (inline[1], image.source[inline.end() :]) if inline else None
+
+
+def plain_id(call_id: str) -> str:
+    """Escape the characters of another provider's call id that some APIs refuse."""
+    return re.sub(r"[^A-Za-z0-9_-]", lambda found: f"-{ord(found[0]):x}-", call_id)
+
+
+def citations(cited: Iterable[Json]) -> tuple[Json, ...]:
+    """Return the `url` and `title` of each page that a reply cites, once."""
+    titles = {each["url"]: each.get("title") or "" for each in cited if each.get("url")}
+    return tuple({"url": url, "title": title} for url, title in titles.items())
 
 
 def pdf_data(file: Attachment) -> str:

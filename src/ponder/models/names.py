@@ -5,19 +5,22 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 
 from ponder.core.errors import ModelError, UsageError
 from ponder.core.model import Completion, Model, OnDelta, Profile, Request
 from ponder.models.failures import Audience
 
+_PROXIED = ("openai", "anthropic")
+
 
 @cache
 def resolve(name: str) -> Model:
-    """Return the model for a name such as "openai:gpt-5" or "local".
+    """Return the model for a name such as "ollama:qwen3" or "local".
 
     One name always gives the same object, so its runs share their rate limits and back-off.
     """
-    from ponder.models.providers import PROVIDERS
+    from ponder.models.presets import PROVIDERS
 
     provider, _, model = name.partition(":")
     if provider == "local":
@@ -30,18 +33,10 @@ def resolve(name: str) -> Model:
             f'"PROVIDER:NAME", where the provider is one of {", ".join(PROVIDERS)}. '
             "For any other server, use OpenAIChat(NAME, base_url=...)."
         )
-    match provider:
-        case "anthropic":
-            from ponder.models.anthropic import Anthropic
-
-            return Anthropic(model)
-        case "openai" | "azure":
-            from ponder.models.responses import OpenAIResponses
-
-            return OpenAIResponses(model, provider=None if provider == "openai" else provider)
-    from ponder.models.chat import OpenAIChat
-
-    return OpenAIChat(model, provider=provider)
+    adapter = getattr(import_module("ponder.models"), PROVIDERS[provider].adapter)
+    # Without a provider, a URL from the environment may be a server of any kind.
+    found: Model = adapter(model, provider=None if provider in _PROXIED else provider)
+    return found
 
 
 @dataclass(frozen=True, init=False)

@@ -1,4 +1,4 @@
-"""What a completion costs."""
+"""What a completion costs, and what else is listed of a hosted model."""
 
 from __future__ import annotations
 
@@ -50,12 +50,17 @@ class Price:
         return [Decimal(str(self.input if rate is None else rate)) for rate in rates]
 
 
-def listed_tariff(provider: str, model: str) -> Tariff | None:
-    """Return a model's price from genai-prices, or None if that is missing or doesn't list it."""
+class Listing(NamedTuple):
+    tariff: Tariff | None
+    context: int | None
+
+
+def look_up(provider: str, model: str) -> Listing:
+    """A model's price and context window, if genai-prices is installed and lists them."""
     try:
         from genai_prices import Usage, calc_price
     except ModuleNotFoundError:
-        return None
+        return Listing(None, None)
 
     def tariff(tokens: Tokens) -> Decimal:
         usage = Usage(
@@ -67,7 +72,7 @@ def listed_tariff(provider: str, model: str) -> Tariff | None:
         return calc_price(usage, model, provider_id=provider).total_price
 
     try:
-        tariff(Tokens(1, 1))
+        listed = calc_price(Usage(input_tokens=1), model, provider_id=provider).model
     except LookupError:
-        return None
-    return tariff
+        return Listing(None, None)
+    return Listing(tariff, listed.context_window)

@@ -6,41 +6,17 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from ponder.core.codec import dumps
 from ponder.core.errors import UsageError
-from ponder.core.model import Mode, Profile
+from ponder.core.model import Profile
 from ponder.models.failures import Broken, Failure
+from ponder.models.presets import PROVIDERS, UNKNOWN, Provider
 
 Fetch: TypeAlias = Callable[[str, bytes | None], Awaitable[Any]]
 
 
-class Provider(NamedTuple):
-    """A preset: a provider's URL, and the environment variables for its key and URL."""
-
-    url: str
-    key_variable: str
-    url_variable: str = ""
-    prices: str | None = None
-    """Its id in genai-prices. Only hosted providers have one."""
-
-
-PROVIDERS = {
-    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL", "openai"),
-    "anthropic": Provider(
-        "https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "anthropic"
-    ),
-    "gemini": Provider(
-        "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY", prices="google"
-    ),
-    "azure": Provider("", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT", "azure"),
-    "ollama": Provider("http://127.0.0.1:11434/v1", "OLLAMA_API_KEY", "OLLAMA_HOST"),
-    "openrouter": Provider("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "", "openrouter"),
-    "deepseek": Provider("https://api.deepseek.com", "DEEPSEEK_API_KEY", prices="deepseek"),
-    "groq": Provider("https://api.groq.com/openai/v1", "GROQ_API_KEY", prices="groq"),
-}
 _DOWN = (429, 502, 503, 504)
 _SECRET_NAME = re.compile("auth|key|token|secret|sig|pass|cookie", re.IGNORECASE)
 
@@ -52,18 +28,24 @@ class Address:
     base: SplitResult = field(repr=False)
     key: str = field(repr=False)
     provider: str | None
+    login: str | None = None
+    """Whose library signs its requests, if they have no key."""
 
     def __str__(self) -> str:
         return f"{self.base.scheme}://{self.base.netloc.rpartition('@')[2]}{self.base.path}"
 
     @property
+    def preset(self) -> Provider:
+        return PROVIDERS[self.provider] if self.provider else UNKNOWN
+
+    @property
     def prices(self) -> str | None:
         """The provider's id in genai-prices, or None for a self-hosted server."""
-        return PROVIDERS[self.provider].prices if self.provider else None
+        return self.preset.prices
 
     def url(self, path: str, *, root: bool = False) -> str:
         """Return the URL of a path under the API's base, or with `root`, beside its `/v1`."""
-        root = root or path.startswith("/v1/")
+        root = root or path.startswith(("/v1/", "/api/"))
         prefix = self.base.path.removesuffix("/v1") if root else self.base.path
         return self.base._replace(path=prefix + path).geturl()
 
@@ -85,12 +67,14 @@ def locate(provider: str | None, base_url: str | None, api_key: str | None, usua
     hosted_by = _hosted_by(base.hostname or "")
     # A key from the environment never goes to a URL that has nothing to do with its provider.
     owner = provider or (hosted_by if base_url else usual)
+    preset, login = PROVIDERS[owner] if owner else UNKNOWN, None
     if api_key is None:
-        api_key = os.environ.get(PROVIDERS[owner].key_variable, "") if owner else ""
-        if hosted_by and not api_key.strip():
+        api_key = os.environ.get(preset.key_variable, "").strip()
+        login = None if api_key else preset.login
+        if hosted_by and not (api_key or login):
             variable = PROVIDERS[owner or hosted_by].key_variable
             raise UsageError(f"{base.hostname} needs a key. Set {variable}, or pass api_key=.")
-    return Address(base, api_key.strip(), provider or hosted_by)
+    return Address(base, api_key.strip(), provider or hosted_by, login)
 
 
 def split_url(url: str) -> SplitResult:
@@ -107,52 +91,40 @@ def split_url(url: str) -> SplitResult:
 def _configured_url(provider: str) -> str:
     preset = PROVIDERS[provider]
     url = os.environ.get(preset.url_variable, "").strip().rstrip("/")
-    if not url and not preset.url:
-        raise UsageError(f"Set {preset.url_variable} to your resource's URL, or pass base_url=.")
-    if url and provider == "azure":
-        return url.removesuffix("/v1").removesuffix("/openai") + "/openai/v1"
-    if url and provider == "ollama":
-        if "://" not in url:
-            url = f"http://{url}" if re.search(r":\d+$", url) else f"http://{url}:11434"
-        return url.removesuffix("/v1") + "/v1"
-    return url or preset.url
+    return (preset.find_url(url) if preset.find_url else url) or preset.url
 
 
 def _hosted_by(host: str) -> str | None:
-    if host.endswith((".openai.azure.com", ".services.ai.azure.com")):
-        return "azure"
-    hosted = (name for name, p in PROVIDERS.items() if p.url.startswith("https:"))
-    return next((name for name in hosted if urlsplit(PROVIDERS[name].url).hostname == host), None)
+    for name, preset in PROVIDERS.items():
+        usual = preset.url.startswith("https:") and urlsplit(preset.url).hostname == host
+        if usual or (preset.hosts and re.fullmatch(preset.hosts, host)):
+            return name
+    return None
 
 
-async def probe(fetch: Fetch, model: str) -> Profile:
-    """Ask llama.cpp or Ollama about its model. Any other server is assumed to call tools natively.
+async def probe(fetch: Fetch) -> Profile | None:
+    """What llama.cpp says of its model, or None if the server is another.
 
     A trial completion can't tell: a model whose chat template has no place for tools takes them
     without an error, and never calls one.
     """
-    match await _ask(fetch, "/props", None):
+    match await ask(fetch, "/props", None):
         case {"chat_template_caps": {"supports_tools": tools}} as props:
             return _from_props(props, tools)
         case {"chat_template": str(template)} as props:
             return _from_props(props, "tools" in template)
-    match await _ask(fetch, "/api/show", dumps({"model": model})):
-        case {"capabilities": list(capabilities)} as shown:
-            # The model's own context length is of no use: Ollama runs it with a shorter one.
-            size = re.search(r"^num_ctx\s+(\d+)", str(shown.get("parameters")), re.MULTILINE)
-            context = int(size[1]) if size else None
-            mode: Mode = "native" if "tools" in capabilities else "json"
-            return Profile(mode, context, images="vision" in capabilities)
-    return Profile()
+    return None
 
 
-async def _ask(fetch: Fetch, path: str, body: bytes | None) -> Any:
+async def ask(fetch: Fetch, path: str, body: bytes | None) -> Any:
+    """A server's answer to a question about itself, or None if it does not know the path."""
     try:
-        return await fetch(path, body)
+        answer = await fetch(path, body)
     except Failure as failure:
         if isinstance(failure, Broken) or failure.status in _DOWN:
             raise
         return None
+    return answer if isinstance(answer, dict) else None
 
 
 def _from_props(props: Any, tools: bool) -> Profile:

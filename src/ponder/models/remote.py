@@ -7,30 +7,34 @@ import re
 import time
 from abc import ABC, abstractmethod
 from asyncio import sleep
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from decimal import Decimal
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from ponder.core.codec import dumps
-from ponder.core.errors import ContextOverflow, ModelError, describe
+from ponder.core.errors import ContextOverflow, ModelError, UsageError, describe
 from ponder.core.messages import Json, Message, ToolSpec
-from ponder.core.model import LONG_HISTORY, Completion, OnDelta, Profile, Request, convert_history
+from ponder.core.model import Completion, OnDelta, Profile, Request
 from ponder.core.usage import UNREPORTED, Usage
+from ponder.models.bodies import pieces_of
 from ponder.models.failures import Audience, Broken, Failure
-from ponder.models.prices import Tariff, Tokens, listed_tariff
+from ponder.models.logins import LOGINS, Sign
+from ponder.models.prices import Listing, Tariff, Tokens, look_up
 from ponder.models.providers import Address, locate, probe
+from ponder.models.schemas import with_own_names
 from ponder.models.settings import Settings
 from ponder.models.throttle import Gate, Throttle
 
 if TYPE_CHECKING:
     from ponder.models.connections import Endpoint
 
-Part = TypeVar("Part", Message, ToolSpec)
 Delta: TypeAlias = tuple[Literal["text", "reasoning"], str]
 
 MAX_ERROR_LENGTH = 1000
+THINKING_SECONDS, STALL_SECONDS = 1800, 300  # before a reply's text begins, and after
 
 _MALFORMED = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError)
 
@@ -42,6 +46,9 @@ class Reader(ABC):
     """The types of the events that end a stream."""
     finish: str | None = None
     tokens: Tokens | None = None
+    cost: Decimal | None = None
+    """What the provider says that it charged, in US dollars."""
+    has_text = False
 
     @abstractmethod
     def feed(self, event: Json) -> Iterable[Delta]:
@@ -68,8 +75,14 @@ class Options:
 
     def allow_schema(self, schema: Json, field: str) -> bool:
         """Whether to send a response schema. A server may refuse one schema, or the whole field."""
-        whole_field = rf"^(?!.*\bschema\b).*\b({field}|json_schema)\b"
-        return self.allow("schemas", whole_field) and self.allow(dumps(schema), r"\bschema\b")
+        this_one = r"\bschemas?\b|\bgrammar\b"
+        whole_field = rf"^(?!.*({this_one})).*\b({field}|json_schema)\b"
+        return self.allow("schemas", whole_field) and self.allow(dumps(schema), this_one)
+
+    def allow_strict(self, tools: Sequence[ToolSpec]) -> bool:
+        """Whether to have these tools' schemas enforced, which a provider does up to a size."""
+        too_much = r"too many (strict|optional|parameters)|too complex|grammar is too large"
+        return self.allow(tuple(tool.name for tool in tools), too_much)
 
     def withdraw(self, failure: Failure) -> bool:
         """Drop the option that an error names first, and return whether it named one."""
@@ -94,6 +107,11 @@ class _Shared:
         self.tariff: Tariff | None = None
         self.outage: tuple[float, ModelError] | None = None
         self.refused: frozenset[Hashable] = frozenset()
+        self.endpoints: dict[bool, Endpoint] = {}
+        """By whether the reply is streamed."""
+        self.sign: Sign | None = None
+        self.signed: dict[str, str] = {}
+        """The latest headers of a login, which must not show in an error."""
 
 
 class RemoteModel(Settings, ABC):
@@ -104,11 +122,18 @@ class RemoteModel(Settings, ABC):
     _path: ClassVar[str]
     _pdf_providers: ClassVar[tuple[str, ...]] = ()
     """The providers that take PDFs through this API."""
-    _stale: ClassVar[str]
+    _stale: ClassVar[str] = "(?!)"
     """Matches the error for reasoning that the provider will no longer take back."""
+    _login: ClassVar[str | None] = None
+    """Whose library `credential` is from."""
+    _has_tools_of_its_own: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.credential is not None and (self._login is None or self.api_key):
+            raise UsageError("credential= is for Azure, Vertex and Bedrock, in place of api_key=.")
+        if self.provider_tools and not self._has_tools_of_its_own:
+            raise UsageError(f"{type(self).__name__} takes no provider_tools=.")
         object.__setattr__(self, "_shared", _Shared(self.concurrency, self.requests_per_minute))
 
     @abstractmethod
@@ -156,7 +181,8 @@ class RemoteModel(Settings, ABC):
             if failure.rate_limit and failure.retry:
                 retried = failures + throttle.refused(sent, rounds)
                 limited.append(sent)
-                overdue = len(limited) > self.retries and sent - limited[0] > self.timeout
+                patience = self.timeout or STALL_SECONDS
+                overdue = len(limited) > self.retries and sent - limited[0] > patience
                 if retried >= self.retries or overdue:
                     throttle.release()
                     raise self._error(failure)
@@ -173,21 +199,49 @@ class RemoteModel(Settings, ABC):
             shared.refused |= options.refused
         if shared.profile is None and reader.tokens and self._address.prices:
             await self.profile()  # it finds the price
-        return Completion(message, self._usage(reader.tokens), finish)
+        if message.calls and self._plain_names:
+            message = with_own_names(message, request.tools)
+        return Completion(message, self._usage(reader), finish)
 
     def _body(self, request: Request, options: Options, stream: bool) -> list[bytes]:
-        fields = {"model": self.name, "stream": stream or None, "temperature": self.temperature}
-        fields |= self._fields(request, options, stream)
-        if request.temperature is not None and options.allow("temperature"):
-            return _pieces(fields, {**self.extra, "temperature": request.temperature})
-        return _pieces(fields, self.extra)
+        fields, extra = self._fields(request, options, stream), self.extra
+        if request.temperature is not None and fields.get("temperature") == request.temperature:
+            extra = {**extra, "temperature": request.temperature}
+        return pieces_of(fields, extra)
+
+    def _basics(self, request: Request, options: Options, stream: bool) -> Json:
+        """The fields that OpenAI's and Anthropic's APIs have in common."""
+        temperature = self._temperature(request, options)
+        return {"model": self.name, "stream": stream or None, "temperature": temperature}
+
+    def _temperature(self, request: Request, options: Options) -> float | None:
+        asked = request.temperature is not None and options.allow("temperature")
+        return request.temperature if asked else self.temperature
+
+    def _own_tools(self, request: Request) -> list[bytes]:
+        """The provider's own tools, unless the model is to call none."""
+        return [] if request.tool_choice == "none" else [*map(dumps, self.provider_tools)]
+
+    @property
+    def _plain_names(self) -> bool:
+        """Whether the provider refuses a parameter's name that is not plain ASCII."""
+        return False
 
     async def _attempt(
         self, body: list[bytes], stream: bool, reader: Reader, audience: Audience | None
     ) -> tuple[Message, str]:
+        def timeout() -> float:
+            return self.timeout or (STALL_SECONDS if reader.has_text else THINKING_SECONDS)
+
+        endpoints = self._shared.endpoints
+        if stream not in endpoints:
+            endpoints[stream] = self._connect(self._url(stream))
+        endpoint = endpoints[stream]
+        if self.credential is not None or self._address.login:
+            endpoint = await asyncio.to_thread(self._signed, endpoint, b",".join(body))
         try:
             take = partial(_feed, reader, audience)
-            await self._endpoint.send(body, self.timeout, take, stream, reader.last)
+            await endpoint.send(body, timeout, take, stream, reader.last)
         except Broken:
             if reader.finish is None:  # otherwise only the usage is lost
                 raise
@@ -204,9 +258,21 @@ class RemoteModel(Settings, ABC):
             raise Failure("the reply has a call's name, an id or a finish reason that is not text")
         return message, reader.finish
 
+    def _signed(self, endpoint: Endpoint, body: bytes) -> Endpoint:
+        shared = self._shared
+        try:
+            login = LOGINS[self._address.login or self._login or ""]
+            shared.sign = shared.sign or login(self.credential)
+            shared.signed = signed = shared.sign(str(endpoint.url), body)
+        except UsageError:
+            raise
+        except Exception as error:  # the library has had its own retries
+            raise Failure(f"signing in failed: {describe(error)}", retry=False) from None
+        return endpoint._replace(headers={**endpoint.headers, **signed})
+
     def _ask_for_less(self, request: Request, options: Options, failure: Failure) -> bool:
         """Drop from the request what the server objects to, and return whether there was any."""
-        if failure.status not in (400, 422) or failure.overflow:
+        if failure.status not in (400, 422) or failure.overflow or failure.slip:
             return False
         signed = [message for message in request.messages if self._opaque(message)]
         if not (signed and re.search(self._stale, str(failure), re.IGNORECASE)):
@@ -223,29 +289,36 @@ class RemoteModel(Settings, ABC):
         await sleep(failure.delay(retried))
 
     def _error(self, failure: Failure) -> ModelError:
-        text = self._address.scrub(str(failure), self.headers)
+        text = self._address.scrub(str(failure), {**self.headers, **self._shared.signed})
         if len(text) > MAX_ERROR_LENGTH:
             text = text[:MAX_ERROR_LENGTH] + "…"
         kind = ContextOverflow if failure.overflow else ModelError
         return kind(f"{self.name} at {self._address}: {text}", status=failure.status)
 
+    def _wants_probe(self) -> bool:
+        return self.tool_calls == "auto" and not self._address.prices
+
+    async def _probe(self) -> Profile:
+        """Ask a self-hosted server about its model."""
+        return await probe(self._fetch) or Profile()
+
     async def _find_profile(self) -> Profile:
-        found, failures = Profile(), 0
-        while self.tool_calls == "auto" and not self._address.prices:
+        found, failures, listed = Profile(), 0, Listing(None, None)
+        while self._wants_probe():
             try:
-                found = await probe(self._fetch, self.name)
+                found = await self._probe()
                 break
             except Failure as caught:
                 failure = caught
             await self._back_off(failure, failures)
             failures += 1
-        self._shared.tariff = self.price
-        if (provider := self._address.prices) and not self.price:
-            self._shared.tariff = await asyncio.to_thread(listed_tariff, provider, self.name)
+        if provider := self._address.prices:
+            listed = await asyncio.to_thread(look_up, provider, self.name)
+        self._shared.tariff = self.price or listed.tariff
         profile = Profile(
             tool_calls=found.tool_calls if self.tool_calls == "auto" else self.tool_calls,
-            context=self.context or found.context,
-            priced=self._shared.tariff is not None,
+            context=self.context or found.context or listed.context,
+            priced=self._shared.tariff is not None or self._address.preset.reports_cost,
             images=found.images if self.images is None else self.images,
             pdfs=self._address.provider in self._pdf_providers if self.pdfs is None else self.pdfs,
         ).with_repairs(self.repairs)
@@ -258,14 +331,17 @@ class RemoteModel(Settings, ABC):
     async def _fetch(self, path: str, body: bytes | None) -> Any:
         replies: list[Any] = []
         endpoint = self._connect(self._address.url(path, root=True))
-        await endpoint.send([body] if body else [], min(self.timeout, 15), replies.append)
+        timeout = min(self.timeout or 15, 15)
+        await endpoint.send([body] if body else [], lambda: timeout, replies.append)
         return replies[0] if replies else None
 
-    def _usage(self, tokens: Tokens | None) -> Usage:
-        if tokens is None:
+    def _usage(self, reader: Reader) -> Usage:
+        if (tokens := reader.tokens) is None:
             return UNREPORTED
         tariff = self.price or self._shared.tariff
         cost = tariff(tokens) if tariff else None
+        if reader.cost is not None and self._address.preset.reports_cost and not self.price:
+            cost = reader.cost
         return Usage(1, tokens.input, tokens.output, tokens.cache_read, tokens.reasoning, cost)
 
     def _opaque(self, message: Message) -> Any:
@@ -282,13 +358,13 @@ class RemoteModel(Settings, ABC):
 
         return endpoint(url, {**self._credentials(), **self.headers})
 
-    @cached_property
-    def _endpoint(self) -> Endpoint:
-        return self._connect(self._address.url(self._path))
+    def _url(self, stream: bool) -> str:
+        return self._address.url(self._path)
 
     @cached_property
     def _address(self) -> Address:
-        return locate(self.provider, self.base_url, self.api_key, self._usual_provider)
+        key = self.api_key if self.credential is None else ""
+        return locate(self.provider, self.base_url, key, self._usual_provider)
 
     @cached_property
     def _origin(self) -> str:
@@ -297,64 +373,15 @@ class RemoteModel(Settings, ABC):
         return f"{host}/{self._path.rpartition('/')[2]}"
 
 
-# Writing a request
-
-
-class Items(list[bytes]):
-    """An array in a request's body, whose items are already encoded as JSON."""
-
-
-def encoded(part: Part, form: Hashable, write: Callable[[Part], list[Json]]) -> bytes:
-    """Encode a message or a tool as items of a JSON array, and cache the result under `form`."""
-    data: bytes | None = part.cache.get(form)
-    if data is None:
-        data = part.cache[form] = dumps(write(part))[1:-1]
-    return data
-
-
-def history(
-    messages: Sequence[Message], form: str, write: Callable[[Sequence[Message]], list[bytes]]
-) -> Items:
-    """Encode a conversation. In a long one, `write` sees only what the last request lacked."""
-    short = len(messages) < LONG_HISTORY
-    return Items(write(messages) if short else convert_history(messages, form, write))
-
-
-def array(items: Iterable[bytes]) -> bytes:
-    """Join encoded items into a JSON array."""
-    return b"[%b]" % b",".join(filter(None, items))
-
-
-def _pieces(fields: Json, extra: Mapping[str, Any]) -> list[bytes]:
-    """Encode a body without its None fields, as pieces that have a comma between them."""
-    for name, value in extra.items():
-        both = isinstance(value, dict) and isinstance(fields.get(name), dict)
-        fields[name] = fields[name] | value if both else value
-    plain, arrays = {}, []
-    for name, value in fields.items():
-        if type(value) is Items:
-            items = [*filter(None, value)] or [b""]
-            items[0] = b'"%b":[%b' % (name.encode(), items[0])
-            items[-1] += b"]"
-            arrays += items
-        elif value is not None:
-            plain[name] = value
-    pieces = [dumps(plain)[:-1], *arrays]
-    pieces[-1] += b"}"
-    return pieces
-
-
-# Reading the reply
-
-
 def _feed(reader: Reader, audience: Audience | None, event: Json) -> None:
     try:
         deltas = list(reader.feed(event))
     except _MALFORMED as error:
         raise _malformed(error) from None
-    if audience:
-        for kind, text in deltas:
-            if text and isinstance(text, str):
+    for kind, text in deltas:
+        if text and isinstance(text, str):
+            reader.has_text |= kind == "text"
+            if audience:
                 audience(kind, text)
 
 

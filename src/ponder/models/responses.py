@@ -7,10 +7,14 @@ from collections.abc import Iterator, Sequence
 from ponder.core.codec import dumps
 from ponder.core.messages import Call, Json, Message, ToolSpec
 from ponder.core.model import Request
+from ponder.models.bodies import Items, encoded, history
 from ponder.models.failures import late_error
-from ponder.models.formats import OPENAI, arrange, image_url, pdf_fields, strict_form
+from ponder.models.formats import OPENAI, arrange, citations, image_url, pdf_fields, strict_form
 from ponder.models.prices import Tokens
-from ponder.models.remote import Delta, Items, Options, Reader, RemoteModel, count, encoded, history
+from ponder.models.remote import Delta, Options, Reader, RemoteModel, count
+from ponder.models.schemas import portable
+
+_ASKED = ("queries", "code", "name", "arguments")  # where the provider's tools have their input
 
 
 class OpenAIResponses(RemoteModel):
@@ -21,7 +25,8 @@ class OpenAIResponses(RemoteModel):
     """
 
     _path = "/responses"
-    _pdf_providers = ("openai", "azure", "openrouter")
+    _pdf_providers = ("openai", "azure", "azure-entra", "openrouter")
+    _login = "azure"
     _stale = (
         r"invalid_encrypted_content|could not be (verified|decrypted)|type 'reasoning'|\brs_\w+"
     )
@@ -30,19 +35,22 @@ class OpenAIResponses(RemoteModel):
         return ResponsesReader()
 
     def _fields(self, request: Request, options: Options, stream: bool) -> Json:
-        fields: Json = {
+        fields = self._basics(request, options, stream) | {
             "input": history(request.messages, self._origin, self._input),
             "max_output_tokens": self.max_tokens,
             "store": False,
+            "reasoning": self.reasoning and {"effort": self.reasoning},
         }
         if options.allow("include", r"\binclude\b|encrypted.content"):
             fields["include"] = ["reasoning.encrypted_content"]
         if request.schema and options.allow_schema(request.schema, r"text\.format|response_format"):
             form = _form("schema", request.schema, strict=True)
             fields["text"] = {"format": {"type": "json_schema", "name": "reply", **form}}
-        if request.tools:
-            key = "responses", self.strict
-            fields["tools"] = Items(encoded(tool, key, self._tool) for tool in request.tools)
+        if request.tools or self.provider_tools:
+            tools = (
+                encoded(tool, ("responses", self.strict), self._tool) for tool in request.tools
+            )
+            fields["tools"] = Items([*map(dumps, self.provider_tools), *tools])
             forced = request.tool_choice == "required" and options.allow("tool_choice")
             if forced or request.tool_choice == "none":
                 fields["tool_choice"] = request.tool_choice
@@ -51,7 +59,7 @@ class OpenAIResponses(RemoteModel):
         return fields
 
     def _tool(self, tool: ToolSpec) -> list[Json]:
-        form = _form("parameters", tool.parameters, strict=self.strict)
+        form = _form("parameters", portable(tool), strict=self.strict)
         return [{"type": "function", "name": tool.name, "description": tool.description, **form}]
 
     def _input(self, messages: Sequence[Message]) -> list[bytes]:
@@ -148,6 +156,7 @@ class ResponsesReader(Reader):
     def message(self, origin: str) -> Message:
         calls: list[Call] = []
         layout: list[Json] = []
+        served: list[Json] = []
         for item in self._items:
             kept = {key: item[key] for key in ("id", "phase") if item.get(key)}
             match item["type"]:
@@ -160,8 +169,13 @@ class ResponsesReader(Reader):
                     layout.append({"call": kept})
                 case "reasoning" if item.get("encrypted_content") or item.get("content"):
                     layout.append({k: v for k, v in item.items() if v is not None})
+                case kind if kind.endswith("_call"):
+                    asked = item.get("action") or {k: item[k] for k in _ASKED if item.get(k)}
+                    served.append({"tool": kind.removesuffix("_call"), "arguments": asked})
+                    layout.append({k: v for k, v in item.items() if v is not None})
         while layout and "type" in layout[-1]:  # reasoning that was cut off before it led anywhere
             layout.pop()
+        parts = (part for item in self._items for part in _parts(item))
         needed = any("type" in slot or "phase" in slot.get("item", ()) for slot in layout)
         return Message(
             "assistant",
@@ -169,6 +183,8 @@ class ResponsesReader(Reader):
             tuple(calls),
             reasoning="".join(map(_thought, self._items)),
             opaque={origin: layout} if needed else None,
+            provider_calls=tuple(served),
+            citations=citations(a for part in parts for a in part.get("annotations") or ()),
         )
 
 

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, get_args
 
 from ponder.core.codec import dumps
 from ponder.core.errors import UsageError
 from ponder.core.model import Mode
+from ponder.models.presets import PROVIDERS
 from ponder.models.prices import Price
-from ponder.models.providers import PROVIDERS, split_url
+from ponder.models.providers import split_url
 
-_OURS = {"model", "messages", "input", "system", "tools", "stream"}
+_OURS = {"model", "messages", "input", "contents", "system", "tools", "stream"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Settings:
-    """The settings that `OpenAIChat`, `OpenAIResponses` and `Anthropic` share."""
+    """The settings that all models behind an HTTP API share."""
 
     name: str
     """The model's name at its provider."""
@@ -28,6 +29,8 @@ class Settings:
     """The API's URL, such as "http://127.0.0.1:8080/v1". By default, the provider's."""
     api_key: str | None = field(default=None, repr=False)
     """The API key. By default it is read from the provider's environment variable."""
+    credential: Any = field(default=None, repr=False)
+    """In the key's place: a credential of azure-identity or google-auth, or a boto3 session."""
     tool_calls: Mode | Literal["auto"] = "auto"
     """How tool calls travel. With "auto", a self-hosted server is asked what its model can do."""
     repairs: bool = False
@@ -38,12 +41,16 @@ class Settings:
     """Whether to question a first call whose arguments seem made up. None follows `repairs`."""
     strict: bool = False
     """Whether the provider is asked to hold tool arguments to their schemas as it decodes."""
+    reasoning: Literal["low", "medium", "high"] | None = None
+    """How hard the model thinks before it answers. By default, as the provider has it."""
+    provider_tools: Sequence[Mapping[str, Any]] = field(default=(), repr=False)
+    """Tools that the provider runs itself, in its own form, such as `{"type": "web_search"}`."""
     temperature: float | None = None
     """The sampling temperature. By default none is sent, as many hosted models refuse it."""
     max_tokens: int | None = None
     """The most tokens in one reply."""
     context: int | None = None
-    """The context window in tokens, for a server that doesn't tell."""
+    """The context window in tokens, if neither the server nor the `prices` extra tells."""
     images: bool | None = None
     """Whether the model sees images. By default it is taken to, unless its server denies it."""
     pdfs: bool | None = None
@@ -54,8 +61,9 @@ class Settings:
     """More HTTP headers for each request."""
     stream: bool | None = None
     """Whether to stream replies. By default they are streamed when the run has a listener."""
-    timeout: float = 300
-    """The longest wait, in seconds, for a reply or for the next piece of a streamed one."""
+    timeout: float | None = None
+    """The longest wait, in seconds, for a reply or for the next piece of a streamed one. By default
+    1,800 while the model may be thinking, and 300 once its text has begun."""
     retries: int = 2
     """How often to retry a failure. A rate limit is not counted while other calls get through."""
     concurrency: int | None = None
@@ -70,6 +78,9 @@ class Settings:
             raise UsageError(f"A model needs a name, not {self.name!r}.")
         _choose("tool_calls", self.tool_calls, ("auto", *get_args(Mode)))
         _choose("provider", self.provider, (None, *PROVIDERS))
+        _choose("reasoning", self.reasoning, (None, "low", "medium", "high"))
+        if not all(isinstance(tool, dict) for tool in self.provider_tools):
+            raise UsageError('provider_tools is a list of dicts, such as [{"type": "web_search"}].')
         for setting in ("max_tokens", "context", "timeout", "requests_per_minute"):
             if (value := getattr(self, setting)) is not None and not value > 0:
                 raise UsageError(f"{setting} must be above zero, not {value!r}.")

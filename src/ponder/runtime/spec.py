@@ -26,7 +26,7 @@ Body: TypeAlias = Callable[[Any], Awaitable[Any]]
 """An async function of a `Run`. Only run.py names that class, so that imports go one way."""
 
 ModelSource: TypeAlias = Model | str
-"""A model, or its name, such as "local" or "openai:gpt-4o"."""
+"""A model, or its name, such as "local" or "ollama:qwen3"."""
 
 Listener: TypeAlias = Callable[[Event | Outcome[Any]], object]
 """A function, sync or async, that gets each new event of a run and then its outcome.

@@ -38,6 +38,7 @@ class Caller:
 
     @property
     def is_operator(self) -> bool:
+        """Whether the role is "operator"."""
         return self.role == "operator"
 
 
