@@ -75,3 +75,14 @@ def link(within, name):
 
 def verdicts(page):
     return page.locator(".verdict > span")
+
+
+def set_hidden(page, hidden):
+    """The page hangs up while its tab is hidden."""
+    page.evaluate(
+        """(value) => {
+            Object.defineProperty(document, "hidden", { value, configurable: true });
+            document.dispatchEvent(new Event("visibilitychange"));
+        }""",
+        hidden,
+    )

@@ -69,7 +69,7 @@ def desk(setup, request, servers, tmp_path, monkeypatch):
     address = request.getfixturevalue("temporal").address
     made = Desk(store, PACE, name=f"desk-{uuid4().hex[:8]}")  # and so its task queue
     made.workers = Client(made.agent, address)
-    servers.enter_context(working(Worker(made.agent, address, drain_seconds=0)))
+    servers.enter_context(working(Worker(made.agent, address, drain_seconds=0, outage_seconds=0)))
     return made
 
 

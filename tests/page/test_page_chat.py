@@ -7,7 +7,18 @@ from contextlib import closing
 from decimal import Decimal
 
 import pytest
-from page.browser import button, ending, everywhere, field, link, said, send, threads, verdicts
+from page.browser import (
+    button,
+    ending,
+    everywhere,
+    field,
+    link,
+    said,
+    send,
+    set_hidden,
+    threads,
+    verdicts,
+)
 from page.desk import Desk
 from playwright.sync_api import expect
 from pydantic import BaseModel
@@ -47,12 +58,17 @@ def test_a_conversation_with_an_approval_in_place(page, visit, desk):
 
 @pytest.mark.parametrize("setup", ["sqlite", "postgres"])  # a worker's deltas stay on the worker
 def test_markdown_is_shown_as_it_is_written(page, visit, desk):
-    visit(desk)
+    visit(desk, user="ada")
     send(page, "Say **Bold** first | and *then* the rest")
     writing = page.locator(".writing")
     expect(writing.locator("strong")).to_have_text("Bold")
     page.reload()
     expect(writing).to_have_text("Bold first")
+    set_hidden(page, True)
+    with page.expect_response("**/stream?*"):
+        set_hidden(page, False)
+    page.wait_for_event("requestfinished", lambda request: "/api/turns" in request.url)
+    expect(writing).to_have_text("Bold first")  # once, though it was sent again
     desk.model.go_on.set()
     expect(said(page, "assistant").locator("em")).to_have_text("then")
     expect(writing).to_have_count(0)

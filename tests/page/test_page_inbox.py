@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, field_validator
 from ponder import Agent, Approve, Reject, Run, tool
 from ponder.core.messages import Call
 from ponder.testing import ScriptedModel
+from ponder.tools.live import LIVE, InputNeeded
 
 
 def calling(function, **arguments):
@@ -368,3 +369,27 @@ def test_the_form_is_made_from_the_tools_schema(page, visit):
         "note": None,
         "tip": 0.0,
     }
+
+
+def test_a_question_with_a_schema_is_a_form(page, visit):
+    seats = [{"const": "w", "title": "Window"}, {"const": "a", "title": "Aisle"}]
+    fields = {
+        "seat": {"type": "string", "oneOf": seats},
+        "row": {"type": "integer", "title": "Row number", "default": 4},
+        "meal": {"type": "boolean"},
+    }
+
+    async def book() -> dict:
+        """Book a seat. It asks as an MCP server's tool does."""
+        for _, answer in LIVE.get().answers:
+            return answer.value
+        raise InputNeeded("Where?", [], {"properties": fields, "required": ["seat"]}, None)
+
+    agent = calling(tool(book))
+    agent.run_sync("Book", thread="t")
+    visit(agent, "chat?thread=t")
+    expect(field(page, "Row number")).to_have_value("4")
+    expect(page.locator(".call .state")).to_have_text("waiting")
+    page.get_by_label("Seat").select_option("Aisle")
+    button(page.get_by_role("article"), "Send").click()
+    expect(said(page, "assistant")).to_have_text('{"seat": "a", "row": 4}')

@@ -280,6 +280,7 @@ def test_a_side_effect_that_cancel_waited_for_is_shown_as_done(page, visit, desk
         button(page.get_by_role("dialog"), "Cancel run").click()
     desk.bank.set()
     expect(ending(page)).to_contain_text("Stopped: cancelled")
+    expect(ending(page).get_by_role("listitem")).to_contain_text('refund(order=7, amount="90")')
     row(page, "refund").click()
     expect(details(page)).to_contain_text("Paid 90.")
 
@@ -304,7 +305,7 @@ def test_a_fork_and_its_made_up_result_are_marked(page, visit, desk):
     expect(ending(page)).to_contain_text("Result: 12")
     expect(row(page, "stock")).not_to_contain_text("made up")
     link(page, "Runs").click()
-    expect(page.locator(".runs .task")).to_have_text(["forkCount", "Count"], use_inner_text=True)
+    expect(page.locator(".runs .task")).to_have_text(["forkCount", "Count"])
 
 
 def test_a_long_run_draws_only_the_rows_in_sight(page, visit):

@@ -5,7 +5,19 @@ from pathlib import Path
 
 import pytest
 from fastapi import FastAPI
-from page.browser import TOKEN, button, details, ending, everywhere, field, link, row, said, send
+from page.browser import (
+    TOKEN,
+    button,
+    details,
+    ending,
+    everywhere,
+    field,
+    link,
+    row,
+    said,
+    send,
+    set_hidden,
+)
 from playwright.sync_api import expect
 from support.serving import serving
 
@@ -44,11 +56,11 @@ def test_runs_are_paged_while_more_arrive_and_are_filtered(page, visit, desk):
     desk.run("Task 51")
     button(page, "Show older").click()
     every = [*(f"Task {number}" for number in range(51, -1, -1)), "Refund 90"]
-    expect(tasks).to_have_text(every, use_inner_text=True)
+    expect(tasks).to_have_text(every)
     tasks.last.click()
     expect(page.get_by_role("tree")).to_be_visible()
     page.go_back()
-    expect(tasks).to_have_text(every, use_inner_text=True)
+    expect(tasks).to_have_text(every)
 
     button(page, "paused").click()
     expect(tasks).to_contain_text(["Refund 90"])
@@ -56,7 +68,7 @@ def test_runs_are_paged_while_more_arrive_and_are_filtered(page, visit, desk):
     expect(page.get_by_text("No run matches")).to_be_visible()
     page.get_by_label("Filter by thread").fill("ticket")
     page.reload()
-    expect(tasks).to_have_text(["Refund 90"], use_inner_text=True)
+    expect(tasks).to_have_text(["Refund 90"])
 
 
 def test_the_keyboard_alone_will_do(page, visit, agent):
@@ -176,22 +188,13 @@ def test_mounted_under_a_prefix(page, servers, agent):
 
 
 def test_a_dropped_stream_picks_up_where_it_left_off(page, visit, agent):
-    def set_hidden(hidden):  # the page hangs up while its tab is hidden
-        page.evaluate(
-            """(value) => {
-                Object.defineProperty(document, "hidden", { value, configurable: true });
-                document.dispatchEvent(new Event("visibilitychange"));
-            }""",
-            hidden,
-        )
-
     run = agent.run_sync("Refund it")
     visit(agent, run=run)
     expect(page.get_by_role("article")).to_be_visible()
     with page.expect_event("requestfailed", lambda request: "/stream" in request.url):
-        set_hidden(True)
+        set_hidden(page, True)
     page.context.set_offline(True)
-    set_hidden(False)
+    set_hidden(page, False)
     banner = page.get_by_text("Reconnecting")
     expect(banner).to_be_visible()
     agent.resume_sync(run.run_id, {run.pauses[0].id: Approve()})

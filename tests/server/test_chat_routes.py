@@ -1,5 +1,7 @@
 """The routes that the page's chat reads."""
 
+import asyncio
+import threading
 from base64 import b64encode
 from decimal import Decimal
 
@@ -10,6 +12,7 @@ from support.serving import serving
 
 from ponder import Agent, Approve, Call, Limits, ModelError, Reject, Respond, Run, tool
 from ponder.engines import Supervisor
+from ponder.packs import Block, Guard
 from ponder.server import Server
 from ponder.stores import MemoryStore
 from ponder.testing import ScriptedModel
@@ -211,3 +214,29 @@ def test_the_replies_fit_the_openapi_document(serve, shop):
         ].values()
         data = api.read(route.format(run_id=run.run_id), thread="t")
         jsonschema.validate(data, content["schema"] | {"components": document["components"]})
+
+
+def test_a_write_that_a_cancel_cut_off_is_never_shown_as_not_run(serve):
+    began = threading.Event()
+
+    @tool(repeatable=True, undo=lambda: None)
+    async def upsert() -> str:
+        """A write that may be repeated, and so is interrupted."""
+        began.set()
+        await asyncio.Event().wait()
+
+    api = serve(Agent(ScriptedModel([Call("upsert")]), tools=[upsert]))
+    run = api.start(wait=False)
+    assert began.wait(60)
+    cancelled = api.post(f"runs/{run['run_id']}/cancel").json()
+    assert [*cancelled["calls"].values()] == ["unknown"]
+
+
+def test_a_tool_whose_result_was_withheld_is_shown_to_have_run(serve):
+    def pay() -> str:
+        """Pay."""
+        return "Paid to card 4242."
+
+    guard = Guard(result=lambda *_: Block("It has a card's number."))
+    agent = Agent(ScriptedModel([Call("pay"), "Done."]), tools=[pay], packs=[guard])
+    assert [*serve(agent).start()["calls"].values()] == ["withheld"]

@@ -54,7 +54,7 @@ _KIN = {
 Run = _shape(
     "Run",
     "A run's current state. Times are seconds since the epoch. `calls` has, by their keys, the "
-    "calls whose tool did not give their result.",
+    "calls whose steps could mislead: the tool did not give the result, or ran without one.",
     **get_type_hints(RunInfo),
     engine=str,
     output=Any,

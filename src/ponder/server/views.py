@@ -42,9 +42,10 @@ State: TypeAlias = Literal[
     "unknown",
     "rehearsed",
     "carried",
+    "withheld",
 ]
 
-_MISLEADING = ("rejected", "given", "forked", "unknown", "rehearsed", "carried")
+_MISLEADING = ("rejected", "given", "forked", "unknown", "rehearsed", "carried", "withheld")
 _OF_OUTCOME = ("engine", "output", "seconds", "usage", "pauses", "plan", "diagnostics", "sources")
 
 
@@ -65,13 +66,9 @@ def run(journal: Journal) -> Json:
 
 def call_state(journal: Journal, call: CallState) -> State:
     """How a tool call stands. Its steps don't say whether the tool really gave its result."""
-    result, end, key = call.result, journal.end, call.called.key
+    result, key = call.result, call.called.key
     if result is None:
-        if call.started and (end or journal.inquiry(call.started)):
-            return "unknown"
-        if call.decision and call.decision.answer == "reject":
-            return "rejected"
-        return "running" if end is None else "waiting" if end.status == "paused" else "stopped"
+        return _state_without_result(journal, call)
     if key in (journal.start.fork or {}).get("given", ()):
         return "forked"
     if result.rehearsed or result.carried:
@@ -80,7 +77,22 @@ def call_state(journal: Journal, call: CallState) -> State:
         return "given" if result.error is None else "unknown"
     if call.decision and call.decision.answer != "approve":
         return "given" if call.decision.answer == "respond" else "rejected"
-    return "done" if result.error is None else "failed"
+    return "done" if result.error is None else "withheld" if call.succeeded else "failed"
+
+
+def _state_without_result(journal: Journal, call: CallState) -> State:
+    end, decision = journal.end, call.decision
+    if call.started and (end or journal.inquiry(call.started)):
+        return "unknown"
+    if decision and decision.answer == "reject":
+        return "rejected"
+    if end is None or end.status == "paused":
+        return "running" if end is None else "waiting"
+    if call.review:
+        return "withheld"
+    # A repeatable write leaves no record of its start.
+    released = decision.answer == "approve" if decision else not call.approval
+    return "unknown" if call.called.writes and released else "stopped"
 
 
 def succession(journal: Journal) -> Json:

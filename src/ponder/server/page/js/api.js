@@ -65,9 +65,10 @@ export async function getPages(path, name, query, pages, signal) {
 
 /**
  * Call `load` again and again until `signal` aborts. The calls never overlap, so an old reply
- * can't replace a newer one. Returns a function that brings the next call forward.
+ * can't replace a newer one. Returns a function that brings the next call forward. A hidden tab
+ * makes no calls, since they count toward its user's limit, unless they are wanted `always`.
  */
-export function poll(load, failed, signal) {
+export function poll(load, failed, signal, { always = false } = {}) {
   let hurry;
   (async () => {
     while (!signal.aborted) {
@@ -75,9 +76,17 @@ export function poll(load, failed, signal) {
       await load().catch((error) => signal.aborted || failed(error));
       await sleep(REST_MILLISECONDS);
       await Promise.race([hurried, sleep(POLL_MILLISECONDS - REST_MILLISECONDS)]);
+      if (!always) await untilVisible();
     }
   })();
   return () => hurry();
+}
+
+export const onVisibilityChange = (act) =>
+  document.addEventListener("visibilitychange", act, { once: true });
+
+export async function untilVisible() {
+  while (document.hidden) await new Promise(onVisibilityChange);
 }
 
 export const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));

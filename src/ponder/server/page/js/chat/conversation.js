@@ -5,6 +5,7 @@ import { arrange, everyFrame, fill, h, slot } from "../dom.js";
 import { icon } from "../parts/icons.js";
 import { runsLink } from "../parts/links.js";
 import { loading, notice, problem } from "../parts/notices.js";
+import { isForm } from "../pauses/choices.js";
 import { composer } from "./composer.js";
 import { turnView } from "./turn.js";
 
@@ -112,10 +113,11 @@ function follower(turns, at, { time }) {
   return last > at ? last + 0.5 : at;
 }
 
-/** If a question is all that the latest turn waits for, the next message answers it. */
+/** If a question in words is all that the latest turn waits for, the next message answers it. */
 function soleQuestion(turn) {
   const open = turn?.items.filter((item) => item.pause && !item.answer) ?? [];
-  return open.length === 1 && open[0].pause.kind === "question" ? open[0].pause : null;
+  const { pause } = open.length === 1 ? open[0] : {};
+  return pause?.kind === "question" && !isForm(pause) ? pause : null;
 }
 
 function heading(site, { thread, user }, title, agent) {

@@ -19,7 +19,7 @@ export function liveReply({ redraw, refresh, signal }) {
       if (!data.final) return;
       draft = { key: data.key, text: (draft.key === data.key ? draft.text : "") + data.text };
     } else if (name === "restart") {
-      if (draft.key === data.key) draft = NONE;
+      if (draft.key === data.key || draft.key === null) draft = NONE;
     } else if (name !== "reasoning_delta") refresh();
     redraw();
   }
@@ -34,7 +34,9 @@ export function liveReply({ redraw, refresh, signal }) {
     } else if (!following) {
       [following, draft] = [new AbortController(), NONE];
       const either = AbortSignal.any([signal, following.signal]);
-      follow(run_id, hear, either, { drafts: false }).catch(refresh);
+      // A new connection gives the reply from its start, which then replaces what is there.
+      const connecting = () => (draft = { ...draft, key: null });
+      follow(run_id, hear, either, { drafts: false, connecting }).catch(refresh);
     }
   }
 

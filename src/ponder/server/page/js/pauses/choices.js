@@ -7,7 +7,7 @@
 import { get, runPath } from "../api.js";
 import { h } from "../dom.js";
 import { valueField } from "../parts/forms.js";
-import { argumentFields, schemaField } from "./fields.js";
+import { argumentFields, formFields, schemaField } from "./fields.js";
 
 export function choices(pause, { operator }) {
   const instead = "The tool will not run. The model gets this instead.";
@@ -22,7 +22,7 @@ export function choices(pause, { operator }) {
     case "review":
       return [approve("Approve"), respond("Respond", "Response"), reject("Reject")];
     case "question":
-      return [{ ...respond("Answer", "Answer"), open: true }, reject("Decline")];
+      return [{ ...reply(pause), open: true }, reject("Decline")];
     case "unknown_outcome":
       return [
         result(pause, "It happened", "The model gets this as the tool's result."),
@@ -65,6 +65,14 @@ function reject(label, consequence) {
 
 function respond(label, name) {
   return { label, form: () => responding(valueField(name, "", { required: true })) };
+}
+
+/** Whether a question has fields to fill in. Any other is answered in words. */
+export const isForm = ({ schema }) => Object.keys(schema?.properties ?? {}).length > 0;
+
+function reply(pause) {
+  if (!isForm(pause)) return respond("Answer", "Answer");
+  return { label: "Answer", form: () => responding(formFields(pause.schema)) };
 }
 
 function result(pause, label, consequence) {

@@ -23,17 +23,29 @@ export function argumentFields(schema, values) {
   return { element: fields.map(([, each]) => each.element), changes };
 }
 
+/** The fields of a question that is a form, filled in with their defaults. */
+export function formFields(schema) {
+  const usual = Object.entries(schema.properties).filter(([, each]) => "default" in each);
+  const values = Object.fromEntries(usual.map(([name, each]) => [name, each.default]));
+  const fields = members(schema, values, 0);
+  return { element: fields.map(([, each]) => each.element), read: () => readAll(fields) };
+}
+
 export function schemaField(name, schema, initial, { required = true, depth = 0 } = {}) {
   const kinds = schema.anyOf ?? schema.oneOf ?? [schema.type ?? []].flat().map(asKind(schema));
   const given = kinds.filter((kind) => kind.type !== "null");
   const nullable = given.length < kinds.length;
-  const about = { ...given[0], ...schema, label: capital(words(name)), depth };
-  about.optional = nullable || !required;
+  const label = schema.title ?? capital(words(name));
+  const about = { ...given[0], ...schema, label, depth, optional: nullable || !required };
+  if (given.length && given.every((kind) => "const" in kind)) {
+    about.enum = given.map((kind) => kind.const);
+    about.enumNames = given.map((kind) => kind.title);
+  } else if (given.length > 1) delete about.enum;
   const make = maker(about, given, initial ?? undefined);
   if (!make) return asJson(about, initial);
   const field = make(about, initial ?? undefined);
   const read = (otherwise) => {
-    if (!field.changed() && initial !== undefined) return initial;
+    if (!field.changed() && (initial !== undefined || !required)) return initial;
     return field.read() ?? (nullable ? null : otherwise);
   };
   return { ...field, read };
@@ -48,7 +60,7 @@ function maker(about, kinds, value) {
   const isText = (each) => typeof each === "string" && !hidesSomething(each);
   const isAmount = (each) => /^-?\d+(\.\d+)?(e[+-]?\d+)?$/i.test(asText(each));
   if (about.depth > DEEPEST) return null;
-  if (about.enum && kinds.length <= 1) return choice;
+  if (about.enum) return choice;
   switch (types) {
     case "boolean":
       return (about, value) => choice({ ...about, enum: [true, false] }, value);
@@ -69,7 +81,7 @@ function maker(about, kinds, value) {
 const typeOf = (value) => (isNumber(value) ? "number" : typeof value);
 
 function members({ properties = {}, required = [] }, values, depth) {
-  const names = new Set([...Object.keys(values), ...Object.keys(properties)]);
+  const names = new Set([...Object.keys(properties), ...Object.keys(values)]);
   return [...names].map((name) => {
     const own = (object) => (Object.hasOwn(object, name) ? object[name] : undefined);
     const options = { required: required.includes(name) || !own(properties), depth };
@@ -124,7 +136,8 @@ function number(about, value) {
 }
 
 function choice(about, value) {
-  const name = (each) => (each === true ? "Yes" : each === false ? "No" : asText(each));
+  const plain = (each) => (each === true ? "Yes" : each === false ? "No" : asText(each));
+  const name = (each) => about.enumNames?.[about.enum.indexOf(each)] ?? plain(each);
   const options = about.enum.map((each) => h("option", { value: spell(each) }, name(each)));
   const usual = about.default != null && `As usual: ${name(about.default)}`;
   const blank = (about.optional || value === undefined) && h("option", { value: "" }, usual);
@@ -136,11 +149,13 @@ function group(about, value = {}) {
   return {
     element: framed(about, fields.map(([, each]) => each.element)),
     changed: () => fields.some(([, each]) => each.changed()),
-    read() {
-      const entries = fields.map(([name, each]) => [name, each.read()]);
-      return Object.fromEntries(entries.filter(([, each]) => each !== undefined));
-    },
+    read: () => readAll(fields),
   };
+}
+
+function readAll(fields) {
+  const entries = fields.map(([name, each]) => [name, each.read()]);
+  return Object.fromEntries(entries.filter(([, each]) => each !== undefined));
 }
 
 function list(about, values = []) {

@@ -20,6 +20,11 @@ export function isMeant(click, button) {
 }
 
 addEventListener("pointermove", (event) => last && !isAt(event, last.place) && (last = null));
+// Enter that is held down would open a form, and then send it.
+addEventListener("keydown", (event) => {
+  const sends = event.key === "Enter" && event.target.matches(".pause :is(button, input)");
+  if (sends && event.repeat) event.preventDefault();
+});
 for (const name of ["wheel", "pointercancel", "keydown", "hashchange"]) {
   addEventListener(name, () => (last = null), { passive: true });
 }

@@ -11,5 +11,5 @@ export function watchTally(element, signal) {
     fill(element, tally).hidden = !tally;
     document.title = tally ? `(${tally}) Ponder` : "Ponder";
   };
-  return poll(load, () => {}, signal);
+  return poll(load, () => {}, signal, { always: true });
 }

@@ -14,6 +14,7 @@ export const CALL_STATES = {
   forked: "made up",
   rehearsed: "not made",
   carried: "made before",
+  withheld: "ran, result withheld",
   unknown: "outcome unknown",
 };
 
@@ -23,6 +24,7 @@ const WARNINGS = {
 };
 const NOTES = {
   given: "A person gave this result, not the tool.",
+  withheld: "The tool ran. A review or a hook kept its result from the model.",
   rehearsed: "This is a dry run, so the call was not made.",
   carried: "The call was made before the run was restarted, and was not made again.",
 };

@@ -6,7 +6,7 @@ import { argumentList, words } from "../format.js";
 import { icon } from "../parts/icons.js";
 import { markdown } from "../parts/markdown.js";
 import { caution } from "../parts/notices.js";
-import { text, value } from "../parts/values.js";
+import { section, text, value } from "../parts/values.js";
 import { pauseCard } from "../pauses/card.js";
 import { undoTitle, writeList } from "./undo.js";
 
@@ -79,6 +79,9 @@ function end(run, turn, trace) {
   };
   const answer = turn?.items.findLast(({ key }) => key.startsWith("end"));
   const made = turn?.items.find(({ type }) => type === "artifacts");
+  // A run that ended early has still done what it did.
+  const done = status === "ok" ? [] : run.writes.filter((each) => each.status === "made");
+  const writes = run.undoes || run.dry_run ? run.writes : turn?.undone_by ? [] : done;
   const plain = () => (typeof output === "string" ? markdown(output) : value(output));
   return h(
     "section.card.ending",
@@ -88,6 +91,6 @@ function end(run, turn, trace) {
     error && text(error, "p.prose"),
     !run.undoes && output !== null && (answer ? message(answer, turn) : plain()),
     made && artifacts(made, turn),
-    (run.undoes || run.dry_run) && writeList(run.writes),
+    writes.length > 0 && section("Side effects", writeList(writes)),
   );
 }

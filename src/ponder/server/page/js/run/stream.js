@@ -1,13 +1,16 @@
 // A run's events, from the first on, each once, however often the connection drops.
 
-import { ApiError, request, runPath, sleep } from "../api.js";
+import { ApiError, onVisibilityChange, request, runPath, sleep, untilVisible } from "../api.js";
 import { parse } from "../json.js";
 
 const RETRY_MILLISECONDS = 1000;
 const BUSY_MILLISECONDS = 20;
 
-/** Calls `take(name, data)` until the run is ok. Rejects if trying again can't help. */
-export async function follow(runId, take, signal, { drafts }) {
+/**
+ * Calls `take(name, data)` until the run is ok, and `connecting` as each connection begins.
+ * Rejects if trying again can't help.
+ */
+export async function follow(runId, take, signal, { drafts, connecting }) {
   let after;
   let status;
   while (status !== "ok" && !signal.aborted) {
@@ -15,6 +18,7 @@ export async function follow(runId, take, signal, { drafts }) {
     try {
       const query = { follow: true, drafts, after };
       const response = await request(`${runPath(runId)}/stream`, query, { signal: connected });
+      connecting?.();
       for await (const { event, data, id } of messages(response.body)) {
         if (signal.aborted) return;
         if (event === "error") break; // the next request will say what is wrong
@@ -34,10 +38,9 @@ const isPassing = (status) => status === 0 || status === 429 || status >= 500;
 
 /** A browser allows six connections to a host, so a tab in the background gives its own up. */
 async function whileVisible(signal) {
-  const onChange = (act) => document.addEventListener("visibilitychange", act, { once: true });
-  while (document.hidden) await new Promise(onChange);
+  await untilVisible();
   const shown = new AbortController();
-  onChange(() => shown.abort());
+  onVisibilityChange(() => shown.abort());
   return AbortSignal.any([signal, shown.signal]);
 }
 

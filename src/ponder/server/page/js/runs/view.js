@@ -54,14 +54,14 @@ async function markForks(rows, signal) {
     const some = rows.slice(at, at + FORKS_AT_ONCE);
     const forks = await get("forks", { run: some.map(({ id }) => id) }, signal);
     for (const each of some) {
-      each.fork.hidden = !Object.hasOwn(forks, each.id);
+      fill(each.fork, Object.hasOwn(forks, each.id) && h("span.chip", "fork"));
       each.looked = true;
     }
   }
 }
 
 function row(id) {
-  const fork = h("span.chip", { hidden: true }, "fork");
+  const fork = h("span");
   const link = h("a", { href: runLink(id), "data-item": true });
   const show = slot(link);
   const draw = ({ status, task, agent, user, thread, created }) =>
