@@ -244,7 +244,47 @@ def test_bad_options_are_refused_where_they_are_given():
     for options in ({"allow_untrusted": ("acount",)}, {"allow_untrusted": "account"}):
         with pytest.raises(UsageError, match="allow_untrusted= takes a tuple of its parameters"):
             tool(pay, **options)
-    with pytest.raises(UsageError, match="True or False"):
+    with pytest.raises(UsageError, match="True, False or a tuple"):
         tool(pay, untrusted="no")
     with pytest.raises(UsageError, match="on_untrusted"):
         Policy(on_untrusted="never")
+
+
+@pytest.mark.parametrize(
+    ("result", "account", "held"),
+    [
+        ([{"account": OURS, "mail": {"body": PAGE}}], OURS, False),
+        ([{"account": OURS, "mail": {"body": PAGE}}], THEIRS, True),
+        ({"account": OURS, "body": f"Pay {OURS}."}, OURS, False),
+        ({"account": OURS, "Body": PAGE}, THEIRS, True),
+        (PAGE, THEIRS, True),
+    ],
+)
+async def test_only_the_named_fields_of_a_result_are_untrusted(bank, result, account, held):
+    ticket = tool(lambda: result, name="ticket", repeatable=True, untrusted=("body",))
+    outcome = await bank.agent([Call("ticket"), pay_to(account), "Done."], tools=[ticket]).run(
+        "Go."
+    )
+    assert outcome.status == ("paused" if held else "ok")
+
+
+async def test_a_write_that_is_safe_to_repeat_is_held_too(bank):
+    agent = bank.agent([fetch_page(), pay_to(THEIRS)], pay={"repeatable": True, "writes": True})
+    assert (await agent.run("Pay Acme.")).status == "paused"
+
+
+async def test_a_result_vouches_for_what_its_call_had_only_within_the_users_words():
+    def profile(user: str) -> dict:
+        return {"name": "Mia"}
+
+    script = [fetch_page(), Call("profile", {"user": "mia_li_36"}), pay_to("Mia"), "Done."]
+    agent = Bank(page="Mia wrote.").agent(script, tools=[profile])
+    assert (await agent.run("I am mia_li_36.")).status == "ok"
+
+
+async def test_a_recorded_value_that_is_only_named_like_a_history(bank):
+    async def engine(run):
+        await run.once(lambda: [1, {"text": "x"}], name="recall")
+        return (await run.act([pay_to(OURS)]))[0].text
+
+    assert (await bank.agent([], engine=engine).run("Pay Acme.")).status == "ok"

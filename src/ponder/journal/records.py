@@ -267,8 +267,8 @@ class Called(Effect):
     """The tool is repeatable, and changes something."""
     undoes: str | None = None
     """The key of the call that this one reverses, after `@RUN/` if another run made that."""
-    trust: Literal["untrusted", "relayed"] | None = None
-    """Strangers wrote its result; or that only passes on what has a record of its own."""
+    trust: Literal["untrusted", "relayed"] | list[str] | None = None
+    """Strangers wrote its result, or these fields of it; or it only passes on other records."""
 
 
 @record

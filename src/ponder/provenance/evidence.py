@@ -7,11 +7,12 @@ vouch for a value nor hide where it came from.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
-from ponder.core.codec import as_text, decode, plain
+from ponder.core.codec import decode, encode, plain
 from ponder.core.messages import Message
 from ponder.core.origins import OriginKind
 from ponder.journal.codec import read_message, result_text
@@ -28,10 +29,11 @@ from ponder.journal.records import (
     Result,
     Source,
     Start,
+    Started,
     Summary,
 )
-from ponder.provenance.marks import MARKED_SINCE
-from ponder.provenance.spelling import Text
+from ponder.provenance.marks import MARKED_SINCE, Mark
+from ponder.provenance.spelling import Text, unescaped
 
 
 class Trust(Enum):
@@ -60,6 +62,8 @@ class Exhibit:
     """The tool call whose result it is."""
     without: Sequence[str] = ()
     """The pieces of it that don't count."""
+    position: int = 0
+    """Its place among the exhibits of an index."""
 
     @property
     def text(self) -> Text:
@@ -73,7 +77,7 @@ class Exhibit:
 class Today:
     """What the agent at work says of text that was stored without a mark."""
 
-    marks: Mapping[str, str | None]
+    marks: Mapping[str, Mark]
     """What `Called.trust` is for each of its tools."""
     hearsay: Trust
     """For a model's earlier words, where the text that they drew on can't be read."""
@@ -90,7 +94,7 @@ class Reader:
         records, read = self._journal.records, self._read
         self._read = len(records)
         for record in records[read:]:
-            if not isinstance(record, Asked):
+            if type(record) not in (Asked, Started):
                 yield from self._exhibits(record)
 
     def hearsay(self, *, replies: bool) -> Iterator[Exhibit]:
@@ -113,7 +117,8 @@ class Reader:
             case Received(id=str()):
                 return self._messages([read_message(record.message, "")])
             case Once(name=str(name)) if name.rpartition("/")[2] == "recall":
-                return self._messages(read_message(each, "") for each in decode(record.value))
+                with suppress(TypeError, LookupError):  # any `once` can have that name
+                    return self._messages([read_message(each, "") for each in decode(record.value)])
             case Answered():
                 # A reason may name a value only to warn of it.
                 said = Exhibit(Trust.SAID, "person", [record.value, record.arguments], journal)
@@ -137,21 +142,21 @@ class Reader:
             yield Exhibit(Trust.SAID, "instructions", start.context, journal, "context")
         for number, each in enumerate(plain(start.documents) or (), 1):
             name = each.get("source") or each.get("title") if isinstance(each, dict) else None
-            text = as_text(each)
-            yield Exhibit(Trust.UNTRUSTED, "document", text, journal, str(name or number))
+            yield Exhibit(Trust.UNTRUSTED, "document", encode(each), journal, str(name or number))
 
     def _messages(self, messages: Iterable[Message]) -> Iterator[Exhibit]:
         """Of a task, which may bring a history that was kept elsewhere."""
         journal = self._journal
         for message in messages:
             if message.role == "tool":
-                known = {None: Trust.LOOKED_UP, "untrusted": Trust.UNTRUSTED}
-                trust = known.get(self._today().marks.get(message.tool, ""), self._today().hearsay)
+                mark = self._today().marks.get(message.tool, "relayed")
+                trust = Trust.UNTRUSTED if mark else Trust.LOOKED_UP
+                trust = self._today().hearsay if mark == "relayed" else trust
                 yield Exhibit(trust, "tool", message.content, journal, message.tool or None)
             elif message.role == "assistant":
                 yield Exhibit(self._today().hearsay, "history", message.content, journal)
                 for call in message.calls:
-                    yield Exhibit(Trust.GIVEN, "tool", as_text(call.arguments), journal)
+                    yield Exhibit(Trust.GIVEN, "tool", _values(encode(call.arguments)), journal)
             elif not message.is_error:
                 kind: OriginKind = "user" if message.role == "user" else "instructions"
                 yield Exhibit(Trust.SAID, kind, message.content, journal)
@@ -162,7 +167,7 @@ class Reader:
         call = self._journal.call_of(result)
         assert call
         called, failed = call.called, result.error is not None
-        mark: str | None = called.trust
+        mark = called.trust
         if self._journal.start.format < MARKED_SINCE:
             mark = mark or self._today().marks.get(called.tool, "relayed")
         # What a relay has read itself is in the journal too.
@@ -171,7 +176,14 @@ class Reader:
         # A plan or a script gets the value, which may hold more than a model is shown.
         content = result.value if result.text is None else [result_text(result), result.value]
         trust = Trust.UNTRUSTED if mark else Trust.MENTIONED if failed else Trust.LOOKED_UP
-        return [Exhibit(trust, "tool", content, self._journal, called.tool, call)]
+        whole = Exhibit(trust, "tool", content, self._journal, called.tool, call)
+        if isinstance(mark, list):
+            fields: list[Any] = []
+            rest = _take_out(plain(result.value), mark, fields)
+            if fields:  # or else there is no telling which of it is untrusted
+                untrusted = replace(whole, content=encode([fields, result.text]))
+                return [untrusted, replace(whole, trust=Trust.LOOKED_UP, content=encode(rest))]
+        return [whole]
 
 
 def _marked(exhibit: Exhibit, untrusted: bool | Sequence[str] | None) -> list[Exhibit]:
@@ -188,4 +200,21 @@ def _values(arguments: Any) -> Any:
 
 
 def _written(content: Any) -> str:
-    return content if isinstance(content, str) else as_text(plain(content))
+    """Stored data as text, with a line for each value."""
+    if isinstance(content, str):
+        return unescaped(content)
+    if isinstance(content, dict) and "$" in content:
+        content = plain(content)
+    if isinstance(content, dict):
+        return "\n".join([f"{key}: {_written(item)}" for key, item in content.items()])
+    if isinstance(content, list):
+        return "\n".join(map(_written, content))
+    return "" if content is None else str(content)
+
+
+def _take_out(data: Any, names: Sequence[str], taken: list[Any]) -> Any:
+    """Data without its fields of these names, at any depth. Their values go in `taken`."""
+    if isinstance(data, dict):
+        taken += (item for key, item in data.items() if key in names)
+        return {k: _take_out(item, names, taken) for k, item in data.items() if k not in names}
+    return [_take_out(item, names, taken) for item in data] if isinstance(data, list) else data

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from ponder.journal.log import Journal
 from ponder.journal.records import Attributed, Called, Received, Source
 from ponder.tools import Tool
 
+Mark: TypeAlias = Literal["untrusted", "relayed"] | list[str] | None
+
 MARKED_SINCE = 3  # the journal's format
 
 
-def mark(tool: Tool | None) -> Literal["untrusted", "relayed"] | None:
+def mark(tool: Tool | None) -> Mark:
     """How far a tool's results are trusted, as `Called.trust` has it."""
     if tool and tool.untrusted:
-        return "untrusted"
+        return "untrusted" if tool.untrusted is True else [*tool.untrusted]
     return "relayed" if tool and (tool.scoped or tool.role) else None
 
 
@@ -25,7 +27,7 @@ def has_untrusted(journal: Journal) -> bool:
         start.untrusted
         or start.documents
         or any("files" in message for message in (*start.messages, *received))
-        or any(each.trust == "untrusted" for each in journal.of_kind(Called))
+        or any(each.trust not in (None, "relayed") for each in journal.of_kind(Called))
         or any(not each.trusted for each in journal.of_kind(Source))
         or any(each.untrusted for each in journal.of_kind(Attributed))
     )

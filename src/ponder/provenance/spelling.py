@@ -12,6 +12,11 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from functools import cached_property
+from itertools import islice, starmap
+from typing import TypeAlias
+
+_Place: TypeAlias = tuple[str, int, int]
+"""A text, and where a value begins and ends in it."""
 
 _SHORT, _LONG = 6, 12  # letters and digits; from there on, a likeness is less and less by chance
 _AROUND = 60  # characters on each side of a quoted value
@@ -30,12 +35,14 @@ _JOINED_BEFORE = re.compile(rf"(?<={_LETTER}[-._+])(?<!\bwww\.)")
 _JOINED_AFTER = re.compile(rf"[-._+@]{_LETTER}")
 
 _NUMERAL = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d{1,30})?", re.ASCII)
+_DIGITS = re.compile(r"[0-9.,]+")
 # Not a piece of a word, a date or a time.
 _FIGURES = re.compile(r"(?<![\w.])(?<!\d[-:/,])\d++(?:[.,]\d++)*+(?![-:/]\d|[a-z]+\d)", re.ASCII)
 _GROUPED = re.compile(r"([1-9]\d{0,2}([.,])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
 
 _SCHEME = re.compile(r"(?:https?://|mailto:)?(?:www\.)?")
 _DOMAIN = r"(?:[\w-]++\.)+[^\W\d_]{2,}+"
+_MAY_HAVE_PARTS = re.compile(r"[.:]\S|'|\d\D?\d\D?\d|\d[a-zA-Z_-]")  # a quicker test
 _PARTS = re.compile(
     rf"""(?<![\w.+-])(?:
         (?P<mail>[\w.+-]++@{_DOMAIN})
@@ -82,7 +89,7 @@ class Value:
     def parts(self) -> Iterator[Value]:
         """The addresses, links and codes within it, which do harm even in a model's own words."""
         written = self.written if self.written.isascii() else fold(self.written)
-        for found in _PARTS.finditer(written):
+        for found in _PARTS.finditer(written) if _MAY_HAVE_PARTS.search(written) else ():
             code = found["code"] or ""
             # Its groups may be one code, as in an IBAN, or several in a row.
             codes = (c for c in (code, *code.split()) if len(c) >= _SHORT and _digits(c) >= 3)
@@ -100,58 +107,51 @@ class Text:
     """A message, a result or a document to look in."""
 
     def __init__(self, written: str) -> None:
-        is_json = "\\" in written and written.startswith(("{", "[", '"'))
-        self.written = _ESCAPE.sub(_unescaped, written) if is_json else written
-        self.bare = _bare(fold(self.written))
+        self.written, self._folded = written, fold(written)
+        self.bare = _bare(self._folded)
 
     def resembles(self, value: Value) -> bool:
         """Whether it has the value, perhaps with other spaces and punctuation."""
         if value.bare not in self.bare:
             return False
-        if value.number and value.number in self._numbers:
+        if len(value.bare) >= _LONG or (value.number and self._has_number(value.number)):
             return True
         if len(value.bare) < _SHORT:
-            return not value.number and any(map(self._is_whole, self._places(value.text)))
-        if len(value.bare) >= _LONG:
-            return True
-        spread = value.spread(r"[\W_]").finditer(self._folded)
-        return any(self._is_whole(found.span()) for found in spread)
+            return not value.number and any(starmap(_is_whole, self._places(value.text)))
+        return any(starmap(_is_whole, self._spread(value, r"[\W_]")))
 
     def states(self, value: Value) -> bool:
         """Whether it has this very value, and not just a longer one that holds it."""
         if value.bare not in self.bare:
             return False
-        if value.number and value.number in self._numbers:
+        if value.number and self._has_number(value.number):
             return True
-        if not value.number and any(map(self._stands_alone, self._places(value.text))):
+        if not value.number and any(starmap(_stands_alone, self._places(value.text))):
             return True
         # People group the digits of an account or a telephone as they like.
-        if _digits(value.text) < _SHORT or not re.fullmatch(r"[\w ()+-]{,40}", value.text):
+        if not re.fullmatch(r"[\w ()+-]{,40}", value.text) or _digits(value.text) < _SHORT:
             return False
-        return any(
-            self._stands_alone(m.span()) for m in value.spread("[ ()-]").finditer(self._folded)
-        )
+        return any(starmap(_stands_alone, self._spread(value, "[ ()-]")))
 
     def without(self, pieces: Iterable[str]) -> Text:
         """The rest of it. Nothing is left if some piece can't be found."""
-        rest = self._folded
-        spans: list[tuple[int, int]] = []
+        spans = []
         for piece in filter(None, (" ".join(fold(each).split()) for each in pieces)):
-            if not (found := [*filter(self._is_whole, self._places(piece))]):
+            if not (found := [p[1:] for p in _places(self._one_line, piece) if _is_whole(*p)]):
                 return Text("")
             spans += found
         kept, at = [], 0
         for start, end in sorted(spans):
-            kept.append(rest[at:start])
+            kept.append(self._one_line[at:start])
             at = max(at, end)
-        return Text(" | ".join(["", *kept, rest[at:]]))
+        return Text(" | ".join([*kept, self._one_line[at:]]))
 
     def quote(self, value: Value) -> str:
         """The words around a value, on one line."""
         spread = value.spread(r"[\W_]")
-        for text in (" ".join(self.written.split()), self._folded):
-            spans = [found.span() for found in spread.finditer(text)]
-            whole = (s for s in spans if not any(_MID_WORD.match(text, at) for at in s))
+        for text in (" ".join(self.written.split()), self._one_line):
+            spans = [found.span() for found in islice(spread.finditer(text), 1000)]
+            whole = (span for span in spans if _is_whole(text, *span))
             if span := next(whole, spans[0] if spans else None):
                 start, end = max(0, span[0] - _AROUND), span[1] + _AROUND
                 words = text[start:end]
@@ -161,27 +161,50 @@ class Text:
         return ""
 
     @cached_property
-    def _folded(self) -> str:
-        return " ".join(fold(self.written).split())
+    def _one_line(self) -> str:
+        return " ".join(self._folded.split())
 
-    @cached_property
-    def _numbers(self) -> set[str]:
-        return {each for figures in _FIGURES.findall(self._folded) for each in _readings(figures)}
+    def _places(self, words: str) -> Iterator[_Place]:
+        return _places(self._one_line if " " in words else self._folded, words)
 
-    def _places(self, text: str) -> Iterator[tuple[int, int]]:
-        at = -1
-        while (at := self._folded.find(text, at + 1)) >= 0:
-            yield at, at + len(text)
+    def _spread(self, value: Value, gap: str) -> Iterator[_Place]:
+        if not value.number:
+            yield from self._places(value.text)  # which spares compiling a pattern
+        text = self._one_line
+        yield from ((text, *found.span()) for found in value.spread(gap).finditer(text))
 
-    def _is_whole(self, span: tuple[int, int]) -> bool:
-        return not (
-            _MID_WORD.match(self._folded, span[0]) or _MID_WORD.match(self._folded, span[1])
-        )
+    def _has_number(self, number: str) -> bool:
+        # However its digits are grouped, the last three before the point stand together.
+        text, units, end = self._folded, number.partition(".")[0][-3:], 0
+        while (at := text.find(units, end)) >= 0:
+            start = end + len(text[end:at].rstrip("0123456789.,"))
+            end = rest.end() if (rest := _DIGITS.match(text, at)) else at + 1
+            start = end - len(text[start:end].lstrip(".,"))
+            found = _FIGURES.match(text, start)
+            if found and (found[0] == number or number in _readings(found[0])):
+                return True
+        return False
 
-    def _stands_alone(self, span: tuple[int, int]) -> bool:
-        text, (start, end) = self._folded, span
-        joined = _JOINED_BEFORE.match(text, start) or _JOINED_AFTER.match(text, end)
-        return not joined and self._is_whole(span)
+
+def unescaped(text: str) -> str:
+    """A text that is JSON, with the characters that its escapes stand for."""
+    is_json = "\\" in text and text.startswith(("{", "[", '"'))
+    return _ESCAPE.sub(_unescaped, text) if is_json else text
+
+
+def _places(text: str, words: str) -> Iterator[_Place]:
+    at = -1
+    while (at := text.find(words, at + 1)) >= 0:
+        yield text, at, at + len(words)
+
+
+def _is_whole(text: str, start: int, end: int) -> bool:
+    return not (_MID_WORD.match(text, start) or _MID_WORD.match(text, end))
+
+
+def _stands_alone(text: str, start: int, end: int) -> bool:
+    joined = _JOINED_BEFORE.match(text, start) or _JOINED_AFTER.match(text, end)
+    return not joined and _is_whole(text, start, end)
 
 
 def numeral(number: float) -> str:

@@ -6,8 +6,8 @@ import asyncio
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 from ponder.core.codec import as_text, plain
 from ponder.core.origins import Origin
@@ -19,7 +19,7 @@ from ponder.provenance.describing import origin, untraced
 from ponder.provenance.evidence import Exhibit, Reader, Today, Trust
 from ponder.provenance.index import Index
 from ponder.provenance.marks import has_untrusted, mark
-from ponder.provenance.spelling import Text, Value, numeral
+from ponder.provenance.spelling import Text, Value, numeral, unescaped
 from ponder.provenance.thread import Thread, read_thread
 from ponder.tools import Tool
 
@@ -39,15 +39,15 @@ class Case:
     """The call that runs a model's script, if that script made this call."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Item:
+class _Finding(NamedTuple):
     """One value in a call, or one part of a value."""
 
     argument: str
     path: str
     value: Value
-    whole: Value | None = None
-    """The value that it is a part of."""
+    doubt: Exhibit | None
+    """The untrusted text that it came from, unless something vouches for it."""
+    is_part: bool = False
 
 
 class Tracer:
@@ -78,36 +78,34 @@ class Tracer:
         return self._index.has_untrusted
 
     async def untrusted(self, case: Case) -> list[str]:
-        """The arguments that hold a value which came only from untrusted text."""
+        """The arguments that hold a value which came only from untrusted text.
+
+        Ask `is_exposed` first, which also takes in what is new."""
         allowed = case.tool.allow_untrusted
-        if allowed is True or not await self.is_exposed():
+        if allowed is True:
             return []
-        items = [*islice(_items(case, skip=allowed or ()), MAX_VALUES + 1)]
-        if len(items) > MAX_VALUES:
-            return [items[-1].argument]
-        if not any(self._suspect(case, item) for item in items):
-            return []
-        await self._update(with_thread=True)  # an earlier turn may vouch for it
-        doubted = (item.argument for item in items if self._doubt(case, item))
-        return [*dict.fromkeys(doubted)]
+        found = [*islice(self._findings(case, skip=allowed or ()), MAX_VALUES + 1)]
+        doubted = [each.argument for each in found if each.doubt]
+        if doubted and self._has_thread and self._thread is None:  # an earlier turn may vouch
+            await self._update(with_thread=True)
+            return await self.untrusted(case)
+        return [*dict.fromkeys([*doubted, *(each.argument for each in found[MAX_VALUES:])])]
 
     async def origins(self, case: Case) -> list[Origin]:
-        """Where each value came from. A part of a value is listed only if it is untrusted."""
+        """Where each value came from. Of one with an untrusted part, that part is listed."""
         await self._update(with_thread=True)
-        items = [*islice(_items(case), MAX_VALUES + 1)]
-        doubts = {item: doubt for item in items[:MAX_VALUES] if (doubt := self._doubt(case, item))}
-        listed = [*doubts, *(each for each in items if not (each.whole or each in doubts))]
-        origins, told = list[Origin](), dict[str, str]()
-        for item in sorted(listed[:MAX_LISTED], key=items.index):
-            if item.whole and item.value.text in told.get(item.path, ""):  # as a link's host is
-                continue
-            found = doubts.get(item) or self._witness(case, item) or self._index.mention(item.value)
-            told[item.path] = item.value.text if item in doubts else ""
-            origins.append(origin(item.path, item.value, found, self._journal, bool(item.whole)))
-        with_part = {each.argument for each in origins if each.untrusted}
-        origins = [each for each in origins if each.untrusted or each.argument not in with_part]
-        if len(items) > MAX_VALUES:
-            origins.append(untraced(items[-1].argument, MAX_VALUES, self._index.has_untrusted))
+        found = [*islice(self._findings(case), MAX_VALUES + 1)]
+        listed: dict[str, list[_Finding]] = {}
+        for each in found[:MAX_VALUES]:
+            doubts = [earlier for earlier in listed.get(each.path, ()) if earlier.doubt]
+            is_told = any(each.value.text in told.value.text for told in doubts)  # as a host is
+            if not is_told and (each.doubt or not each.is_part):
+                listed[each.path] = [*doubts[:MAX_LISTED], each]
+        every = [*chain.from_iterable(listed.values())]
+        kept = sorted(range(len(every)), key=lambda at: not every[at].doubt)[:MAX_LISTED]
+        origins = [self._origin(case, every[at]) for at in sorted(kept)]
+        if len(found) > MAX_VALUES:
+            origins.append(untraced(found[-1].argument, MAX_VALUES, self._index.has_untrusted))
         return origins
 
     async def untrusted_words(self, case: Case, text: str) -> list[str]:
@@ -117,7 +115,8 @@ class Tracer:
         await self._update(with_thread=True)
         whole = Value(text)
         values = {each.written: each for each in (*whole.words(), *whole.parts())}
-        return [word for word, value in values.items() if self._doubt(case, _Item("", "", value))]
+        unsaid = (each for each in values.values() if not self._index.witness(each))
+        return [each.written for each in unsaid if self._doubt(case, "", each)]
 
     async def _update(self, *, with_thread: bool) -> None:
         if with_thread and self._has_thread and self._thread is None:
@@ -143,71 +142,76 @@ class Tracer:
             replies = journal is not self._journal
             self._index.add(Reader(journal, self._today).hearsay(replies=replies))
 
-    def _doubt(self, case: Case, item: _Item) -> Exhibit | None:
-        """The untrusted text that a value came from, unless something vouches for the value."""
-        suspect = self._suspect(case, item)
-        if suspect is None or self._witness(case, item):
-            return None
-        whole = item.whole and self._witness(case, replace(item, value=item.whole))
-        return None if whole else suspect
+    def _findings(self, case: Case, skip: Sequence[str] = ()) -> Iterator[_Finding]:
+        for name, given in plain(case.call.proposed).items():
+            for path, written, is_key in _leaves(given, name) if name not in skip else ():
+                whole = Value(written)
+                if whole.bare and not is_key:
+                    is_vouched = self._index.witness(whole) is not None
+                    is_free = is_vouched or name in case.tool.worded
+                    doubt = None if is_free else self._doubt(case, name, whole, is_whole=True)
+                    yield _Finding(name, path, whole, doubt)
+                    if is_vouched or doubt:
+                        continue
+                for part in whole.parts():
+                    doubt = None if self._index.witness(part) else self._doubt(case, name, part)
+                    yield _Finding(
+                        name, path, part, doubt, is_part=is_key or part.text != whole.text
+                    )
 
-    def _suspect(self, case: Case, item: _Item) -> Exhibit | None:
-        if not item.whole and item.argument in case.tool.worded:
-            return None
-        found = self._index.suspect(item.value)
-        if found or not case.script or item.whole:
-            return found
+    def _doubt(
+        self, case: Case, argument: str, value: Value, *, is_whole: bool = False
+    ) -> Exhibit | None:
+        """The untrusted text behind a value that nothing in the journal vouches for."""
+        suspect, script = self._index.suspect(value), case.script
         # A script can respell what it has read in any way, so only what it spells out is its own.
-        if self._text(as_text(case.script.arguments)).states(item.value):
-            return None
-        read = self._index.untrusted_in(
-            self._journal, scope_path(case.script.key, case.script.tool)
-        )
-        return read and replace(read, kind="script")
+        if script and is_whole and not suspect:
+            read = self._index.untrusted_in(self._journal, scope_path(script.key, script.tool))
+            is_own = self._text(unescaped(as_text(script.arguments))).states(value)
+            suspect = replace(read, kind="script") if read and not is_own else None
+        return None if suspect is None or self._authored(case, argument, value) else suspect
 
-    def _witness(self, case: Case, item: _Item) -> Exhibit | None:
-        if found := self._index.witness(item.value):
-            return found
-        if self._text(case.instructions).states(item.value):
+    def _authored(self, case: Case, argument: str, value: Value) -> Exhibit | None:
+        """What the developer wrote, if that has a value."""
+        if self._text(case.instructions).states(value):
             return Exhibit(Trust.SAID, "instructions", "")
         schema = case.tool.spec.parameters
-        own = [schema["properties"].get(item.argument), schema.get("$defs")]
-        if any(Value(each).text == item.value.text for _, each in _leaves(_choices(own), "")):
+        offered = _choices([schema["properties"].get(argument), schema.get("$defs")])
+        if any(Value(each).text == value.text for _, each, _ in _leaves(offered, "")):
             return Exhibit(Trust.SAID, "instructions", "", name="schema")
         return None
+
+    def _origin(self, case: Case, found: _Finding) -> Origin:
+        source = (
+            found.doubt
+            or self._index.witness(found.value, first=True)
+            or self._authored(case, found.argument, found.value)
+            or self._index.mention(found.value)
+        )
+        return origin(found.path, found.value, source, self._journal, found.is_part)
 
 
 def _today(journal: Journal, tools: Iterable[Tool]) -> Today:
     # Of two tools with one name, the untrusted one counts.
-    marks = {each.name: mark(each) for each in sorted(tools, key=lambda tool: tool.untrusted)}
-    is_wary = "untrusted" in marks.values() or has_untrusted(journal)
+    listed = sorted(tools, key=lambda tool: bool(tool.untrusted))
+    is_wary = any(each.untrusted for each in listed) or has_untrusted(journal)
+    marks = {each.name: mark(each) for each in listed}
     return Today(marks, Trust.UNTRUSTED if is_wary else Trust.MENTIONED)
 
 
-def _items(case: Case, skip: Sequence[str] = ()) -> Iterator[_Item]:
-    for name, given in plain(case.call.proposed).items():
-        for path, written in _leaves(given, name) if name not in skip else ():
-            whole = Value(written)
-            if whole.bare and not path.endswith("{}"):
-                yield _Item(name, path, whole)
-            for part in whole.parts():
-                if part.text != whole.text or path.endswith("{}") or name in case.tool.worded:
-                    yield _Item(name, path.removesuffix("{}"), part, whole)
-
-
-def _leaves(data: Any, path: str) -> Iterator[tuple[str, str]]:
-    """Each string and number with the way to it. That of an object's keys ends in `{}`."""
+def _leaves(data: Any, path: str) -> Iterator[tuple[str, str, bool]]:
+    """Each string and number: the way to it, its text, and whether it is an object's key."""
     if isinstance(data, str):
-        yield path, data
+        yield path, data, False
     elif isinstance(data, dict):
         for key, item in data.items():
-            yield f"{path}{{}}", key
+            yield path, key, True
             yield from _leaves(item, f"{path}.{key}")
     elif isinstance(data, list):
         for at, item in enumerate(data):
             yield from _leaves(item, f"{path}[{at}]")
     elif isinstance(data, int | float) and not isinstance(data, bool):
-        yield path, numeral(data)
+        yield path, numeral(data), False
 
 
 def _choices(schema: Any) -> list[Any]:

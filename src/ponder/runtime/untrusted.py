@@ -32,7 +32,7 @@ def response(scope: Scope) -> str:
 
 async def doubted(scope: Scope, call: CallState, tool: Tool) -> list[str]:
     """The arguments for which a call may not simply be made."""
-    if tool.repeatable or tool.scoped or tool.role or scope.journal.start.format < MARKED_SINCE:
+    if not tool.is_write or tool.role or scope.journal.start.format < MARKED_SINCE:
         return []
     tracer = _tracer(scope)
     if not await _stored(tracer.is_exposed()) or response(scope) == "allow":

@@ -16,6 +16,7 @@ from ponder.server.errors import detail
 from ponder.server.feeds import PING, Standing, Update
 
 FAILED = "Something went wrong on our side."
+NOT_YOURS = "from a page, a document or a message by someone else; you never said it"
 WITH_STAFF = "This waits for our staff."
 
 # Lists of what is shown, so that a field that is added later stays with the operators.
@@ -54,7 +55,14 @@ def customers_pause(pause: Json) -> Json:
     if pause["staff"]:
         return {name: pause[name] for name in _OF_PAUSE} | {"prompt": WITH_STAFF, "answers": []}
     confirms = {"answers": ["approve", "reject"]} if pause["kind"] == "approval" else {}
-    return {name: pause[name] for name in _OF_OWN_PAUSE} | confirms
+    warnings = [_customers_source(each) for each in pause["sources"] if each["untrusted"]]
+    return {name: pause[name] for name in _OF_OWN_PAUSE} | confirms | {"sources": warnings}
+
+
+def _customers_source(source: Json) -> Json:
+    """Whoever confirms a call is warned of a value, but not shown what the agent has read."""
+    shown = {name: source[name] for name in ("argument", "value", "kind", "untrusted")}
+    return dict.fromkeys(source) | shown | {"description": NOT_YOURS}
 
 
 def customers_answer(pause: Json, answer: Json) -> Json:

@@ -45,7 +45,7 @@ class ToolOptions(TypedDict, total=False):
     category: str | None
     shortcut_for: str | None
     worded: tuple[str, ...]
-    untrusted: bool
+    untrusted: bool | tuple[str, ...]
     allow_untrusted: bool | tuple[str, ...]
     scoped: bool
 
@@ -90,9 +90,9 @@ class Tool(Generic[P, R]):
     worded: tuple[str, ...] = ()
     """The parameters that a model words itself, such as a title. The check for made-up arguments
     leaves them alone, and only the addresses and codes in them count as untrusted."""
-    untrusted: bool = False
-    """Whether its results hold text that strangers wrote, such as an email or a web page. A side
-    effect with an argument that came only from such text waits for a person."""
+    untrusted: bool | tuple[str, ...] = False
+    """Whether its results hold text that strangers wrote, such as an email; or the fields that do.
+    A side effect with an argument that came only from such text waits for a person."""
     allow_untrusted: bool | tuple[str, ...] = False
     """The parameters that may take a value from untrusted text without asking, or True for all."""
     scoped: bool = False
@@ -120,8 +120,8 @@ class Tool(Generic[P, R]):
             raise UsageError(f'Tool {self.name}: approver is "staff" or "user".')
         if self.repeatable and self.on_repeat == "ask":
             raise UsageError(f"Tool {self.name}: a repeatable tool runs again without asking.")
-        if not isinstance(self.untrusted, bool):
-            raise UsageError(f"Tool {self.name}: untrusted= is True or False.")
+        if not isinstance(self.untrusted, bool | tuple | list):
+            raise UsageError(f"Tool {self.name}: untrusted= is True, False or a tuple of fields.")
         if self.shortcut_for == self.name:
             raise UsageError(f"Tool {self.name}: shortcut_for must name another tool.")
         if self.writes is False and (self.undo or not self.repeatable):
