@@ -5,7 +5,7 @@ from urllib.request import urlopen
 
 import pytest
 from support.asking import ask
-from support.ollama import ollama_server
+from support.ollama import ONE_THREAD, ollama_server
 from support.wire import Raw, Reply, error
 
 from ponder import Agent
@@ -22,7 +22,7 @@ SHOWN = {
 @pytest.fixture(scope="module")
 def ollama():
     path = weights.find("HuggingFaceTB/SmolLM2-135M-Instruct")
-    with ollama_server({"tiny": f"FROM {path}\n"}) as url:
+    with ollama_server({"tiny": f"FROM {path}\n{ONE_THREAD}"}) as url:
         yield url
 
 

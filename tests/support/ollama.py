@@ -10,6 +10,8 @@ from pathlib import Path
 
 from support.servers import require
 
+ONE_THREAD = "PARAMETER num_thread 1\n"  # on a busy machine, two wait for each other
+
 
 @contextmanager
 def ollama_server(models):

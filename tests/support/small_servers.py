@@ -3,7 +3,7 @@
 import os
 from contextlib import contextmanager
 
-from support.ollama import ollama_server
+from support.ollama import ONE_THREAD, ollama_server
 
 from ponder.models import weights
 
@@ -42,7 +42,7 @@ _LLAMA_CPP = (
 def ollama():
     """Gives a model's settings."""
     modelfile = f'FROM {weights.find(MODEL)}\nTEMPLATE """{_OLLAMA}"""\nPARAMETER stop <|im_end|>\n'
-    with ollama_server({"m": modelfile}) as url:
+    with ollama_server({"m": modelfile + ONE_THREAD}) as url:
         yield {"base_url": url, "temperature": 0, "max_tokens": 100}
 
 
@@ -54,6 +54,7 @@ def llama_cpp():
     params = xllamacpp.CommonParams()
     params.model.path, params.chat_template = str(weights.find(MODEL)), _LLAMA_CPP
     params.n_ctx, params.api_keys, params.ui, params.verbosity = 1024, ["test-key"], False, 0
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = 1
     server = xllamacpp.Server(params)
     url = f"{server.listening_address}/v1"
     yield {"base_url": url, "api_key": "test-key", "temperature": 0, "max_tokens": 100}
