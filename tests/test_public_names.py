@@ -34,7 +34,7 @@ PUBLIC = {
     """,
     "ponder.interop": """
         LangChainModel MCPToolkit OpenTelemetry PydanticAIModel a2a_agent langchain_retriever
-        langchain_tool llamaindex_retriever llamaindex_tool mcp_server pydantic_ai_tool
+        langchain_tool llamaindex_retriever llamaindex_tool mcp_server mcp_toolkits pydantic_ai_tool
     """,
     "ponder.models": """
         Anthropic Fallback Local OpenAIChat OpenAIEmbeddings OpenAIResponses Price resolve

@@ -1,6 +1,7 @@
 """The `mcpServers` files of other clients."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from starlette.responses import PlainTextResponse
 from support.serving import serving
 
 from ponder import Agent, Approve, Call, UsageError
-from ponder.interop.mcp.config import mcp_toolkits
+from ponder.interop import mcp_toolkits
 from ponder.testing import ScriptedModel
 
 DEPOT = {"command": sys.executable, "args": [str(Path(__file__).with_name("depot.py"))]}
@@ -95,3 +96,28 @@ def test_a_bad_file_is_named(tmp_path, text, words):
         (tmp_path / "mcp.json").write_text(text)
     with pytest.raises(UsageError, match=words):
         mcp_toolkits(tmp_path / "mcp.json")
+
+
+@pytest.mark.slow
+def test_the_command_remembers_the_file_for_a_resume(tmp_path):
+    (tmp_path / "clerk.py").write_text(
+        "from ponder import Agent, Call\n"
+        "from ponder.testing import ScriptedModel\n"
+        "def reply(request):\n"
+        "    last = request.messages[-1]\n"
+        "    return last.content if last.role == 'tool' else Call('depot_create', {'name': 'a'})\n"
+        "agent = Agent(ScriptedModel(reply))\n"
+    )
+    config(tmp_path, depot=DEPOT)
+
+    def ponder(*words, folder):
+        command = [sys.executable, "-m", "ponder", *words, "--json"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+    paused = ponder(
+        "ask", "Make a", "--agent", "clerk.py", "--mcp-config", "mcp.json", folder=tmp_path
+    )
+    done = ponder("resume", paused["run_id"], "--approve", folder=tmp_path.parent)
+    assert (paused["status"], done["output"]) == ("paused", "depot made a")

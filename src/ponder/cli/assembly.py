@@ -7,6 +7,7 @@ import inspect
 import os
 import sys
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, reduce
@@ -48,7 +49,8 @@ def assemble(setup: Setup) -> Agent[Any]:
     )
     if setup.max_steps is not None:
         agent = _with_max_steps(agent, setup.max_steps)
-    return agent.replace(tools=[*ToolRegistry(agent.tools).members, *_files(setup), *_sql(setup)])
+    added = [*_files(setup), *_sql(setup), *_mcp(setup)]
+    return agent.replace(tools=[*ToolRegistry(agent.tools).members, *added])
 
 
 def default_model() -> str:
@@ -141,6 +143,17 @@ def _sql(setup: Setup) -> list[Toolkit]:
     except ToolError as error:
         raise UsageError(f"Can't read --db. {terminal.one_line(str(error))}") from error
     return [toolkit]
+
+
+def _mcp(setup: Setup) -> Sequence[Toolkit]:
+    if setup.mcp_config is None:
+        return []
+    from ponder.interop import mcp_toolkits
+
+    with needs("mcp"):
+        from mcp.client.oauth import BrowserAuth, FileOAuthStore
+    tokens = FileOAuthStore(data_folder() / "mcp", encryption_key=None)  # only its owner reads it
+    return mcp_toolkits(setup.mcp_config, auth=BrowserAuth("Ponder", store=tokens))
 
 
 @cache

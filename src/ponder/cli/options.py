@@ -79,6 +79,9 @@ class Setup:
     ] = None
     csv: Annotated[list[str] | None, option("A CSV file to query. Repeatable.", "FILE")] = None
     db: Annotated[str | None, option("A database to query: a URL or a SQLite file.", "URL")] = None
+    mcp_config: Annotated[
+        str | None, option("A JSON file of mcpServers, whose tools the agent gets.", "FILE")
+    ] = None
     artifacts: Annotated[
         bool | None, option("Whether to offer charts and exports. By default only --data does.")
     ] = None

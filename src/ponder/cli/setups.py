@@ -143,6 +143,8 @@ def _absolute(setup: Setup) -> dict[str, Any]:
     options = setup.given()
     for name in options.keys() & {"data", "csv"}:
         options[name] = [_path(file) for file in options[name]]
+    if setup.mcp_config:
+        options["mcp_config"] = _path(setup.mcp_config)
     for name in options.keys() & {"db", "store"}:
         options[name] = _anchored(options[name])
     for name in options.keys() & {"agent", "deps"}:

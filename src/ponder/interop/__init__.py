@@ -16,6 +16,7 @@ _MODULES = {
     "llamaindex_retriever": "llamaindex_tools",
     "llamaindex_tool": "llamaindex_tools",
     "mcp_server": "mcp.server",
+    "mcp_toolkits": "mcp.config",
     "pydantic_ai_tool": "pydantic_ai_tools",
 }
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from ponder.interop.llamaindex_model import LlamaIndexModel
     from ponder.interop.llamaindex_tools import llamaindex_retriever, llamaindex_tool
     from ponder.interop.mcp.client import MCPToolkit
+    from ponder.interop.mcp.config import mcp_toolkits
     from ponder.interop.mcp.server import mcp_server
     from ponder.interop.otel import OpenTelemetry
     from ponder.interop.pydantic_ai_model import PydanticAIModel
@@ -47,5 +49,6 @@ __all__ = [
     "llamaindex_retriever",
     "llamaindex_tool",
     "mcp_server",
+    "mcp_toolkits",
     "pydantic_ai_tool",
 ]
