@@ -37,7 +37,7 @@ first_written: dict[str, float] = {}
 def words(task: str) -> list[str]:
     """The reply to the task "NAME COUNT SECONDS": that many words, at that interval."""
     name, count, _ = task.split()
-    return [f"{name}-{number} " for number in range(int(count))]
+    return [" " * bool(number) + f"{name}-{number}" for number in range(int(count))]
 
 
 async def model(request: web.Request) -> web.StreamResponse:
