@@ -75,10 +75,10 @@ def main(megabytes):
     ours = large["ponder"]
     ratio = ours["seconds"] / large["duckdb"]["seconds"]
     growth = ours["seconds"] / small["ponder"]["seconds"]
-    print(f"{ratio:.2f} times DuckDB's time (target: at most 2)")
+    print(f"{ratio:.2f} times DuckDB's time (target: at most 1.3)")
     print(f"{ours['memory']:,.0f} MB of memory (target: under 2,000)")
     print(f"{growth:.1f} times as long for 10 times the data (target: about 10, at most 13)")
-    return ratio <= 2 and ours["memory"] < 2000 and growth <= 13 and ours["exact"]
+    return ratio <= 1.3 and ours["memory"] < 2000 and growth <= 13 and ours["exact"]
 
 
 if __name__ == "__main__":

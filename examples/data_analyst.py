@@ -1,4 +1,4 @@
-"""A data analyst: it answers in SQL over a CSV file, and keeps the query behind each answer.
+"""A data analyst: it answers in SQL over a workbook's sheets, and saves the charts that it draws.
 
 python examples/data_analyst.py ["QUESTION" "FOLLOW-UP" ...]
 """
@@ -8,21 +8,23 @@ import sys
 from pathlib import Path
 
 from ponder import Agent, Limits
-from ponder.toolkits import CSVToolkit
+from ponder.toolkits import DataToolkit
 
-QUESTIONS = ["What is the average salary in Engineering?", "And in Sales?"]
+QUESTION = "Chart the total amount by region. Which region has the most?"
 
 agent = Agent(
     os.environ.get("PONDER_MODEL", "local"),
     name="analyst",
-    tools=[CSVToolkit(Path(__file__).with_name("staff.csv"))],
+    tools=[DataToolkit(Path(__file__).with_name("shop.xlsx"))],
     limits=Limits(turns=6),
 )
 
 if __name__ == "__main__":
-    for question in sys.argv[1:] or QUESTIONS:
+    for question in sys.argv[1:] or [QUESTION]:
         # In one thread, a question can lean on those before it.
         outcome = agent.run_sync(question, thread="analysis", verbose=True).raise_for_status()
         # The figures come from the query itself, and not from the model's account of it.
-        for result in outcome.results("csv_query"):
+        for result in outcome.results("data_query"):
             print(f"{result.sql!r} gave {result.rows}")
+        for artifact in outcome.artifacts:
+            print(f"Saved {artifact.save('results')}")

@@ -75,6 +75,13 @@ def test_a_chart_shows_the_query_s_numbers(sales, drawn, kind, query, mark, row)
     assert row in chart.description
 
 
+def test_groups_are_drawn_in_a_fixed_order(sales):
+    bars = sales.chart("SELECT region, sum(units) FROM data GROUP BY 1")
+    assert "South | 12\nNorth | 4" in bars.description
+    line = sales.chart("SELECT day, sum(price) FROM data GROUP BY 1", "line")
+    assert "2024-01-01 | 3.75\n2024-02-01 | 5.00" in line.description
+
+
 def test_a_name_in_a_chart_is_only_text(sales, drawn):
     name = """a.b[0]' + "x" <i>"""
     query = 'SELECT region, max(units) AS "{}" FROM data GROUP BY 1'.format(name.replace('"', '""'))

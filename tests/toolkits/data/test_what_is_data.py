@@ -93,6 +93,8 @@ def test_any_report_with_subtotals_sums_to_its_rows(groups):
             2,
         ),
         ('id,Q1 / Its id,Age? / "{""ImportId"":1}","{""ImportId"":2}" / R1,30', "id Q1", 1),
+        ("k,price,n / ,$,- / a,5,1 / b,6,2", "k price n", 2),
+        ("# Staff / #name,team / a,x / b,y", "#name team", 2),
         ("k,mass / ,(kg) / a,5 / b,6", "k mass", 2),
         ("k,n / a,unknown / b,5 / c,6", "k n", 3),
         ("k,n / a,1 / b,2 / ~ / Figures are rounded / Source: a, b, c", "k n", 2),

@@ -32,7 +32,7 @@ MARKERS = {
 _IDENTIFIER = re.compile(
     r"(^|[\W_])(id|ip|zip|postcode|code|phone|tel|fax|sku|ssn|isbn|version)$", re.IGNORECASE
 )
-_DAY = re.compile(r"(^|[\W_])date($|[\W_])", re.IGNORECASE)
+_DAY = re.compile(r"(^|[\W_])(date|datum|day|created|updated|due)($|[\W_])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ponder.toolkits.data.duck import literal, quote
-from ponder.toolkits.data.names import without_quotes
+from ponder.toolkits.data.names import links, without_quotes
 from ponder.toolkits.data.results import MAX_INFO_TABLES, Column, Table
 from ponder.toolkits.query.result import show_cell
 from ponder.toolkits.query.schema import listed
@@ -33,14 +33,20 @@ def overview(tables: list[Table], plain: Mapping[str, str], examples: str, prefi
     return "\n".join(filter(None, lines))
 
 
-def illustration(table: Table, rows: list[list[Any]], plain: Mapping[str, str]) -> str:
-    """A table's first rows and some queries on it, if there is room."""
+def illustration(
+    table: Table, rows: list[list[Any]], tables: list[Table], plain: Mapping[str, str], chart: str
+) -> str:
+    """A table's first rows and some queries on it, if there is room.
+
+    `chart` is the name of the tool that draws, if there is one.
+    """
     if not rows:
         return ""
     shown = [" | ".join(show_cell(value)[:MAX_VALUE_CHARS] for value in row) for row in rows]
-    pairs = examples_for(table, rows[0])
+    pairs = [*examples_for(table, rows[0]), *_grouped_examples(table, tables, chart)]
     asked = [" ".join(without_quotes(part, plain) for part in pair) for pair in pairs]
-    text = "\n".join(["First rows:", *shown, *(["Examples:", *asked] if asked else [])])
+    whose = f" of {without_quotes(quote(table.name), plain)}" * (len(tables) > 1)
+    text = "\n".join([f"First rows{whose}:", *shown, *(["Examples:", *asked] if asked else [])])
     return text if len(text) <= MAX_EXAMPLE_CHARS else ""
 
 
@@ -84,10 +90,11 @@ def examples_for(table: Table, row: list[Any]) -> Iterator[tuple[str, str]]:
         f"SELECT COUNT(*) {every} WHERE {label} = {literal(kind)}",
     )
     for number in [quote(column.name) for column in others if column.is_number][-1:]:
+        order = f"GROUP BY {key} ORDER BY SUM({number})" if keyed.labels else f"ORDER BY {number}"
         yield f"What is the total {number}?", f"SELECT SUM({number}) {every}"
         yield (
             f"Which {key} has the most {number}?",
-            f"SELECT {key} {every} ORDER BY {number} DESC LIMIT 1",
+            f"SELECT {key} {every} {order} DESC LIMIT 1",
         )
     yield (
         f"Which {label} is the most common?",
@@ -99,6 +106,31 @@ def examples_for(table: Table, row: list[Any]) -> Iterator[tuple[str, str]]:
         f"Which {key} comes after {value}?",
         f"SELECT {key} {every} WHERE rowid = (SELECT MIN(rowid) + 1 {this})",
     )
+
+
+def _grouped_examples(table: Table, tables: list[Table], chart: str) -> Iterator[tuple[str, str]]:
+    """One example of a join and one of a chart, where the tables lend themselves to them."""
+    name, others = quote(table.name), {other.name: other for other in tables}
+    joins = [(c, others[to], key) for c in table.columns for to, key in links(c, table, tables)]
+    for column, other, key in joins[:1]:
+        own = {each.name.lower() for each in table.columns}
+        for label in [
+            quote(c.name) for c in other.columns if c.is_text and c.name.lower() not in own
+        ][:1]:
+            to = quote(other.name)
+            join = f"{to} ON {name}.{quote(column.name)} = {to}.{quote(key)}"
+            yield (
+                f"How many {name} has each {label}?",
+                f"SELECT {label}, COUNT(*) FROM {name} JOIN {join} GROUP BY {label}",
+            )
+    labels = [quote(column.name) for column in table.columns if column.labels]
+    numbers = [quote(column.name) for column in table.columns if column.is_number]
+    if chart and labels and numbers:
+        label, number = labels[0], numbers[-1]
+        yield (
+            f"Chart the average {number} by {label}. Call {chart} with",
+            f"SELECT {label}, AVG({number}) AS average FROM {name} GROUP BY {label}",
+        )
 
 
 def _is_easy_to_copy(text: str | None) -> bool:

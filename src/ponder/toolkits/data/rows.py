@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ponder.toolkits.data.duck import literal
+from ponder.toolkits.data.duck import literal, matches
 from ponder.toolkits.data.readers.cells import Cells
 from ponder.toolkits.data.readers.layout import filled
 
@@ -14,6 +14,8 @@ REPEATS = "SELECT nextval('repeats') - 1"
 
 _BLANKS = " \t\r\n\0\ufeff"
 _WRAPPED = """^="([^"]*)"$"""  # how an export stops a spreadsheet from dropping leading zeros
+_NARROW = "0123456789.,-/:"
+_WIDE = "".join(chr(ord(c) + 0xFEE0) for c in _NARROW)  # as East Asian keyboards type figures
 
 
 @dataclass(frozen=True)
@@ -65,4 +67,6 @@ def _tidy_all(cells: list[str]) -> str:
 
 def _tidy(cell: str) -> str:
     trimmed = f"trim(replace({cell}, chr(160), ' '), {literal(_BLANKS)})"
-    return f"nullif(nfc_normalize(regexp_replace({trimmed}, {literal(_WRAPPED)}, '\\1')), '')"
+    text = f"nfc_normalize(regexp_replace({trimmed}, {literal(_WRAPPED)}, '\\1'))"
+    narrow = f"translate({trimmed}, '{_WIDE}', '{_NARROW}')"
+    return f"nullif(if({matches(trimmed, f'[{_WIDE}]+')}, {narrow}, {text}), '')"

@@ -208,11 +208,12 @@ class DataToolkit(Toolkit):
         return _all(run, MAX_SCRIPT_ROWS) if FOR_SCRIPT.get() else run(self.max_rows)
 
     def _illustration(self) -> str:
-        if len(self.tables) != 1 or len(self.tables[0].columns) > MAX_INFO_COLUMNS:
+        table = max(self.tables, key=lambda table: table.row_count, default=None)
+        if not table or len(self.tables) > MAX_TABLES or len(table.columns) > MAX_INFO_COLUMNS:
             return ""
-        [table] = self.tables
         first = self._runner.run(f"FROM {quote(table.name)} LIMIT {SHOWN_ROWS}", SHOWN_ROWS)
-        return illustration(table, first.rows, self._catalog.plain)
+        draws = next((each.name for each in self.tools if each.name.endswith("chart")), "")
+        return illustration(table, first.rows, self.tables, self._catalog.plain, draws)
 
     def _rows(self, table: Table, condition: str) -> CSVResult:
         sql = f"SELECT * FROM {quote(table.name)} WHERE {condition}"

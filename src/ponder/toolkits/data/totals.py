@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ponder.toolkits.data.duck import Connection, matches, quote, shown, stacked
+from ponder.toolkits.data.duck import Connection, literal, matches, quote, shown, stacked
 from ponder.toolkits.data.results import Column
 
 MAX_TOTALS = 200_000
@@ -53,7 +53,7 @@ def find_totals(db: Connection, table: str, columns: list[Column], count: int) -
         texts
         and db.execute(
             f"SELECT DISTINCT name FROM {stacked(f'SELECT {texts} FROM {ends}')} "
-            f"WHERE {matches('lower(value)', _ANYWHERE)} ORDER BY name"
+            f"WHERE {_has('value', _ANYWHERE)} ORDER BY name"
         ).fetchall()
     )
     blank = " AND ".join(
@@ -64,7 +64,7 @@ def find_totals(db: Connection, table: str, columns: list[Column], count: int) -
 
     def label(pattern: str, where: str = "true") -> str:
         names = (quote(name) for (name,) in labelled or ())
-        cases = "".join(f"WHEN {matches(f'lower({n})', pattern)} THEN {n} " for n in names)
+        cases = "".join(f"WHEN {_has(n, pattern)} THEN {n} " for n in names)
         return f"CASE WHEN NOT ({where}) THEN NULL {cases} WHEN {blank} THEN '' END"
 
     doubted: list[_Mark] = []
@@ -76,6 +76,12 @@ def find_totals(db: Connection, table: str, columns: list[Column], count: int) -
         if proven:
             return Totals([mark.row for mark in proven], _doubt(unproven))
     return Totals([], _doubt(doubted))
+
+
+def _has(cell: str, pattern: str) -> str:
+    """SQL for whether a cell is such a label. The search for a word is quick, and rules out most."""
+    word = f"regexp_matches(lower({cell}), {literal(f'{_WORD}|{_UNSPACED}|^all')})"
+    return f"if({word}, {matches(f'lower({cell})', pattern)}, false)"
 
 
 def _doubt(marks: list[_Mark]) -> str:

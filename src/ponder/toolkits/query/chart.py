@@ -36,9 +36,9 @@ def draw(result: QueryResult, kind: Kind, title: str | None, dialect: str) -> Ar
         raise ToolError("A chart's numbers must come from the tables. Compute them in the query.")
     if not result.rows:
         raise ToolError(f"There is nothing to draw: {result.for_model()}")
-    columns = [
-        _Column(name, cells) for name, *cells in zip(result.columns, *result.rows, strict=True)
-    ]
+    if kind in ("bar", "line") and tree and tree.find(exp.Group) and not tree.args.get("order"):
+        result = _sorted(result, kind)  # groups come in any order
+    columns = _columns(result)
     if not any(column.is_number for column in columns):
         raise ToolError("A chart needs a column of numbers, such as COUNT(*) or a SUM.")
     if kind == "histogram":
@@ -48,7 +48,7 @@ def draw(result: QueryResult, kind: Kind, title: str | None, dialect: str) -> Ar
     elif kind == "scatter":
         spec = _scatter(columns)
     else:
-        spec = _series(columns, kind, result, is_ordered=bool(tree and tree.args.get("order")))
+        spec = _series(columns, kind, result)
     title = " ".join((title or spec["title"]).split())[:120]
     shown = replace(result, rows=result.rows[:SHOWN_ROWS], truncated=False).for_model()
     if len(result.rows) > SHOWN_ROWS:
@@ -89,7 +89,16 @@ class _Column:
     def axis(self) -> Spec:
         """How `values` are encoded."""
         if self.is_date:
-            return {"title": self.name, "type": "temporal", "scale": {"type": "utc"}}
+            days = {cell for cell in self.cells if cell}
+            firsts = {(day.year, day.month) for day in days if day.day == 1}
+            are_months = len(firsts) == len(days) and max(days).year - min(days).year < 2
+            months = {"tickCount": "month", "format": "%b %Y"} if are_months else {}
+            return {
+                "title": self.name,
+                "type": "temporal",
+                "scale": {"type": "utc"},
+                "axis": months,
+            }
         if not self.is_number:
             return {"title": self.name, "type": "ordinal", "sort": None}
         ticks = {"format": "d", "tickMinStep": 1} if self._holds(int) else {}  # not 2,024.5
@@ -98,6 +107,30 @@ class _Column:
     def _holds(self, *kinds: type) -> bool:
         held = {type(cell) for cell in self.cells} - {type(None)}
         return bool(held) and all(issubclass(each, kinds) for each in held)
+
+
+def _columns(result: QueryResult) -> list[_Column]:
+    return [_Column(name, cells) for name, *cells in zip(result.columns, *result.rows, strict=True)]
+
+
+def _across(columns: list[_Column]) -> _Column:
+    """The column of labels: the first, unless the query has its number first and its label last."""
+    is_first = not columns[0].is_number or columns[-1].is_number
+    return columns[0] if is_first else next(column for column in columns if not column.is_number)
+
+
+def _sorted(result: QueryResult, kind: Kind) -> QueryResult:
+    """Bars of names from the largest; anything else by its label."""
+    columns = _columns(result)
+    x, y = _across(columns), next((c for c in reversed(columns) if c.is_number), None)
+    if kind == "bar" and y and not x.is_number and not x.labels[0][:1].isdigit():
+        keys = [None if value is None else -value for value in y.values]
+    else:
+        keys = x.values
+    labels = x.labels
+    placed = sorted((key, labels[at], at) for at, key in enumerate(keys) if key is not None)
+    order = [at for *_, at in placed] + [at for at, key in enumerate(keys) if key is None]
+    return replace(result, rows=[result.rows[at] for at in order])
 
 
 def _in_utc(moment: date) -> str:
@@ -115,17 +148,16 @@ def _has_typed_numbers(tree: exp.Expr) -> bool:
     return any(item.unalias().is_number for select in selects for item in select.expressions)
 
 
-def _series(columns: list[_Column], kind: Kind, result: QueryResult, *, is_ordered: bool) -> Spec:
+def _series(columns: list[_Column], kind: Kind, result: QueryResult) -> Spec:
     """Bars or lines: one series for each column of numbers, or for each value of a second label."""
     if len(result.rows) == 1 and all(column.is_number for column in columns):
         names, cells = [c.name for c in columns], [c.cells[0] for c in columns]
-        columns, is_ordered = [_Column("measure", names), _Column("value", cells)], True
+        columns = [_Column("measure", names), _Column("value", cells)]
     if len(columns) < 2:
         raise ToolError(
             f"A {kind} chart needs a label and a number. Select both, or draw a histogram."
         )
-    is_first = not columns[0].is_number or columns[-1].is_number
-    x = columns[0] if is_first else next(column for column in columns if not column.is_number)
+    x = _across(columns)
     rest = [column for column in columns if column is not x]
     group = None
     if len(rest) > 1 and len({*x.labels}) < len(x.labels):
@@ -139,7 +171,7 @@ def _series(columns: list[_Column], kind: Kind, result: QueryResult, *, is_order
 
     places = x.labels if kind == "bar" else x.values
     points = [
-        {"x": places[at], "y": value, "series": group.labels[at] if group else y.name}
+        {"x": places[at], "y": value, "series": keys[at][1] if group else y.name}
         for y in ys
         for at, value in enumerate(y.values)
     ]
@@ -148,10 +180,6 @@ def _series(columns: list[_Column], kind: Kind, result: QueryResult, *, is_order
     across: Spec = x.axis if kind == "line" else {"title": x.name, "type": "nominal", "sort": None}
     if "sort" in across:
         across["axis"] = {"labelAngle": 0 if sum(map(len, {*x.labels})) < 70 else -45}
-        if not is_ordered:  # the rows come in any order
-            by_size = kind == "bar" and not (x.is_number or x.is_date or x.labels[0][:1].isdigit())
-            known = sorted({*zip(x.values, x.labels, strict=True)}, key=lambda p: (p[0] is None, p))
-            across["sort"] = "-y" if by_size else [label for _, label in known]
     measure = ", ".join(y.name for y in ys)
     encoding = {"x": across, "y": {"title": measure, "type": "quantitative"}}
     spec = _spec(f"{measure} by {x.name}", {"type": kind}, points, encoding, group)

@@ -275,7 +275,7 @@ class SQLToolkit(Toolkit):
         """A read is repeatable, even through a tool that can write."""
         with suppress(ToolError):
             if not self._guard.check(arguments["query"], self._max_rows).writes:
-                return {"repeatable": True, "on_repeat": "run"}
+                return {"repeatable": True, "on_repeat": "run", "writes": False}
         return {}
 
     def _needs_approval(self, query: str) -> bool:

@@ -30,8 +30,10 @@ Spans: TypeAlias = Mapping[tuple[int, int], int]
 
 _FIGURE = re.compile(r"(?!(19|20)\d\d$)[-+($€£]*\d[\d\s.,:/%)-]*")  # a year may be a heading
 _CODE = re.compile(r"\d[\d\s.,:/-]*|\S+@\S+\.\w+|https?://\S+")
+_COMMENT = re.compile(r"(?:#+|//)(?:\s+(?!of\b)\S|[^\W\d]{2}|#)")  # not `#` or `# of items`
 _YEAR = re.compile(r"(19|20)\d\d")
 _UNIT = re.compile(r"[(\[].*[)\]]")
+_IMPORT_ID = re.compile(r"""\{["']ImportId""")
 _NO_NAME = ("Response", "Open-Ended Response")  # SurveyMonkey's, under a question with one answer
 
 
@@ -52,14 +54,14 @@ class Head:
 
 
 def find_head(rows: list[Row], file: CSVFile, spans: Spans | None = None) -> Head:
-    """Read the top of a table. `spans` is None for a format that has no merged cells."""
+    """Read the top of a table. `spans` has its merged cells, if it is in a sheet."""
     used = [at for at in range(file.skip_rows or 0, len(rows)) if filled(rows[at])]
     if not used:
         raise Unreadable("it has no rows after skip_rows=." if file.skip_rows else "it is empty.")
     given = file.skip_rows is not None
     at = used[0] if given else _table_start(rows, used)
     if not given and file.header is not False:
-        at = _past_false_headers(rows, at)
+        at = _past_false_headers(rows, _past_comments(rows, at))
     if len(rows[at]) > MAX_COLUMNS:
         raise Unreadable(f"it has {len(rows[at]):,} columns; the limit is {MAX_COLUMNS:,}.")
     first, body = rows[at], _body(rows, at + 1)
@@ -179,30 +181,31 @@ def _is_better_header(table: list[Row], at: int, so_far: int, after_gap: bool) -
     return after_gap and heads_figures and are_details
 
 
+def _past_comments(rows: list[Row], start: int) -> int:
+    """Go past the lines that begin with `#`, unless the last of them is the header."""
+    used = [at for at in range(start, len(rows)) if filled(rows[at])]
+    count = next((n for n, at in enumerate(used) if not _COMMENT.match(rows[at][0])), 0)
+    if not count:
+        return start
+    last, row, body = rows[used[count - 1]], rows[used[count]], _body(rows, used[count] + 1)
+    is_prose = filled(last) < 2 or any(cell.startswith(" ") for cell in last)
+    is_headed = is_heading(row, column_kinds(body, len(row)))
+    is_header = len(last) == len(row) and not is_prose and not is_headed
+    return used[count - is_header]
+
+
 def _past_false_headers(rows: list[Row], start: int) -> int:
-    """Go past lines that are as wide as a header: comments, a balance, an account's details."""
+    """Go past lines that are as wide as a header, such as a balance or an account's details."""
     passed: list[Row] = []
-    for at in range(start, min(len(rows) - 1, start + MAX_PREAMBLE_ROWS)):
-        row, body = rows[at], _body(rows, at + 1)
-        if passed and _is_comment(passed[-1]) and filled(row) and not _is_comment(row):
-            is_last_header = len(passed[-1]) == len(row) and _is_data(row, body)
-            if all(map(_is_comment, passed)) and not is_last_header:
-                return at
-        if passed and body and filled(row) > len(row) / 2 and not has_figures(row):
+    for at, row in enumerate(rows[start : start + MAX_PREAMBLE_ROWS], start):
+        if passed and filled(row) > len(row) / 2 and not has_figures(row):
+            body = _body(rows, at + 1)
             kinds = column_kinds(body, len(row))
             heads = is_heading(row, kinds) and all(over_values(row, kinds))
             if heads and _is_preamble(passed, row, kinds, body, not filled(rows[at - 1])):
                 return at
         passed += [row] * bool(filled(row))
     return start
-
-
-def _is_comment(row: Row) -> bool:
-    return (
-        bool(row)
-        and re.match(r"(#+|//)\s*[^\W\d]|#+\s+\S|##", row[0]) is not None
-        and (not re.match(r"#\s*(of\b|[0-9a-fA-F]{6}$)", row[0]))
-    )
 
 
 def _is_preamble(
@@ -216,7 +219,7 @@ def _is_preamble(
     ):
         return False  # that is data of the same table
     is_small = after_gap and len(passed) <= 3 and len(passed) < len(body)
-    return has_figures(first) or _is_comment(first) or len(first) < len(header) or is_small
+    return has_figures(first) or len(first) < len(header) or is_small
 
 
 def _is_data(first: Row, body: list[Row]) -> bool:
@@ -261,16 +264,13 @@ def _groups(rows: list[Row], at: int, spans: Spans | None) -> bool:
         return False
     if any(1 < width < filled(lower) for (row, _), width in (spans or {}).items() if row == at):
         return True
-    if spans is not None and filled(upper) == 1 and spans.get((at, upper.index(max(upper))), 1) > 1:
-        return False  # a title
+    if spans and filled(upper) == 1 and any(row == at for row, _ in spans):
+        return False  # a title, merged over all the columns
     names = list(filter(None, lower))
     fills_a_gap = any(up and not low for up, low in zip(upper, lower, strict=False))
     starts_over_a_name = any(up and low for up, low in zip(upper[1:], lower[1:], strict=False))
-    return (
-        starts_over_a_name
-        and (fills_a_gap or len({*names}) < len(names))
-        and "" in [*upper, *[""] * (len(lower) - len(upper))]
-    )
+    is_needed = fills_a_gap or len({*names}) < len(names)
+    return starts_over_a_name and is_needed and filled(upper) < len(lower)
 
 
 def _completes(upper: Row, lower: Row, body: list[Row]) -> bool:
@@ -320,27 +320,18 @@ def _descriptions(rows: list[Row], start: int, width: int) -> int:
     for count, row in enumerate(rows[start : start + 2], 1):
         if _is_import_ids(row):
             return count
-    if (
-        start >= len(rows)
-        or has_figures(row := rows[start])
-        or not (body := _body(rows, start + 1))
-    ):
+    body = _body(rows, start + 1)
+    if not body or has_figures(row := rows[start]):
         return 0
-    kinds = column_kinds(body, width)
-    over = over_values(row, kinds)
-    if not over or not all(
-        kind_of(cell) == "text" or _UNIT.fullmatch(cell) for cell in over if cell
-    ):
+    over = over_values(row, column_kinds(body, width))
+    words = [cell for cell in over if kind_of(cell) == "text"]
+    if not words or any(kind_of(cell) not in ("", "text") for cell in over):
         return 0
-    in_brackets = any(over) and all(_UNIT.fullmatch(cell) for cell in over if cell)
-    is_alone = filled(row) == sum(map(bool, over)) > 0 and not row[0].strip()
-    return int(in_brackets or is_alone or (all(over) and len({*over}) > 1))
+    in_brackets = all(map(_UNIT.fullmatch, words))
+    has_no_label = filled(row) == filled(over) and not row[0].strip()
+    return int(in_brackets or has_no_label or 1 < len({*words}) == len(over))
 
 
 def _is_import_ids(row: Row) -> bool:
     """Qualtrics writes each question's text under the header, and then a row of these."""
-    return (
-        bool(row)
-        and all(re.match(r"""\{["']ImportId""", cell) for cell in row if cell)
-        and any(row)
-    )
+    return any(row) and all(_IMPORT_ID.match(cell) for cell in row if cell)
