@@ -44,6 +44,7 @@ SAVED = {
     "t.json": json.dumps(RECORDS, indent=2).encode("utf-16"),
     "t.jsonl": LINES.encode("utf-8-sig"),
     "t.jsonl.gz": gzip.compress(LINES.encode(), mtime=0),
+    "chat/t.json": f"```json\n// Prices\n{json.dumps(RECORDS)}\n```\n",
     "reply/t.json": json.dumps({"page": 1, "result": {"items": RECORDS}}, indent=1),
     "columns/t.json": json.dumps(COLUMNS),
     "arrays/t.json": json.dumps([["item", "price"], ["tea", 1.1], ["jam", 2.25]]),

@@ -79,7 +79,7 @@ def find_totals(db: Connection, table: str, columns: list[Column], count: int) -
 
 
 def _has(cell: str, pattern: str) -> str:
-    """SQL for whether a cell is such a label. The search for a word is quick, and rules out most."""
+    """SQL for whether a cell is such a label. The quick search for a word rules out most."""
     word = f"regexp_matches(lower({cell}), {literal(f'{_WORD}|{_UNSPACED}|^all')})"
     return f"if({word}, {matches(f'lower({cell})', pattern)}, false)"
 

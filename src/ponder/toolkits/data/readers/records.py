@@ -26,18 +26,21 @@ MAX_DEPTH = 3
 MAX_NESTED_KEYS = 100  # an object with more is a map from ids, and stays in one column
 
 _START = re.compile(r"""\s*(\[\s*)*\{\s*["}]|\s*\[\s*\[|\s*\[\s*\]\s*$""")
+_WRAPPING = re.compile(r"^[ \t]*(```|//|# ).*", re.MULTILINE)  # a chat's code fence, or a comment
 _NUMBERS = ("DOUBLE", "BIGINT", "UBIGINT", "HUGEINT")
 
 
 def is_json(file: CSVFile, encoding: str) -> bool:
     with open_text(file, encoding) as text:
-        return _START.match(text.read(4096)) is not None
+        return _START.match(_WRAPPING.sub("", text.read(4096))) is not None
 
 
 def read_json(bench: Bench, file: CSVFile, encoding: str) -> list[Cells]:
     path = bench.new_path(".json")
     with open_text(file, encoding) as text, path.open("w", encoding="utf-8", newline="") as copy:
         start = text.read(4096)
+        if _WRAPPING.match(start):
+            start = _WRAPPING.sub("", start + text.read())
         copy.write(start)
         shutil.copyfileobj(text, copy)
     if re.match(r"\s*\[\s*\{", start):
