@@ -167,3 +167,20 @@ def test_the_support_desk_chats_on_while_a_refund_waits(wire, tmp_path, monkeypa
         assert db.execute("SELECT order_id, cents FROM refunds").fetchall() == [(1002, 1250)]
     assert "billing: Your refund is made." in run("support_desk.py", "", "ada").stdout
     assert run("support_desk.py", "", "bob").stdout == "bob: "
+
+
+def test_the_returns_desk_is_backtested_without_a_refund(wire, tmp_path, monkeypatch):
+    def reply(body):
+        system, *_, last = body["messages"]
+        if "scratched" in str(last["content"]) and "happy" in system["content"]:
+            return Reply(calls=[Call("refund", {"order": 1045, "euros": 80}, "c1")])
+        return Reply("Sorry about that.")
+
+    monkeypatch.chdir(tmp_path)
+    wire.script(*[reply] * 9)
+    run("returns_desk.py")
+    agent = f"{EXAMPLES / 'returns_desk.py'}:new"
+    command = [sys.executable, "-m", "ponder", "backtest", "--agent", agent]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, "+ refund(order=1045, euros=80)" in done.stdout) == (1, True)
+    assert "REFUNDED" not in done.stdout + done.stderr

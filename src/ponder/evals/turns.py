@@ -69,13 +69,21 @@ class Turn:
 
     def to_dict(self) -> Json:
         """Return the turn as JSON-compatible data, without its traces."""
-        old = self.old
         return {
-            **{"run_id": old.run_id, "user": old.user, "thread": old.thread, "number": self.number},
-            **{"time": self.time.isoformat(), "task": self.task, "verdict": self.verdict},
+            "run_id": self.old.run_id,
+            "user": self.old.user,
+            "thread": self.old.thread,
+            "number": self.number,
+            "time": self.time.isoformat(),
+            "task": self.task,
+            "verdict": self.verdict,
             "writes": [asdict(change) for change in self.writes],
-            **{"score": self.score, "note": self.note, "failed": self.failed},
-            **{"old": _side(old), "new": self.new and _side(self.new), "reused": self.reused},
+            "score": self.score,
+            "note": self.note,
+            "failed": self.failed,
+            "reused": self.reused,
+            "old": _side(self.old),
+            "new": self.new and _side(self.new),
         }
 
 
@@ -133,9 +141,14 @@ class Backtest:
         """Return the totals and the turns, worst first, as JSON-compatible data."""
         old, new = map(_spent, self.usage)
         return {
-            **{"writes_differ": self.writes_differ, "conclusive": self.conclusive},
-            **{"counts": self.counts, "interval": list(self.interval), "scorer": self.scorer},
-            **{"old": old, "new": new, "turns": [turn.to_dict() for turn in self.worst_first]},
+            "writes_differ": self.writes_differ,
+            "conclusive": self.conclusive,
+            "counts": self.counts,
+            "interval": list(self.interval),
+            "scorer": self.scorer,
+            "old": old,
+            "new": new,
+            "turns": [turn.to_dict() for turn in self.worst_first],
         }
 
     def __repr__(self) -> str:
