@@ -33,11 +33,13 @@ PUBLIC = {
         load_runs number read_cases rows write_cases
     """,
     "ponder.interop": """
-        LangChainModel MCPToolkit OpenTelemetry PydanticAIModel a2a_agent langchain_retriever
+        LangChainModel LlamaIndexModel MCPToolkit OpenTelemetry PydanticAIModel a2a_agent
+        langchain_retriever
         langchain_tool llamaindex_retriever llamaindex_tool mcp_server mcp_toolkits pydantic_ai_tool
     """,
     "ponder.models": """
-        Anthropic Fallback Local OpenAIChat OpenAIEmbeddings OpenAIResponses Price resolve
+        Anthropic Bedrock Fallback Gemini Local Ollama OpenAIChat OpenAIEmbeddings OpenAIResponses
+        Price resolve
     """,
     "ponder.packs": """
         Block Guard GuardContext InputContext Redactor Review

@@ -76,7 +76,7 @@ class Anthropic(RemoteModel):
     def _fields(self, request: Request, options: Options, stream: bool) -> Json:
         system = list(takewhile(lambda message: message.role == "system", request.messages))
         write = partial(turns, self._origin, self._blocks)
-        fields = self._basics(request, options, stream) | {
+        fields: Json = self._basics(request, options, stream) | {
             "max_tokens": self.max_tokens or MAX_TOKENS,
             "system": _text("\n\n".join(message.content for message in system)) or None,
             "messages": history(request.messages[len(system) :], self._origin, write),

@@ -71,7 +71,7 @@ def _flat(schema: Json) -> Json:
         return schema
     flat = {key: value for key, value in schema.items() if key not in ("oneOf", "anyOf", "allOf")}
     always = [flat, *(_flat(part) for part in schema.get("allOf", ()) if isinstance(part, dict))]
-    choices = {key: schema[key] for key in ("oneOf", "anyOf") if key in schema}
+    choices: Json = {key: schema[key] for key in ("oneOf", "anyOf") if key in schema}
     options = [*map(_flat, branches(choices))] if choices else []
     fields: dict[str, list[Json]] = {}
     for part in [*always, *options]:

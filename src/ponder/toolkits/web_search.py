@@ -105,7 +105,7 @@ class WebSearchToolkit(Toolkit):
         server, replies = endpoint(url, headers | {"accept": "application/json"}), list[Any]()
         for attempt in range(RETRIES + 1):
             try:
-                await server.send([body] if body else [], self._timeout, replies.append)
+                await server.send([body] if body else [], lambda: self._timeout, replies.append)
                 return replies[0] if replies else None
             except Failure as caught:
                 failure = caught
