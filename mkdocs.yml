@@ -19,6 +19,7 @@ nav:
           - context.md
           - durability.md
           - undo.md
+          - provenance.md
           - packs.md
           - hooks.md
       - Conversations:
@@ -53,9 +54,11 @@ nav:
       - Production:
           - testing.md
           - deploying-changes.md
+          - backtest.md
           - evaluation.md
           - stores.md
           - serving.md
+          - protocols.md
           - web-page.md
           - deployment.md
   - Reference:

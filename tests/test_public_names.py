@@ -63,7 +63,7 @@ PUBLIC = {
         CSVToolkit DataToolkit DateToolkit FileToolkit HumanToolkit QueryResult SQLToolkit
         WebPage WebToolkit ask_human calculator html_to_text json_query
     """,
-    "ponder.toolkits.csv": "CSVFile CSVInfo CSVResult CSVToolkit DataToolkit Column Table",
+    "ponder.toolkits.csv": "CSVFile CSVInfo CSVResult CSVToolkit Column Table",
     "ponder.toolkits.sql": "SQLToolkit",
     "ponder.tools": "Tool ToolContext ToolRegistry ToolSource Toolkit cached tool",
     "ponder.workers": "Client Receipt TemporalError Worker",
