@@ -19,17 +19,18 @@ import typer
 
 from ponder.agent import Agent
 from ponder.cli import terminal
-from ponder.cli.options import CSV_OPTIONS, OF_THE_MODEL, Setup, flag, in_flags
+from ponder.cli.options import CSV_OPTIONS, OF_THE_MODEL, Setup, check_needs, flag, in_flags
 from ponder.core.blocking import blocking
 from ponder.core.controls import Limits
 from ponder.core.errors import ToolError, UnknownRun, UsageError, describe
 from ponder.core.extras import needs
 from ponder.core.model import Model
 from ponder.core.store import RunInfo, Store
+from ponder.journal.codec import stable_id
 from ponder.models import Fallback, Local, OpenAIChat, resolve
 from ponder.models.presets import PROVIDERS
 from ponder.models.settings import Settings
-from ponder.packs import Planning
+from ponder.packs import RAG, Planning, TextIndex
 from ponder.runtime import ModelSource
 from ponder.stores import open_store
 from ponder.tools import Toolkit, ToolRegistry
@@ -50,7 +51,8 @@ def assemble(setup: Setup) -> Agent[Any]:
     if setup.max_steps is not None:
         agent = _with_max_steps(agent, setup.max_steps)
     added = [*_files(setup), *_sql(setup), *_mcp(setup)]
-    return agent.replace(tools=[*ToolRegistry(agent.tools).members, *added])
+    agent = agent.replace(tools=[*ToolRegistry(agent.tools).members, *added])
+    return agent.use(*_docs(setup))
 
 
 def default_model() -> str:
@@ -143,6 +145,21 @@ def _sql(setup: Setup) -> list[Toolkit]:
     except ToolError as error:
         raise UsageError(f"Can't read --db. {terminal.one_line(str(error))}") from error
     return [toolkit]
+
+
+def _docs(setup: Setup) -> list[RAG]:
+    check_needs("docs", setup.docs, embeddings=setup.embeddings)
+    if not setup.docs:
+        return []
+    if not all(setup.docs):  # an unset shell variable would mean all of the current folder
+        raise UsageError("--docs needs a file or a folder.")
+    paths = [*map(Path, setup.docs)]
+    places = [os.path.realpath(os.path.expanduser(path)) for path in paths]  # noqa: PTH111
+    file = data_folder() / "indexes" / f"{stable_id(places, setup.embeddings, size=12)}.db"
+    index = TextIndex(paths, embeddings=setup.embeddings, path=file)
+    if index.skipped and index.is_empty:
+        raise UsageError(f"--docs has nothing to search. {next(iter(index.skipped.values()))}")
+    return [RAG(index, name="docs")]  # not "rag", which would replace the agent's own
 
 
 def _mcp(setup: Setup) -> Sequence[Toolkit]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import getpass
 import json
 import math
+import re
 import secrets
 import shlex
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -27,8 +28,10 @@ from ponder.core.blocking import blocking
 from ponder.core.codec import as_text
 from ponder.core.errors import StoreError, UsageError
 from ponder.core.outcome import Outcome, Write
+from ponder.core.passages import Passage
 from ponder.core.pauses import Answer, Approve, Pause, PauseKind, Reject, Respond, Retry
 from ponder.core.text import clip
+from ponder.packs.rag import place
 from ponder.runner import stored
 from ponder.runner.leases import check_user, stored_id
 from ponder.stores import MemoryStore
@@ -129,6 +132,8 @@ class Driver:
             terminal.say_json(outcome.to_dict())
         elif outcome.output is not None:
             terminal.say(as_text(outcome.output))
+        for number, passage in _cited(outcome).items():
+            terminal.note(terminal.labelled(f"[{number}]", terminal.one_line(place(passage))))
         for write in (each for each in outcome.writes if each.status == "rehearsed"):
             terminal.note(describe_write(write))
         for pause in outcome.pauses:
@@ -165,6 +170,13 @@ class Driver:
             return not isinstance(self.store, MemoryStore) and bool(look_up(self.store, run_id))
         except StoreError:
             return True  # for all we know
+
+
+def _cited(outcome: Outcome[Any]) -> dict[int, Passage]:
+    """The passages that the answer cites, as [1] or [1, 2]."""
+    marks = " ".join(re.findall(r"\[[\d,; ]+\]", as_text(outcome.output)))
+    numbers = set(re.findall(r"\d+", marks))
+    return {number: each for number, each in outcome.sources.items() if str(number) in numbers}
 
 
 def describe_pause(pause: Pause) -> Text:

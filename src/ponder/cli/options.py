@@ -79,6 +79,13 @@ class Setup:
     ] = None
     csv: Annotated[list[str] | None, option("A CSV file to query. Repeatable.", "FILE")] = None
     db: Annotated[str | None, option("A database to query: a URL or a SQLite file.", "URL")] = None
+    docs: Annotated[
+        list[str] | None,
+        option("PDF, Word, HTML or Markdown to answer from, or a folder. Repeatable.", "PATH"),
+    ] = None
+    embeddings: Annotated[
+        str | None, option("Search --docs by meaning too: local or PROVIDER:NAME.", "NAME")
+    ] = None
     mcp_config: Annotated[
         str | None, option("A JSON file of mcpServers, whose tools the agent gets.", "FILE")
     ] = None

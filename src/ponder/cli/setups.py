@@ -141,7 +141,7 @@ def _file(run_id: str) -> Path:
 def _absolute(setup: Setup) -> dict[str, Any]:
     """Return the given options with absolute paths, so that they work from any folder."""
     options = setup.given()
-    for name in options.keys() & {"data", "csv"}:
+    for name in options.keys() & {"data", "csv", "docs"}:
         options[name] = [_path(file) for file in options[name]]
     if setup.mcp_config:
         options["mcp_config"] = _path(setup.mcp_config)
@@ -151,9 +151,10 @@ def _absolute(setup: Setup) -> dict[str, Any]:
         source, attribute = split(options[name], name)
         if source.endswith(".py"):
             options[name] = f"{_path(source)}:{attribute}"
-    provider, _, source = options.get("model", "").partition(":")
-    if provider == "local" and Path(source).is_file():
-        options["model"] = f"local:{_path(source)}"
+    for name, is_there in (("model", Path.is_file), ("embeddings", Path.is_dir)):
+        provider, _, source = options.get(name, "").partition(":")
+        if provider == "local" and source and is_there(Path(source)):
+            options[name] = f"local:{_path(source)}"
     return options
 
 

@@ -98,6 +98,12 @@ class TextIndex:
         own = self._texts
         return [replace(own[key], text=each.text) if key in own else each for key, each in found]
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no document to search."""
+        with self._lock:
+            return not self._db.stamps()
+
     def refresh(self) -> list[str]:
         """Catch up with files that are new, changed or gone. Returns the names of those read."""
         db, skipped, read_now = self._db, dict[str, str](), list[str]()
