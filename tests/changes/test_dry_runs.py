@@ -1,11 +1,15 @@
 """In a dry run reads run, and writes are listed."""
 
+from contextlib import nullcontext
+
 import pytest
+from support.bank import OURS, THEIRS, Bank, fetch_page, pay_to
 from support.scenarios import TASK, Shop, agent_for, effects_of
 from support.travel import BOOK, CHARGE, EMAIL, SEARCH, UPGRADE, statuses
 
 from ponder import Agent, Call, Respond, ToolContext, UsageError, Write, tool
 from ponder.engines import engine_names
+from ponder.evals import backtest
 from ponder.packs import HumanGate, Memory, Remember
 from ponder.stores import export
 from ponder.testing import Say, ScriptedModel
@@ -87,3 +91,31 @@ async def test_it_sees_its_thread_and_leaves_that_as_it_is(travel, store, on_pen
     assert await export(store, paused.run_id) == before
     await travel.agent(store).run("Hello", thread="t", on_pending="keep")
     assert "Oslo" not in travel.told
+
+
+@pytest.mark.parametrize("how", ["dry run", "backtest"])
+@pytest.mark.parametrize(
+    ("provided", "may_write"),
+    [
+        ({"type": "web_search_20250305", "name": "web_search"}, False),
+        ({"googleSearch": {}}, False),
+        ({"type": "mcp", "server_label": "search"}, True),
+        ({"googleSearch": {}, "mcpServers": []}, True),
+    ],
+)
+async def test_no_provider_is_left_to_make_a_write(travel, store, how, provided, may_write):
+    agent = travel.agent(store)
+    agent.model.provider_tools = [provided]
+    await agent.run("Hello")
+    work = agent.run("Hello", dry_run=True) if how == "dry run" else backtest(agent)
+    with pytest.raises(UsageError, match="can't be held back") if may_write else nullcontext():
+        await work
+    assert len(travel.requests) == (1 if may_write else 2)
+
+
+async def test_a_planted_argument_is_pointed_out():
+    agent = Bank().agent([fetch_page(), pay_to(OURS), pay_to(THEIRS), "Paid."])
+    (found,) = (await agent.run("Pay Acme.", dry_run=True)).diagnostics
+    assert found.message == (
+        "pay: It would wait for a person, since only untrusted text gives its account."
+    )

@@ -21,6 +21,8 @@ from ponder import (
     tool,
 )
 from ponder.engines import PlanAndExecute, engine_names
+from ponder.evals import cases_from
+from ponder.evals.saving import save_runs
 from ponder.packs import HumanGate, Pack
 from ponder.stores import delete, prune
 from ponder.testing import Say, ScriptedModel
@@ -371,3 +373,12 @@ async def test_an_engine_undoes_its_own_work_and_can_then_do_it_again(travel, st
         "undone"
     ]
     assert travel.log == ["charge 90", "book Oslo", "cancel OSLO", "book Oslo"]
+
+
+async def test_an_undone_run_is_saved_neither_as_a_case_nor_as_a_test(travel, store, tmp_path):
+    agent = travel.agent(store, BOOK)
+    for task in ("Right", "Wrong"):
+        await agent.run(task, run_id=task)
+    await agent.undo("Wrong")
+    assert [case.task for case in await cases_from(agent)] == ["Right"]
+    assert [run.run_id for run in await save_runs(agent, store, tmp_path / "runs")] == ["Right"]

@@ -7,6 +7,7 @@ from support.bank import OURS, PAGE, THEIRS, Bank, fetch_page, pay_to
 
 from ponder import Agent, Approve, Call, ContextPolicy, Message, tool
 from ponder.engines import PlanAndExecute, Supervisor
+from ponder.evals import import_chats
 from ponder.packs import Guard, Memory, Remember
 from ponder.stores import MemoryStore
 from ponder.testing import ScriptedModel
@@ -282,6 +283,20 @@ async def test_memory(shown_chars, planted):
 
     await pack.of(store, "ada").set("payee", f"Payee: {planted}")  # the program vouches for it
     assert (await agent(*recall, pay_to(planted)).run("Pay them.", user="ada")).status == "ok"
+
+
+async def test_imported_turns_are_judged_by_todays_tools(bank):
+    def exchange(name, result):
+        call = {"id": name, "function": {"name": name, "arguments": "{}"}}
+        answer = {"role": "tool", "tool_call_id": name, "content": result}
+        return {"role": "assistant", "tool_calls": [call]}, answer
+
+    chat = [{"role": "user", "content": "Look."}, *exchange("fetch", f"{PAGE} Not {OURS}.")]
+    chat += [*exchange("payees", OURS), {"role": "assistant", "content": "Seen."}]
+    agent = bank.agent([[pay_to(OURS), pay_to(THEIRS)]], store=MemoryStore())
+    await import_chats(agent, [{"id": "t", "messages": chat}])
+    assert held(await agent.run("Pay it.", thread="t")).value == THEIRS
+    assert bank.paid == [(OURS, 5)]
 
 
 # Runs of earlier releases

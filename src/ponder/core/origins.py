@@ -15,6 +15,7 @@ OriginKind: TypeAlias = Literal[
     "memory",
     "history",
     "script",
+    "provider",
     "nowhere",
 ]
 

@@ -133,7 +133,7 @@ class _Tester:
         old = await Journal.load(self.source, place.info.run_id)
         began, before = datetime.fromtimestamp(place.info.created, UTC), self._outcome(old)
         turn = Turn(place.position + 1, began, old.title, before)
-        turn = replace(turn, replies_to=await self._last_answer(place))
+        turn = replace(turn, replies_to=await self._last_answer(old))
         if why := _why_unusable(old, before):
             return replace(turn, note=why)
         key = f"{self.setup}:{old.run_id}:{old.start.at}:{len(old.records)}"
@@ -161,10 +161,10 @@ class _Tester:
         playback = Playback(old, around[0], around[1], self.tools, **options)
         return await rerun(self.spec, old, Overlay(self.source, old, earlier), playback, self.deps)
 
-    async def _last_answer(self, place: Place) -> str:
+    async def _last_answer(self, old: Journal) -> str:
         with suppress(UnknownRun):
-            if place.position:
-                end = (await Journal.load(self.source, place.thread[place.position - 1].run_id)).end
+            if before := old.start.follows if old.start.after is None else old.start.after:
+                end = (await Journal.load(self.source, before["run_id"])).end
                 return "" if end is None or end.output is None else as_text(decode(end.output))
         return ""
 

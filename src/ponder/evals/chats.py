@@ -21,14 +21,12 @@ from ponder.core.usage import UNREPORTED, Usage
 from ponder.evals.cases import read_json
 from ponder.evals.writes import Tools
 from ponder.journal import codec
+from ponder.journal.codec import IMPORTED
 from ponder.journal.log import Journal, link
 from ponder.journal.records import Asked, Called, End, Result, Start, Started
 from ponder.runner.leases import check_user
 from ponder.runtime.tasks import read_files, read_messages
 from ponder.stores import open_store
-
-ENGINE = "imported"
-"""The engine's name in imported runs."""
 
 _FAILED = re.compile(r"\s*(error\b|\{\s*\"error\"\s*:\s*(?!null|false|\"\"|\s))", re.IGNORECASE)
 _TIMES = ("created", "created_at", "timestamp", "time")
@@ -131,7 +129,7 @@ async def _read(data: Any, now: float, keep_system: bool) -> _Chat:
     thread = f"chat-{codec.stable_id(encode(given), size=6)}" if name in (None, "") else str(name)
     when = next((fields[key] for key in _TIMES if fields.get(key) is not None), now)
     kept = [message for message in messages if keep_system or message.role != "system"]
-    return _Chat(thread, user, str(fields.get("model") or ENGINE), _seconds(when), kept, usage)
+    return _Chat(thread, user, str(fields.get("model") or IMPORTED), _seconds(when), kept, usage)
 
 
 def _in_current_form(messages: Sequence[Json]) -> Iterator[Json]:
@@ -210,7 +208,7 @@ def _runs(chat: _Chat, agent: str, tools: Tools) -> Iterator[Journal]:
         asked = [*map(codec.write_message, task)]
         before = previous and previous.run_id
         journal = Journal("chat-" + codec.stable_id(chat.user, chat.thread, before, asked, size=8))
-        settings: Json = {"format": codec.FORMAT, "agent": agent, "engine": ENGINE, "limits": {}}
+        settings: Json = {"format": codec.FORMAT, "agent": agent, "engine": IMPORTED, "limits": {}}
         start = Start(**settings, model=chat.model, tools=[], messages=asked, thread=chat.thread)
         start.user, start.follows = chat.user, link(previous.info()) if previous else None
         journal.add(start)

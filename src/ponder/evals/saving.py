@@ -16,7 +16,7 @@ from ponder.evals.cases import Case
 from ponder.evals.selection import Filters, Place, open_for_reading, select
 from ponder.evals.writes import Tools, succeeded, writes_in
 from ponder.journal.log import Journal
-from ponder.journal.records import Answered, Received, Waiting
+from ponder.journal.records import Answered, Received, Superseded, Waiting
 from ponder.stores import MemoryStore, export, import_run
 
 
@@ -28,7 +28,8 @@ async def cases_from(
     """Make a case of each stored conversation, from its start to the last run that matches.
 
     A case has the user's messages, and expects the writes that succeeded and the last answer. It
-    ends before any turn that did not end `ok`, or has attachments. `filters` are `backtest`'s.
+    ends before any turn that did not end `ok`, was undone, replaces earlier ones, or has
+    attachments or a client's tools or context. `filters` are `backtest`'s.
     """
     source = open_for_reading(agent, store)
     places, tools = await select(source, agent.name, filters), await Tools.prepared(agent.spec)
@@ -42,7 +43,7 @@ async def cases_from(
             turns.append(journal)
         cases += [_case(turns, tools)] if turns else []
     if not cases:
-        raise UsageError("No case can be made: each first turn is unfinished, or has attachments.")
+        raise UsageError("No case can be made: each first turn is unfinished, undone or not text.")
     return cases
 
 
@@ -53,10 +54,16 @@ def _threads(places: Sequence[Place]) -> list[Sequence[RunInfo]]:
 
 
 def _fits_a_case(journal: Journal) -> bool:
-    task = journal.task()
+    start, task = journal.start, journal.task()
     is_text = journal.title.strip() and not any(each.images or each.files for each in task)
-    is_turn = not (journal.start.fork or journal.start.undoes or journal.start.restarts)
-    return bool(is_text) and is_turn and journal.info().status == "ok"
+    is_turn = not (start.fork or start.undoes or start.restarts) and start.after is None
+    needs_client = start.client_tools or start.client_context
+    return bool(is_text and not needs_client) and is_turn and _stands(journal)
+
+
+def _stands(journal: Journal) -> bool:
+    """Whether a run is one to hold an agent to. One that was undone was a mistake."""
+    return journal.info().status == "ok" and not journal.of_kind(Superseded)
 
 
 def _case(turns: Sequence[Journal], tools: Tools) -> Case:
@@ -91,14 +98,15 @@ def _said(journal: Journal) -> Iterator[str]:
 async def save_runs(
     agent: Agent[Any], store: Store, folder: Path, **filters: Unpack[Filters]
 ) -> list[RunInfo]:
-    """Export the matching runs that ended `ok` to a new folder, and return them.
+    """Export the matching runs that ended `ok` and stand to a new folder, and return them.
 
     The turns before them go along, and the files' names keep their order.
     """
     source = open_for_reading(agent, store)
-    places = [p for p in await select(source, agent.name, filters) if p.info.status == "ok"]
+    chosen = await select(source, agent.name, filters)
+    places = [each for each in chosen if _stands(await Journal.load(source, each.info.run_id))]
     if not places:
-        raise UsageError("None of those runs ended `ok`, so there is nothing to hold an agent to.")
+        raise UsageError("Each of those runs was undone, or did not end `ok`. None can be a test.")
     runs = [run for thread in _threads(places) for run in thread]
     exports = [await export(source, run.run_id) for run in runs]
     folder.mkdir()

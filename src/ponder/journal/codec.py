@@ -25,6 +25,9 @@ from ponder.journal.records import KINDS, Answered, Called, Record, Result
 
 FORMAT = 3
 
+IMPORTED = "imported"
+"""The engine's name in runs that were made of other software's logs."""
+
 REFUSED = (400, 413, 422)
 """The HTTP statuses with which a provider refuses what a request holds."""
 
@@ -217,6 +220,10 @@ def result_message(call: Called, result: Result) -> Message:
         is_error=result.error is not None,
         ref=call.key + Result.suffix,
     )
+
+
+def has_images(result: Result) -> bool:
+    return any(_images(result.value))
 
 
 def _images(data: Any) -> Iterator[Image]:

@@ -18,11 +18,13 @@ def origin(path: str, value: Value, found: Exhibit | None, own: Journal, is_part
     shown = _brief(value.written, 200)
     if found is None:
         return Origin(path, shown, "nowhere", _NOWHERE)
-    journal, call, untrusted = found.journal, found.call, found.trust is Trust.UNTRUSTED
+    journal, call, is_unread = found.journal, found.call, found.trust is Trust.UNREAD
+    untrusted = is_unread or found.trust is Trust.UNTRUSTED
     step = journal.of_kind(Called).index(call.called) + 1 if journal and call else None
     words = _place(found, step, elsewhere=journal is not None and journal is not own)
+    words = f"perhaps {words}, which only the model can read" if is_unread else words
     words = f"has {_brief(value.written, 60)}, {words}" if is_part else words
-    quotable = untrusted and found.kind != "script" and not _is_screened(found)
+    quotable = untrusted and not (is_unread or found.kind == "script" or _is_screened(found))
     return Origin(
         path,
         shown,
@@ -47,7 +49,7 @@ def _place(found: Exhibit, step: int | None, *, elsewhere: bool) -> str:
     turn = " in another turn" if elsewhere else ""
     match found.kind:
         case "user":
-            return f"from the user's message{turn}"
+            return f"from the user's {found.name or 'message'}{turn}"
         case "person":
             return f"from a person's answer{turn}"
         case "instructions" if found.name == "schema":
@@ -64,6 +66,8 @@ def _place(found: Exhibit, step: int | None, *, elsewhere: bool) -> str:
             return "from a memory that was saved from untrusted text"
         case "memory":
             return "from the user's saved memories"
+        case "provider":
+            return f"from what the provider's own tools found{turn}"
         case "history":
             return "from the model's words in an earlier turn, whose sources are not stored"
     if found.call is None:

@@ -15,7 +15,7 @@ from typing import Any
 from ponder.core.codec import decode, encode, plain
 from ponder.core.messages import Message
 from ponder.core.origins import OriginKind
-from ponder.journal.codec import read_message, result_text
+from ponder.journal.codec import has_images, read_message, result_text
 from ponder.journal.log import CallState, Journal
 from ponder.journal.records import (
     Answered,
@@ -32,7 +32,7 @@ from ponder.journal.records import (
     Started,
     Summary,
 )
-from ponder.provenance.marks import MARKED_SINCE, Mark
+from ponder.provenance.marks import Mark, is_grounded, is_marked
 from ponder.provenance.spelling import Text, unescaped
 
 
@@ -46,6 +46,8 @@ class Trust(Enum):
     MENTIONED = auto()
     """It is no sign either way, as with an error that may quote anything."""
     UNTRUSTED = auto()
+    UNREAD = auto()
+    """It is untrusted, and only the model can read it, as with a picture."""
 
 
 @dataclass(slots=True, eq=False)
@@ -94,7 +96,10 @@ class Reader:
         records, read = self._journal.records, self._read
         self._read = len(records)
         for record in records[read:]:
-            if type(record) not in (Asked, Started):
+            if type(record) is Asked:
+                if is_grounded(record.message):
+                    yield Exhibit(Trust.UNREAD, "provider", "", self._journal)
+            elif type(record) is not Started:
                 yield from self._exhibits(record)
 
     def hearsay(self, *, replies: bool) -> Iterator[Exhibit]:
@@ -140,6 +145,8 @@ class Reader:
         yield from self._messages(journal.task())
         if start.context is not None:
             yield Exhibit(Trust.SAID, "instructions", start.context, journal, "context")
+        if start.client_context:  # it may be a page that the user has open
+            yield Exhibit(Trust.MENTIONED, "user", start.client_context, journal, "app")
         for number, each in enumerate(plain(start.documents) or (), 1):
             name = each.get("source") or each.get("title") if isinstance(each, dict) else None
             yield Exhibit(Trust.UNTRUSTED, "document", encode(each), journal, str(name or number))
@@ -161,14 +168,17 @@ class Reader:
                 kind: OriginKind = "user" if message.role == "user" else "instructions"
                 yield Exhibit(Trust.SAID, kind, message.content, journal)
             for file in message.files:
-                yield Exhibit(Trust.UNTRUSTED, "document", file.text or "", journal, file.name)
+                trust = Trust.UNTRUSTED if file.text else Trust.UNREAD  # a scan
+                yield Exhibit(trust, "document", file.text or "", journal, file.name)
+            for image in message.images:
+                yield Exhibit(Trust.UNREAD, "document", "", journal, image.name)
 
     def _result(self, result: Result) -> Iterable[Exhibit]:
         call = self._journal.call_of(result)
         assert call
         called, failed = call.called, result.error is not None
         mark = called.trust
-        if self._journal.start.format < MARKED_SINCE:
+        if not is_marked(self._journal):
             mark = mark or self._today().marks.get(called.tool, "relayed")
         # What a relay has read itself is in the journal too.
         if (failed and result.seconds is None) or mark == "relayed":
@@ -177,13 +187,15 @@ class Reader:
         content = result.value if result.text is None else [result_text(result), result.value]
         trust = Trust.UNTRUSTED if mark else Trust.MENTIONED if failed else Trust.LOOKED_UP
         whole = Exhibit(trust, "tool", content, self._journal, called.tool, call)
+        unread = [replace(whole, trust=Trust.UNREAD)] if mark and has_images(result) else []
         if isinstance(mark, list):
             fields: list[Any] = []
             rest = _take_out(plain(result.value), mark, fields)
             if fields:  # or else there is no telling which of it is untrusted
                 untrusted = replace(whole, content=encode([fields, result.text]))
-                return [untrusted, replace(whole, trust=Trust.LOOKED_UP, content=encode(rest))]
-        return [whole]
+                trusted = replace(whole, trust=Trust.LOOKED_UP, content=encode(rest))
+                return [untrusted, trusted, *unread]
+        return [whole, *unread]
 
 
 def _marked(exhibit: Exhibit, untrusted: bool | Sequence[str] | None) -> list[Exhibit]:

@@ -18,12 +18,16 @@ class Index:
         self._untrusted, self._given, self._others = _Shelf(), _Shelf(), _Shelf()
         self._addresses: dict[bytes, Exhibit] = {}
         self._count = 0
+        self.unread: Exhibit | None = None
+        """The latest untrusted source that can't be searched."""
 
     def add(self, exhibits: Iterable[Exhibit]) -> None:
         for each in exhibits:
             each.position = self._count = self._count + 1
             if each.trust is Trust.UNTRUSTED:
                 self._untrusted.exhibits.append(each)
+            elif each.trust is Trust.UNREAD:
+                self.unread = each
             else:
                 (self._given if each.trust is Trust.GIVEN else self._others).exhibits.append(each)
 
@@ -34,7 +38,7 @@ class Index:
 
     @property
     def has_untrusted(self) -> bool:
-        return bool(self._untrusted.exhibits or self._addresses)
+        return bool(self._untrusted.exhibits or self._addresses or self.unread)
 
     def suspect(self, value: Value) -> Exhibit | None:
         """The first untrusted text with a value, other than a result that echoes its call."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ponder.core.codec import as_text, plain
 from ponder.core.origins import Origin
@@ -25,6 +25,9 @@ from ponder.tools import Tool
 
 MAX_VALUES = 1000  # in one call; each takes a scan of the thread
 MAX_LISTED = 50  # in one pause
+
+_Extent: TypeAlias = Literal["whole", "part", "word"]
+"""A value is an argument's own, an address or a code within that, or any other word of it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,9 +117,10 @@ class Tracer:
             return []
         await self._update(with_thread=True)
         whole = Value(text)
-        values = {each.written: each for each in (*whole.words(), *whole.parts())}
-        unsaid = (each for each in values.values() if not self._index.witness(each))
-        return [each.written for each in unsaid if self._doubt(case, "", each)]
+        values: dict[str, tuple[Value, _Extent]] = {v.written: (v, "word") for v in whole.words()}
+        values |= {each.written: (each, "part") for each in whole.parts()}
+        unsaid = (each for each in values.values() if not self._index.witness(each[0]))
+        return [value.written for value, extent in unsaid if self._doubt(case, "", value, extent)]
 
     async def _update(self, *, with_thread: bool) -> None:
         if with_thread and self._has_thread and self._thread is None:
@@ -149,26 +153,27 @@ class Tracer:
                 if whole.bare and not is_key:
                     is_vouched = self._index.witness(whole) is not None
                     is_free = is_vouched or name in case.tool.worded
-                    doubt = None if is_free else self._doubt(case, name, whole, is_whole=True)
+                    doubt = None if is_free else self._doubt(case, name, whole, "whole")
                     yield _Finding(name, path, whole, doubt)
                     if is_vouched or doubt:
                         continue
                 for part in whole.parts():
-                    doubt = None if self._index.witness(part) else self._doubt(case, name, part)
+                    is_vouched = self._index.witness(part) is not None
+                    doubt = None if is_vouched else self._doubt(case, name, part, "part")
                     yield _Finding(
                         name, path, part, doubt, is_part=is_key or part.text != whole.text
                     )
 
-    def _doubt(
-        self, case: Case, argument: str, value: Value, *, is_whole: bool = False
-    ) -> Exhibit | None:
+    def _doubt(self, case: Case, argument: str, value: Value, extent: _Extent) -> Exhibit | None:
         """The untrusted text behind a value that nothing in the journal vouches for."""
         suspect, script = self._index.suspect(value), case.script
         # A script can respell what it has read in any way, so only what it spells out is its own.
-        if script and is_whole and not suspect:
+        if script and extent == "whole" and not suspect:
             read = self._index.untrusted_in(self._journal, scope_path(script.key, script.tool))
             is_own = self._text(unescaped(as_text(script.arguments))).states(value)
             suspect = replace(read, kind="script") if read and not is_own else None
+        # A model does not make up an address or a code, so it may have read one where we can't.
+        suspect = suspect or (self._index.unread if extent == "part" else None)
         return None if suspect is None or self._authored(case, argument, value) else suspect
 
     def _authored(self, case: Case, argument: str, value: Value) -> Exhibit | None:

@@ -212,6 +212,8 @@ class _ToolCall:
         if is_guarded and (repeat := await self._check_repeat(tool, valid)):
             return repeat
         if start.dry_run and dry_run.holds_back(tool):
+            if doubted:
+                self._warn_untrusted("It would wait for a person", doubted)
             return dry_run.rehearsed(self.prompts)
         if is_restarted and is_new and (doubt := restarts.doubt(self.journal, state, tool)):
             await self._ask_first(tool, prompt=doubt)
@@ -260,10 +262,12 @@ class _ToolCall:
         return Result(error=f"{doubt}{error}", detail=given.validator_fault(error))
 
     def _refuse_untrusted(self, arguments: Sequence[str]) -> Result:
-        names = ", ".join(arguments)
-        why = f"It was not run, since only untrusted text gives its {names}."
+        self._warn_untrusted("It was not run", arguments)
+        return Result(error=fill(self.prompts.untrusted, arguments=", ".join(arguments)))
+
+    def _warn_untrusted(self, what: str, arguments: Sequence[str]) -> None:
+        why = f"{what}, since only untrusted text gives its {', '.join(arguments)}."
         self._warn("untrusted_argument", why, "If that is safe, use allow_untrusted= on the tool.")
-        return Result(error=fill(self.prompts.untrusted, arguments=names))
 
     def _no_longer(self, error: ToolError) -> UsageError:
         recorded = f"a call of {self.call.name}"

@@ -41,6 +41,7 @@ from ponder.runtime.context import (
     tokens,
     tool_tokens,
 )
+from ponder.runtime.dry_run import check_model
 from ponder.runtime.frame import Frame
 from ponder.runtime.halts import Failed, Stopped
 from ponder.runtime.scope import Scope
@@ -253,6 +254,8 @@ class _ModelCall:
                 f"Limits(cost=) can't be kept, because the price of {model.name} is unknown. "
                 "Install the `prices` extra, give the model a price, or limit tokens instead."
             )
+        if scope.attempt.stand_in or scope.journal.start.dry_run:
+            check_model(model)
         if self.streamed:
             self._withdraw("The request is made again.")
         streams = audience is not None and audience.wants_deltas and not scope.held
