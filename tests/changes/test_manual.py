@@ -1,4 +1,4 @@
-"""The manual shows what `ponder check` and `ponder undo` really print for its example."""
+"""The manual shows what the commands really print for examples/travel_desk.py."""
 
 import os
 import re
@@ -10,21 +10,27 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+QUIET = " > /dev/null"
+SECONDS = re.compile(r"[\d.]+ s$", re.M)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["deploying-changes.md", "undo.md"])
+@pytest.mark.parametrize("page", ["deploying-changes", "backtest", "provenance", "undo"])
 def test_the_commands_print_what_the_page_shows(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    (shown,) = re.findall(r"```console\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S)
-    for command, output in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", shown, re.M):
-        program, *arguments = command.split()
+    text = (ROOT / f"docs/{page}.md").read_text("utf-8")
+    (shown,) = re.findall(r"```console\n(.*?)```", text, re.S)
+    for command, output in re.findall(r"^\$ (.*)\n((?:(?!\$).*\n)*)", shown, re.M):
+        program, *arguments = command.removesuffix(QUIET).split()
         module = ["-m", "ponder"] * (program == "ponder")
         done = subprocess.run(
             [sys.executable, *module, *arguments],
             cwd=tmp_path,
             env=os.environ | {"XDG_DATA_HOME": str(tmp_path)},
-            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             text=True,
         )
-        assert done.stdout == output, done.stderr
+        printed = "" if command.endswith(QUIET) else done.stdout
+        assert SECONDS.sub("", printed) == SECONDS.sub("", output)
