@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import sqlite3
+import threading
 from contextlib import closing
 from contextvars import ContextVar
 from dataclasses import replace
@@ -28,7 +29,7 @@ from ponder import (
     tool,
 )
 from ponder.engines import registry
-from ponder.evals import Change, Judge, backtest, backtest_sync
+from ponder.evals import Change, Judge, backtest, backtest_sync, cases_from, compare, import_chats
 from ponder.packs import HumanGate, Memory, Pack, Remember
 from ponder.stores import MemoryStore, delete, open_store
 from ponder.testing import Say, ScriptedModel
@@ -553,6 +554,21 @@ def test_a_sqlite_file_is_left_byte_for_byte(tmp_path):
     assert not sum(wal.stat().st_size for wal in tmp_path.glob("*-wal"))
     with pytest.raises(UsageError, match="can't be kept in the store"):
         backtest_sync(desk.saying(), keep=path)
+
+
+async def test_the_stores_that_a_call_opens_leave_no_thread_behind(tmp_path):
+    agent = Agent(ScriptedModel(lambda request: "Hello."), store=tmp_path / "runs.db")
+    await agent.run("Hi")
+    before = {*threading.enumerate()}
+    await backtest(agent, keep=tmp_path / "kept.db")
+    await compare({"agent": agent}, await cases_from(agent), store=tmp_path / "trials.db")
+    chat = [{"role": role, "content": "Hi"} for role in ("user", "assistant")]
+    await import_chats(agent, [chat], tmp_path / "logs.db")
+    for thread in {*threading.enumerate()} - before:
+        if not thread.name.startswith(("asyncio", "ponder-tool")):  # the pools that all share
+            thread.join(10)
+            assert not thread.is_alive(), thread
+    await agent.store.close()
 
 
 async def test_no_store_is_made_or_upgraded(tmp_path, desk):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -26,15 +26,14 @@ from ponder.evals.rerun import Overlay, rerun
 from ponder.evals.running import check_settings, work_through
 from ponder.evals.scorers import Scorer
 from ponder.evals.scoring import Judge, ending_of, name_of, score_of, with_store
-from ponder.evals.selection import Filters, Place, open_for_reading, select
+from ponder.evals.selection import Filters, Place, open_for_reading, opened, select
 from ponder.evals.turns import Backtest, Turn
 from ponder.evals.writes import Tools, calls_in, differences, names_of, writes_in
 from ponder.journal import views
 from ponder.journal.codec import read_records, write_record
 from ponder.journal.log import Journal
-from ponder.runtime.delegate import restore_output
+from ponder.runtime.perform import restore_output
 from ponder.runtime.spec import Spec
-from ponder.stores import open_store
 
 NEAR_SECONDS = 3600  # how far apart two turns may be, for one to lend the other its reads
 NEAR_TURNS = 20  # and how many turns
@@ -75,25 +74,25 @@ async def backtest(
     if not isinstance(agent, Agent):
         raise UsageError(f"A backtest takes an Agent, not {agent!r}.")
     check_settings(scorer, concurrency)
-    source = open_for_reading(agent, store)
-    kept = open_store(keep) if isinstance(keep, str | PathLike) else keep
-    if kept is not None and (kept is source or _is_at(kept, source)):
-        raise UsageError("Finished turns can't be kept in the store that is being tested.")
     ignore = [ignore] if isinstance(ignore, str) else sorted(ignore)
-    setup = fingerprint(agent, deps, live_reads, ignore) if kept else ""
-    places, tools = await select(source, agent.name, filters), await Tools.prepared(agent.spec)
-    await _check_ignored({*ignore} - tools.parameters(), source, places)
-    scorer = with_store(scorer, kept)
-    tester = _Tester(agent.spec, source, tools, live_reads, ignore, scorer, deps, kept, setup)
-    turns: dict[Place, Turn] = {}
+    keeping = nullcontext() if keep is None else opened(keep)
+    async with open_for_reading(agent, store) as source, keeping as kept:
+        if kept is not None and (kept is source or _is_at(kept, source)):
+            raise UsageError("Finished turns can't be kept in the store that is being tested.")
+        setup = fingerprint(agent, deps, live_reads, ignore) if kept else ""
+        places, tools = await select(source, agent.name, filters), await Tools.prepared(agent.spec)
+        await _check_ignored({*ignore} - tools.parameters(), source, places)
+        scorer = with_store(scorer, kept)
+        tester = _Tester(agent.spec, source, tools, live_reads, ignore, scorer, deps, kept, setup)
+        turns: dict[Place, Turn] = {}
 
-    async def test(place: Place) -> None:
-        with suppress(UnknownRun):  # it was deleted meanwhile
-            turns[place] = await tester.test(place)
-        if on_turn and place in turns:
-            on_turn(turns[place], len(places))
+        async def test(place: Place) -> None:
+            with suppress(UnknownRun):  # it was deleted meanwhile
+                turns[place] = await tester.test(place)
+            if on_turn and place in turns:
+                on_turn(turns[place], len(places))
 
-    await work_through(places, test, concurrency)
+        await work_through(places, test, concurrency)
     return Backtest(name_of(scorer), [turns[place] for place in places if place in turns])
 
 

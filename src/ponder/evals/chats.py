@@ -19,6 +19,7 @@ from ponder.core.messages import Json, Message
 from ponder.core.store import RunInfo, Store, lease_name, list_runs
 from ponder.core.usage import UNREPORTED, Usage
 from ponder.evals.cases import read_json
+from ponder.evals.selection import opened
 from ponder.evals.writes import Tools
 from ponder.journal import codec
 from ponder.journal.codec import IMPORTED
@@ -26,7 +27,6 @@ from ponder.journal.log import Journal, link
 from ponder.journal.records import Asked, Called, End, Result, Start, Started
 from ponder.runner.leases import check_user
 from ponder.runtime.tasks import read_files, read_messages
-from ponder.stores import open_store
 
 _FAILED = re.compile(r"\s*(error\b|\{\s*\"error\"\s*:\s*(?!null|false|\"\"|\s))", re.IGNORECASE)
 _TIMES = ("created", "created_at", "timestamp", "time")
@@ -62,8 +62,6 @@ async def import_chats(
         store: Where to put them. By default, the agent's own store.
         keep_system: Keep system messages. By default the agent's own prompt takes their place.
     """
-    given = agent.store if store is None else store
-    target = open_store(given) if isinstance(given, str | os.PathLike) else cast(Store, given)
     tools, now = await Tools.prepared(agent.spec), time.time()
     read: dict[tuple[str | None, str], _Chat] = {}
     threads: dict[tuple[str | None, str], list[Journal]] = {}
@@ -80,11 +78,12 @@ async def import_chats(
             raise UsageError(f"Can't import {where}: {error}") from error
     if not any(threads.values()):
         raise UsageError("There is nothing to import: no user message has a reply.")
-    for (user, thread), runs in threads.items():  # before anything is stored
-        stored = [run.run_id for run in await list_runs(target, user, thread=thread)][::-1]
-        if any(a != b.run_id for a, b in zip(stored, runs, strict=False)):
-            raise UsageError(f"The store already has another conversation called {thread!r}.")
-    return [run_id for runs in threads.values() if runs for run_id in await _store(target, runs)]
+    async with opened(cast(Store, agent.store) if store is None else store) as target:
+        for (user, thread), runs in threads.items():  # before anything is stored
+            stored = [run.run_id for run in await list_runs(target, user, thread=thread)][::-1]
+            if any(a != b.run_id for a, b in zip(stored, runs, strict=False)):
+                raise UsageError(f"The store already has another conversation called {thread!r}.")
+        return [each for runs in threads.values() if runs for each in await _store(target, runs)]
 
 
 def _numbered(chats: Iterable[Any] | str | os.PathLike[str]) -> Iterator[tuple[str, Any]]:

@@ -21,9 +21,9 @@ from ponder.evals.dialogue import Dialogue, SimulatedUser
 from ponder.evals.identity import fingerprint
 from ponder.evals.scorers import Scorer
 from ponder.evals.scoring import ending_of, name_of, score_of, with_store, wrong_calls
+from ponder.evals.selection import opened
 from ponder.evals.writes import Tools
 from ponder.journal.log import Journal
-from ponder.stores import open_store
 
 T = TypeVar("T")
 
@@ -65,10 +65,6 @@ async def compare(
     _check(agents, listed, repeats, user)
     check_settings(scorer, concurrency)
     scorers.check(scorer, listed)
-    kept = open_store(store) if isinstance(store, str | PathLike) else store
-    scorer = with_store(scorer, kept)
-    agents = {name: agent.replace(store=kept) for name, agent in agents.items()}
-    setups = {name: fingerprint(name, agent, deps, tag) for name, agent in agents.items()}
     inputs = _inputs(listed, user)
     trials: dict[tuple[str, int, int], Trial] = {}
 
@@ -85,8 +81,12 @@ async def compare(
             on_trial(trials[which])
 
     order = [*product(agents, range(len(listed)), range(1, repeats + 1))]
-    # One agent at a time suits a prefix cache, but a missing key should show at the start.
-    await work_through(sorted(order, key=lambda each: each[1:] != (0, 1)), attempt, concurrency)
+    async with opened(store) as kept:
+        scorer = with_store(scorer, kept)
+        agents = {name: agent.replace(store=kept) for name, agent in agents.items()}
+        setups = {name: fingerprint(name, agent, deps, tag) for name, agent in agents.items()}
+        # One agent at a time suits a prefix cache, but a missing key should show at the start.
+        await work_through(sorted(order, key=lambda each: each[1:] != (0, 1)), attempt, concurrency)
     return Comparison(name_of(scorer), [trials[each] for each in order])
 
 

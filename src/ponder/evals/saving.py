@@ -31,17 +31,17 @@ async def cases_from(
     ends before any turn that did not end `ok`, was undone, replaces earlier ones, or has
     attachments or a client's tools or context. `filters` are `backtest`'s.
     """
-    source = open_for_reading(agent, store)
-    places, tools = await select(source, agent.name, filters), await Tools.prepared(agent.spec)
-    cases = []
-    for runs in _threads(places):
-        turns = []
-        for run in runs:
-            journal = await Journal.load(source, run.run_id)
-            if not _fits_a_case(journal):
-                break
-            turns.append(journal)
-        cases += [_case(turns, tools)] if turns else []
+    async with open_for_reading(agent, store) as source:
+        places, tools = await select(source, agent.name, filters), await Tools.prepared(agent.spec)
+        cases = []
+        for runs in _threads(places):
+            turns = []
+            for run in runs:
+                journal = await Journal.load(source, run.run_id)
+                if not _fits_a_case(journal):
+                    break
+                turns.append(journal)
+            cases += [_case(turns, tools)] if turns else []
     if not cases:
         raise UsageError("No case can be made: each first turn is unfinished, undone or not text.")
     return cases
@@ -102,13 +102,13 @@ async def save_runs(
 
     The turns before them go along, and the files' names keep their order.
     """
-    source = open_for_reading(agent, store)
-    chosen = await select(source, agent.name, filters)
-    places = [each for each in chosen if _stands(await Journal.load(source, each.info.run_id))]
-    if not places:
-        raise UsageError("Each of those runs was undone, or did not end `ok`. None can be a test.")
-    runs = [run for thread in _threads(places) for run in thread]
-    exports = [await export(source, run.run_id) for run in runs]
+    async with open_for_reading(agent, store) as source:
+        chosen = await select(source, agent.name, filters)
+        places = [p for p in chosen if _stands(await Journal.load(source, p.info.run_id))]
+        if not places:
+            raise UsageError("No test can be made: each run was undone, or did not end `ok`.")
+        runs = [run for thread in _threads(places) for run in thread]
+        exports = [await export(source, run.run_id) for run in runs]
     folder.mkdir()
     for number, text in enumerate(exports, 1):
         (folder / f"{number:0{len(str(len(runs)))}}.jsonl").write_text(text, encoding="utf-8")

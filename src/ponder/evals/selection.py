@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from os import PathLike
@@ -15,6 +16,7 @@ from ponder.core.store import RunInfo, Store, lease_name, list_runs
 from ponder.journal.codec import digest
 from ponder.journal.log import Journal
 from ponder.runner.leases import check_user
+from ponder.stores import open_store
 from ponder.stores.reading import read_only
 
 
@@ -48,9 +50,29 @@ class Place:
         return self.thread[self.position]
 
 
-def open_for_reading(agent: Agent[Any], store: Store | str | PathLike[str] | None) -> Store:
+@asynccontextmanager
+async def opened(store: Store | str | PathLike[str]) -> AsyncIterator[Store]:
+    """A store for a block. One that is opened here is closed, or its threads would stay."""
+    if not isinstance(store, str | PathLike):
+        yield store
+        return
+    own = open_store(store)
+    try:
+        yield own
+    finally:
+        await own.close()
+
+
+@asynccontextmanager
+async def open_for_reading(
+    agent: Agent[Any], store: Store | str | PathLike[str] | None
+) -> AsyncIterator[Store]:
     """The store with the old runs: the one that is given, or else the agent's own."""
-    return read_only(cast(Store, agent.store) if store is None else store)
+    view = read_only(cast(Store, agent.store) if store is None else store)
+    try:
+        yield view
+    finally:
+        await view.close()
 
 
 async def select(store: Store, name: str, filters: Filters) -> list[Place]:

@@ -28,6 +28,9 @@ FORMAT = 3
 IMPORTED = "imported"
 """The engine's name in runs that were made of other software's logs."""
 
+CLIENT_TOOL = "client_tool"
+"""The name of a pause that waits for the result of a client's tool."""
+
 REFUSED = (400, 413, 422)
 """The HTTP statuses with which a provider refuses what a request holds."""
 

@@ -15,7 +15,7 @@ from typing import Any
 from ponder.core.codec import decode, encode, plain
 from ponder.core.messages import Message
 from ponder.core.origins import OriginKind
-from ponder.journal.codec import has_images, read_message, result_text
+from ponder.journal.codec import CLIENT_TOOL, has_images, read_message, result_text
 from ponder.journal.log import CallState, Journal
 from ponder.journal.records import (
     Answered,
@@ -31,6 +31,7 @@ from ponder.journal.records import (
     Start,
     Started,
     Summary,
+    Waiting,
 )
 from ponder.provenance.marks import Mark, is_grounded, is_marked
 from ponder.provenance.spelling import Text, unescaped
@@ -124,6 +125,8 @@ class Reader:
             case Once(name=str(name)) if name.rpartition("/")[2] == "recall":
                 with suppress(TypeError, LookupError):  # any `once` can have that name
                     return self._messages([read_message(each, "") for each in decode(record.value)])
+            case Answered() if _is_a_clients(journal, record):  # it may give back what it was sent
+                return [Exhibit(Trust.MENTIONED, "user", record.value, journal, "app")]
             case Answered():
                 # A reason may name a value only to warn of it.
                 said = Exhibit(Trust.SAID, "person", [record.value, record.arguments], journal)
@@ -204,6 +207,12 @@ def _marked(exhibit: Exhibit, untrusted: bool | Sequence[str] | None) -> list[Ex
         return [exhibit]
     whole = replace(exhibit, trust=Trust.UNTRUSTED)
     return [whole] if untrusted is True else [whole, replace(exhibit, without=untrusted)]
+
+
+def _is_a_clients(journal: Journal, answer: Answered) -> bool:
+    """Whether an answer is the result of a client's tool, and not what a person said."""
+    pause = journal.get(Waiting, answer.key.removesuffix(Answered.suffix))
+    return pause is not None and pause.name == CLIENT_TOOL
 
 
 def _values(arguments: Any) -> Any:

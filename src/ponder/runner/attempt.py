@@ -25,12 +25,12 @@ from ponder.runner.figures import check_figures
 from ponder.runner.mailbox import Mailbox
 from ponder.runtime import hooks, pauses
 from ponder.runtime.compaction import summarise_thread
-from ponder.runtime.delegate import Report, ending, perform, restore_output
 from ponder.runtime.events import Listeners
 from ponder.runtime.frame import DEFAULT_LIMITS, Attempt, Brake, Budget, Frame, StandIn
 from ponder.runtime.halts import Failed, Halt, Paused, Sealed, Stopped
 from ponder.runtime.inbox import Inbox
 from ponder.runtime.pauses import Answers
+from ponder.runtime.perform import Report, ending, perform, restore_output
 from ponder.runtime.restarts import told_of_writes
 from ponder.runtime.run import make_run
 from ponder.runtime.scope import Pass, Scope

@@ -17,10 +17,10 @@ from ponder.journal.log import Journal
 from ponder.journal.records import Superseded
 from ponder.runner import leases, threads
 from ponder.runner.attempt import Job, lacking, replay_scope
-from ponder.runtime.delegate import perform
 from ponder.runtime.halts import Failed, Halt
 from ponder.runtime.lookahead import Lookahead
 from ponder.runtime.matching import told
+from ponder.runtime.perform import perform
 from ponder.stores.reading import read_only
 
 Verdict: TypeAlias = Literal["resumes", "breaks", "unsure"]

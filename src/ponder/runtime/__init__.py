@@ -3,8 +3,8 @@
 from ponder.runtime.ask_hooks import Ask, Reply
 from ponder.runtime.branches import Branch, Branches
 from ponder.runtime.context import Chat, ToolResult
-from ponder.runtime.delegate import Report
 from ponder.runtime.flow import FlowStep
+from ponder.runtime.perform import Report
 from ponder.runtime.run import Engine, HookContext, Run
 from ponder.runtime.spec import ModelSource, Worker, engine_name
 

@@ -14,12 +14,11 @@ from ponder.core.errors import ToolError, UsageError
 from ponder.core.messages import Json, Message, ToolSpec
 from ponder.core.pauses import Reject
 from ponder.core.prompts import Prompts, fill
+from ponder.journal.codec import CLIENT_TOOL
 from ponder.journal.records import Start, Waiting
 from ponder.tools import Tool
 
 MOST_TOOLS = 128
-
-_PAUSE_NAME = "client_tool"
 
 
 def write_tools(specs: Sequence[ToolSpec], taken: Container[str]) -> list[Json]:
@@ -47,7 +46,7 @@ def context_of(start: Start, prompts: Prompts) -> list[Message]:
 
 def call_in(pause: Waiting) -> tuple[str, Json] | None:
     """If a pause waits for a client's tool: its name, and its arguments as guards left them."""
-    if pause.name != _PAUSE_NAME:
+    if pause.name != CLIENT_TOOL:
         return None
     name, _, rest = (pause.prompt or "").partition("(")
     with suppress(ValueError):
@@ -58,7 +57,7 @@ def call_in(pause: Waiting) -> tuple[str, Json] | None:
 
 def _tool(name: str, description: str, parameters: Json) -> Tool:
     async def ask(run: Any, /, **arguments: Any) -> object:
-        answer = await run.ask_human(f"{name}({as_text(arguments)})", name=_PAUSE_NAME)
+        answer = await run.ask_human(f"{name}({as_text(arguments)})", name=CLIENT_TOOL)
         if isinstance(answer, Reject):
             raise ToolError(answer.reason or "The client did not run it.")
         return answer.value

@@ -10,9 +10,10 @@ from ponder.core.messages import Message
 from ponder.core.prompts import Prompts, fill
 from ponder.journal.records import Delegated
 from ponder.journal.transcript import exchanges
-from ponder.runtime.delegate import Ended, Report, delegate, spec_for
+from ponder.runtime.delegate import delegate, spec_for
 from ponder.runtime.halts import Stopped
 from ponder.runtime.hooks import Notice
+from ponder.runtime.perform import Ended, Report
 from ponder.runtime.run import Run
 from ponder.runtime.scope import Scope
 from ponder.runtime.spec import Spec, Worker, expect

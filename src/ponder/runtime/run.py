@@ -17,7 +17,7 @@ from ponder.core.store import Store
 from ponder.core.usage import Usage
 from ponder.journal.codec import effect_of
 from ponder.journal.records import Asked
-from ponder.runtime import admission, delegate, hooks, recording, undo
+from ponder.runtime import admission, delegate, hooks, perform, recording, undo
 from ponder.runtime.act import act
 from ponder.runtime.ask import ask
 from ponder.runtime.ask_hooks import Reply
@@ -26,10 +26,10 @@ from ponder.runtime.branches import Branches
 from ponder.runtime.catalog import SearchSettings
 from ponder.runtime.clients import context_of
 from ponder.runtime.context import Chat, Question, ToolResult, as_messages, open_chat
-from ponder.runtime.delegate import Report
 from ponder.runtime.halts import Failed, Stopped
 from ponder.runtime.hooks import Notice
 from ponder.runtime.pauses import ask_person
+from ponder.runtime.perform import Report
 from ponder.runtime.scope import Scope
 from ponder.runtime.spec import ModelSource, Worker, models_of, shape_of
 from ponder.runtime.tasks import Task
@@ -181,11 +181,11 @@ class Run:
 
     async def conform(self, answer: object) -> Any:
         """Validate an answer as the agent's `output=`. If it does not fit, the model recasts it."""
-        return await delegate.conform(self._frame, self, answer)
+        return await perform.conform(self._frame, self, answer)
 
     async def guard(self, answer: object) -> Any:
         """In a pack's `after` step: pass a rewritten answer through the steps before that one."""
-        return await delegate.guard_again(self._scope, self, answer)
+        return await perform.guard_again(self._scope, self, answer)
 
     def stop(self, reason: str, answer: object = None, *, notice: str | None = None) -> NoReturn:
         """End this agent's work as `stopped`, with `answer` or else the best one so far.
@@ -426,7 +426,7 @@ class Run:
 
     def _results(self) -> Iterator[ToolResult]:
         reached = self._scope.reached()
-        return (each for each in delegate.results(self._scope) if reached(each.message.ref))
+        return (each for each in perform.results(self._scope) if reached(each.message.ref))
 
 
 class HookContext(Run):
