@@ -15,7 +15,7 @@ WRITER = runpy.run_path(str(FIXTURES / "write_conversation.py"))
 HERE = WRITER["HERE"]
 
 
-@pytest.mark.parametrize("folder", ["format-2"])
+@pytest.mark.parametrize("folder", ["format-2", "format-3"])
 async def test_it_reads_back_and_goes_on(folder, tmp_path, connect):
     packed = (FIXTURES / folder / "conversation.sqlite.gz").read_bytes()
     (path := tmp_path / "runs.sqlite").write_bytes(gzip.decompress(packed))

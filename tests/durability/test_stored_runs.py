@@ -17,9 +17,9 @@ WRITER = runpy.run_path(str(FIXTURES / "write.py"))
 EXPORTS = sorted(FIXTURES.glob("format-*/*.jsonl"))
 
 
-@pytest.fixture
-def database(tmp_path, connect):
-    return connect(shutil.copy(FIXTURES / "format-1/runs.sqlite", tmp_path))
+@pytest.fixture(params=sorted(FIXTURES.glob("*/runs.sqlite")), ids=lambda path: path.parent.name)
+def database(request, tmp_path, connect):
+    return connect(shutil.copy(request.param, tmp_path))
 
 
 def test_each_engine_has_a_run_in_todays_format():
