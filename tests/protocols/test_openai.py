@@ -210,7 +210,11 @@ def test_a_failed_run_is_a_server_error(desk, ask):
 
 def test_an_image_comes_inline_or_by_address(desk, ask):
     urls = [data_url(b"\x89PNG\r\n\x1a\n" + bytes(30), "image/png"), "https://example.com/a.png"]
-    ask(user([{"type": "image_url", "image_url": {"url": url}} for url in urls]))
+    parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    ask(user(parts[:1]))
+    with pytest.raises(openai.PermissionDeniedError, match="an image by its address"):
+        ask(user(parts))
+    ask(user(parts), caller="staff")
     assert len(desk.model.requests[-1].messages[-1].images) == 2
 
 

@@ -9,9 +9,10 @@ import pytest
 from support.logins import authenticate
 from support.serving import serving
 
-from ponder import Agent, Call, ToolContext, UnknownOutcome, UsageError, tool
-from ponder.packs import HumanGate
+from ponder import Agent, Call, StoreError, ToolContext, UnknownOutcome, UsageError, tool
+from ponder.packs import HumanGate, Pack
 from ponder.server import Caller, Server
+from ponder.stores import MemoryStore
 from ponder.testing import Say, ScriptedModel
 from ponder.toolkits import ask_human
 
@@ -140,6 +141,80 @@ def test_a_customer_cannot_close_what_staff_must_look_into(site):
     assert ada.post(f"runs/{run['run_id']}/cancel").status_code == 403
     assert ada.start("Hi", thread="t", on_pending="reject")["status"] == "ok"
     assert [pause["kind"] for pause in olga.read("pauses")["pauses"]] == ["unknown_outcome"]
+
+
+def test_a_customer_cannot_revive_an_approval_that_staff_took_back(site):
+    paid, paying, bank = [], threading.Event(), threading.Event()
+
+    @tool(approval=True)
+    def refund(amount: int) -> str:
+        """Pay back."""
+        paid.append(amount)
+        paying.set()
+        bank.wait(60)
+        return "Paid."
+
+    class Store(MemoryStore):
+        async def request_cancel(self, name):
+            await super().request_cancel(name)
+            bank.set()
+
+    script = [[Call("refund", {"amount": 1}), Call("refund", {"amount": 900})], "Done."]
+    ada, _, olga = site(Agent(ScriptedModel(script), tools=[refund], store=Store()))
+    run = ada.start(thread="t", run_id="first")
+    path = f"runs/{run['run_id']}"
+    for pause in run["pauses"]:
+        olga.answer(run | {"pauses": [pause]}, wait=False, answer="approve")
+        assert paying.wait(60)
+    assert olga.post(f"{path}/cancel").json()["stop_reason"] == "cancelled"
+
+    assert (ada.post(f"{path}/resume?wait=true").status_code, paid) == (403, [1])
+    assert [api.read(f"{path}/turn")["resumable"] for api in (ada, olga)] == [False, True]
+    assert ada.start(thread="t", run_id="first")["status"] == "stopped"
+    assert (ada.start(thread="t", on_pending="keep")["status"], paid) == ("ok", [1])
+
+
+def test_a_customer_who_answers_too_late_learns_no_name_or_reason(site):
+    ada, _, olga = site(booking([], approver="user"))
+    run = ada.start()
+    olga.answer(run, answer="reject", reason="Likely fraud")
+    late = send(ada, run, answer="approve")
+    assert (late.status_code, late.json()["detail"]) == (409, "That was already answered.")
+    assert "by olga. Likely fraud" in send(olga, run, answer="approve").text
+
+
+@pytest.mark.parametrize("failing", ["hook", "store"])
+def test_only_an_operator_and_the_log_are_told_why_a_request_failed(site, caplog, failing):
+    def fail(*_, **__):
+        raise (StoreError if failing == "store" else OSError)("db.internal is down")
+
+    class Failing(MemoryStore):
+        lease = fail
+
+    parts = {"store": Failing()} if failing == "store" else {"packs": [Pack("p", on_input=fail)]}
+    ada, _, olga = site(Agent(ScriptedModel([]), **parts))
+    said = {"id": "m", "role": "user", "content": "Hi", "parts": [{"type": "text", "text": "Hi"}]}
+    message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "Hi"}]}
+    call = {"jsonrpc": "2.0", "method": "SendMessage", "params": {"message": message}}
+    for path, body in {
+        "/api/runs": {"task": "Hi"},
+        "/v1/chat/completions": {"model": "agent", "messages": [said]},
+        "/vercel": {"id": "t", "messages": [said]},
+        "/ag-ui": {"threadId": "t", "runId": "r", "messages": [said]},
+        "/a2a?A2A-Version=1.0": call,
+    }.items():
+        caplog.clear()
+        reply = ada.post(ada.url + path, json=body)
+        assert (reply.is_server_error, "db.internal" in reply.text) == (True, False), path
+        assert "db.internal" in caplog.text
+        assert "db.internal" in olga.post(olga.url + path, json=body).text
+
+
+@pytest.mark.parametrize("url", ["https://example.com/a.png", "file:///a.png", 5])
+def test_a_customer_cannot_have_the_models_server_fetch_an_address(site, url):
+    ada, *_ = site(Agent(model := ScriptedModel([])))
+    task = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+    assert (ada.post("runs", json={"task": task}).status_code, model.requests) == (403, [])
 
 
 async def test_an_agent_that_is_not_served_is_hidden_from_its_customer(site, tmp_path):

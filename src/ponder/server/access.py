@@ -15,6 +15,7 @@ from fastapi import Depends, Request
 
 from ponder.agent import Agent
 from ponder.core.errors import Busy, UnknownRun
+from ponder.core.messages import Image
 from ponder.core.outcome import Outcome
 from ponder.core.pauses import Answer, Approve, Pause, Respond
 from ponder.core.store import RunInfo, list_runs
@@ -210,8 +211,12 @@ class Access:
         self, task: Task, thread: str | None, on_pending: Literal["refuse", "keep", "reject"]
     ) -> Literal["refuse", "keep", "reject"]:
         """Refuse what a customer may not send. Returns what to do with the thread's pauses."""
-        if any(each.role in ("system", "tool") or each.calls for each in read_messages(task)):
+        messages = read_messages(task)
+        if any(each.role in ("system", "tool") or each.calls for each in messages):
             self.operators_only("send system messages, tool calls or their results")
+        # A model's own server would fetch it, from inside the network.
+        if not all(_is_inline(image) for each in messages for image in each.images):
+            self.operators_only("give an image by its address. Send it as a base64 data: URL")
         last = await threads.latest(self.store, thread, self.caller.user)
         if last and not self.sees(last):
             raise Refusal(409, f"The name {thread!r} is taken. Choose another for your thread.")
@@ -221,10 +226,23 @@ class Access:
         return on_pending
 
 
+def was_stopped_with_staff(journal: Journal) -> bool:
+    """Cancelling is how staff take an approval back, and a resume would act on it after all."""
+    is_cancelled = bool(journal.end and journal.end.stop_reason == "cancelled")
+    pauses = (views.read_pause(journal, each) for each in journal.of_kind(Waiting))
+    return is_cancelled and any(pause.staff for pause in pauses)
+
+
+def _is_inline(image: Image) -> bool:
+    return isinstance(image.source, bytes) or str(image.source).startswith("data:")
+
+
 def _check_answers(journal: Journal, answers: Mapping[str, Answer]) -> None:
     """Refuse the answers that a customer may not give."""
     if journal.start.undoes:
         raise Refusal(403, "Only an operator can go on with an undo.")
+    if was_stopped_with_staff(journal):
+        raise Refusal(403, "This was cancelled, and only our staff can go on with it.")
     for record in journal.of_kind(Waiting):
         pause = views.read_pause(journal, record)
         if pause.id in answers and (why := _objection(pause, answers[pause.id])):

@@ -108,7 +108,7 @@ class Feeds:
                 async for updates in feed:
                     yield b"".join(update.frame for update in updates) or PING
         except Exception as error:
-            yield _frame("error", {"detail": detail(error)})
+            yield _frame("error", {"detail": detail(error, for_operator=True)})
 
     @contextmanager
     def listening(self, run_id: str) -> Iterator[Listener]:

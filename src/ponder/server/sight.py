@@ -12,10 +12,9 @@ from ponder.core.store import RunInfo
 from ponder.journal.log import Journal
 from ponder.server import views
 from ponder.server.access import Access
-from ponder.server.errors import detail
+from ponder.server.errors import FAILED, detail
 from ponder.server.feeds import PING, Standing, Update
 
-FAILED = "Something went wrong on our side."
 NOT_YOURS = "from a page, a document or a message by someone else; you never said it"
 WITH_STAFF = "This waits for our staff."
 
@@ -95,7 +94,7 @@ async def _customers_stream(
             async for updates in feed:
                 yield b"".join(map(frame, updates)) or PING
     except Exception as error:
-        yield b"event: error\ndata: %s\n\n" % dumps({"detail": detail(error)})
+        yield b"event: error\ndata: %s\n\n" % dumps({"detail": detail(error, for_operator=False)})
 
 
 def _frame(name: str, data: Json) -> bytes:

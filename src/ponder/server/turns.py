@@ -28,7 +28,8 @@ from ponder.journal.records import (
 from ponder.journal.views import outcome, read_pause
 from ponder.runner import threads
 from ponder.server import sight, views
-from ponder.server.access import Access
+from ponder.server.access import Access, was_stopped_with_staff
+from ponder.server.errors import FAILED
 
 _LATEST_CALLS = 50
 _LONGEST_RESULT, _LARGEST_TABLE = 2000, 200_000  # characters and bytes; the trace has the rest
@@ -46,7 +47,7 @@ async def turn(access: Access, journal: Journal) -> Json:
     error = end and end.error
     about = views.shown(run) | {
         "stop_reason": end and end.stop_reason,
-        "error": error if whole else error and sight.FAILED,
+        "error": error if whole else error and FAILED,
         "resumable": await _is_resumable(access, journal),
         "items": items,
     }
@@ -81,6 +82,8 @@ async def _is_resumable(access: Access, journal: Journal) -> bool:
     if not end or end.blocked or end.stop_reason not in reasons or run.agent not in access.agents:
         return False
     if journal.start.undoes or journal.of_kind(Superseded):
+        return False
+    if not access.caller.is_operator and was_stopped_with_staff(journal):
         return False
     return not await threads.moved_on(access.store, run)
 

@@ -47,7 +47,8 @@ async def resume_run(
     """Answer pauses, or with no answers go on after an error or a stop."""
     receipt = await served.resume(run_id, body.given() if body else {})
     if receipt.overruled:
-        raise Refusal(409, " ".join(late.message for late in receipt.diagnostics))
+        how = " ".join(late.message for late in receipt.diagnostics)  # by whom, and why
+        raise Refusal(409, how if served.caller.is_operator else "That was already answered.")
     return await _accepted(served, receipt.run_id, wait, receipt.diagnostics)
 
 

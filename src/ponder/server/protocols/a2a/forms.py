@@ -43,15 +43,15 @@ class Fault(PonderError):
         self.code = code
 
 
-def explain(error: Exception) -> tuple[int, Json]:
+def explain(error: Exception, *, for_operator: bool) -> tuple[int, Json]:
     """The HTTP status and the JSON-RPC error for an exception.
 
     The status is 200 but for what HTTP has to say, such as a permission or a limit.
     """
-    status, code, why = 200, Code.INVALID_PARAMS, detail(error)
+    status, code, why = 200, Code.INVALID_PARAMS, None
     match error:
         case Fault():
-            code = error.code
+            code, why = error.code, str(error)
         case ValidationError():
             found = error.errors()[:5]
             why = " ".join(f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}." for e in found)
@@ -66,6 +66,7 @@ def explain(error: Exception) -> tuple[int, Json]:
             status, code = 503, Code.INTERNAL_ERROR
         case _ if not isinstance(error, UsageError):
             status, code = 500, Code.INTERNAL_ERROR
+    why = why or detail(error, for_operator=for_operator)
     info = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "domain": "a2a-protocol.org"}
     return status, {
         "code": code.value,

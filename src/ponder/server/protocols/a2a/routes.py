@@ -15,7 +15,7 @@ from ponder.core.codec import dumps
 from ponder.core.errors import PonderError
 from ponder.core.messages import Json
 from ponder.server.access import Access, Served
-from ponder.server.errors import Refusal, Reply
+from ponder.server.errors import Refusal, Reply, is_from_operator
 from ponder.server.feeds import PING
 from ponder.server.intake import CheckedRoute
 from ponder.server.protocols.a2a import forms, views
@@ -55,11 +55,12 @@ async def a2a_call(served: Served, request: Request) -> Response:
         result = await _dispatch(served, request, body)
         if isinstance(result, dict):
             return Reply({"jsonrpc": "2.0", "id": call_id, "result": result})
-        frames = _frames(call_id, await anext(result), result)  # a refusal comes before the stream
+        first = await anext(result)  # a refusal comes before the stream
+        frames = _frames(request, call_id, first, result)
         unbuffered = {"X-Accel-Buffering": "no"}
         return StreamingResponse(frames, headers=unbuffered, media_type="text/event-stream")
     except Exception as error:
-        status, reply = _failure(call_id, error)
+        status, reply = _failure(request, call_id, error)
         return Reply(reply, status, error.headers if isinstance(error, Refusal) else None)
 
 
@@ -109,7 +110,9 @@ async def _dispatch(served: Access, request: Request, body: Any) -> Json | Strea
     raise Fault(Code.METHOD_NOT_FOUND, f"A2A 1.0 has no method {call.method!r}.")
 
 
-async def _frames(call_id: Any, first: list[Json], rest: Stream) -> AsyncGenerator[bytes, None]:
+async def _frames(
+    request: Request, call_id: Any, first: list[Json], rest: Stream
+) -> AsyncGenerator[bytes, None]:
     def frames(events: list[Json]) -> bytes:
         replies = ({"jsonrpc": "2.0", "id": call_id, "result": event} for event in events)
         return b"".join(b"data: %s\n\n" % dumps(reply) for reply in replies) or PING
@@ -120,13 +123,13 @@ async def _frames(call_id: Any, first: list[Json], rest: Stream) -> AsyncGenerat
             async for events in rest:
                 yield frames(events)
         except Exception as error:
-            yield b"data: %s\n\n" % dumps(_failure(call_id, error)[1])
+            yield b"data: %s\n\n" % dumps(_failure(request, call_id, error)[1])
 
 
-def _failure(call_id: Any, error: Exception) -> tuple[int, Json]:
+def _failure(request: Request, call_id: Any, error: Exception) -> tuple[int, Json]:
     if not isinstance(error, PonderError | Refusal | ValidationError):
         _log.error("An A2A request failed", exc_info=error)
-    status, told = forms.explain(error)
+    status, told = forms.explain(error, for_operator=is_from_operator(request))
     return status, {"jsonrpc": "2.0", "id": call_id, "error": told}
 
 
