@@ -54,20 +54,26 @@ def setup():
 
 
 @pytest.fixture
-def desk(setup, request, servers, tmp_path, monkeypatch):
+def build():
+    """The kind of desk."""
+    return Desk
+
+
+@pytest.fixture
+def desk(setup, build, request, servers, tmp_path, monkeypatch):
     """On PostgreSQL its model streams slowly, and with Temporal its runs are also on a worker."""
     if setup == "sqlite":
-        return Desk(tmp_path / "runs.db")
+        return build(tmp_path / "runs.db")
     store = PostgresStore(request.getfixturevalue("postgres").new_database())
     servers.callback(lambda: elsewhere(store.close()))
     if setup == "postgres":
-        return Desk(store, PACE)
+        return build(store, PACE)
     for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
         monkeypatch.delenv(name)
     (tmp_path / "temporal.toml").touch()
     monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(tmp_path / "temporal.toml"))
     address = request.getfixturevalue("temporal").address
-    made = Desk(store, PACE, name=f"desk-{uuid4().hex[:8]}")  # and so its task queue
+    made = build(store, PACE, name=f"desk-{uuid4().hex[:8]}")  # and so its task queue
     made.workers = Client(made.agent, address)
     servers.enter_context(working(Worker(made.agent, address, drain_seconds=0, outage_seconds=0)))
     return made

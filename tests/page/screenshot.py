@@ -16,7 +16,8 @@ from page.browser import button, chromium, field, row
 from page.desk import elsewhere
 from support.serving import serving
 
-from ponder import Agent, Approve, Call, ModelError, tool
+from ponder import Agent, Approve, Call, Message, ModelError, tool
+from ponder.core.model import Completion
 from ponder.server import Caller, Server
 from ponder.testing import Say, ScriptedModel
 from ponder.toolkits import SQLToolkit, ask_human
@@ -74,7 +75,16 @@ def change_address(order: int, address: str) -> str:
     return "Changed."
 
 
+STRIKE = Message(
+    "assistant",
+    "Yes. The carrier's drivers are on strike until Friday.",
+    provider_calls=({"tool": "web_search", "arguments": {"query": "parcel strike"}},),
+    citations=({"url": "https://news.example.com/strike", "title": "Parcel drivers walk out"},),
+)
+BARS = "SELECT id, amount FROM charges"
 SCRIPT = {
+    "Are deliveries late this week?": [Completion(STRIKE)],
+    "Draw my charges": [Call("sql_chart", {"query": BARS, "kind": "bar"}), "Here they are."],
     "How do I return a kettle?": [RETURNS],
     "Has my invoice been sent?": [ModelError("The provider answered HTTP 503.")],
     "I need another size": [Call("ask_human", {"question": "Which?", "options": ["M", "L"]})],
@@ -106,7 +116,7 @@ async def reply(request):
 def support_desk(folder):
     with closing(sqlite3.connect(folder / "shop.db")) as shop:
         shop.executescript(CHARGES)
-    sql = SQLToolkit(f"sqlite:///{folder}/shop.db")
+    sql = SQLToolkit(f"sqlite:///{folder}/shop.db", artifacts=True)
     tools = [sql, refund, read_email, rebook_delivery, change_address, ask_human]
     about = "Orders, deliveries, returns and refunds."
     return Agent(ScriptedModel(reply), name="support", description=about, tools=tools)
@@ -134,19 +144,31 @@ def chat(run):
 
 def views(runs):
     """Each view's name, caller and address, and what to do there."""
-    returns, failed, asked, _, planted, done, charged, waiting = runs
+    cited, drawn, returns, failed, asked, _, planted, done, charged, waiting = runs
 
     def edit(page):
         button(page, "Edit").click()
         field(page, "Amount").fill("12,50")
         field(page, "Amount").press("Enter")
 
+    def select(title):
+        return lambda page: row(page, title).click()
+
+    def fork(page):
+        row(page, "sql_query").click()
+        button(page, "Fork from here").click()
+
     return [
         ("chat", "billing", chat(waiting), None),
-        ("run", "billing", f"run?id={charged.run_id}", lambda page: row(page, "sql_query").click()),
+        ("run", "billing", f"run?id={charged.run_id}", select("sql_query")),
         ("new", "billing", "new", None),
         ("list", "billing", "chats", None),
         ("markdown", "billing", chat(returns), None),
+        ("sources", "billing", chat(cited), None),
+        ("provider", "billing", f"run?id={cited.run_id}", select("Provider's tools")),
+        ("chart", "billing", chat(drawn), None),
+        ("fork", "billing", f"run?id={charged.run_id}", fork),
+        ("keys", "billing", "runs", lambda page: page.keyboard.press("?")),
         ("failed", "billing", chat(failed), None),
         ("question", asked.user, chat(asked), None),
         ("customer", waiting.user, chat(waiting), None),

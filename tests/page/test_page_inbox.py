@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import pytest
 from page.browser import button, ending, everywhere, field, link, row, said, verdicts
-from page.desk import Desk, wait_for
+from page.desk import wait_for
 from playwright.sync_api import expect
 from pydantic import BaseModel, Field, field_validator
 
@@ -223,7 +223,7 @@ def test_a_second_approval_is_taken_while_the_first_tool_runs(page, visit, desk,
     wait_for(lambda: desk.paid == [10, 20])
 
 
-@pytest.mark.parametrize("setup", ["sqlite", "postgres"])
+@everywhere
 def test_the_oldest_pause_can_be_answered_however_many_follow(page, visit, desk):
     desk.run("Refund 1")
     visit(desk, "inbox")
@@ -260,8 +260,8 @@ def test_a_card_that_was_settled_elsewhere_says_how_and_by_whom(page, visit, des
     assert desk.paid == [Decimal("45.50")]
 
 
-def test_ages_keep_up_with_the_clock(page, visit):
-    desk = Desk()
+@everywhere
+def test_ages_keep_up_with_the_clock(page, visit, desk):
     desk.run("Refund 90")
     page.clock.install()
     visit(desk, "inbox")

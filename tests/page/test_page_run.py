@@ -5,8 +5,9 @@ import sqlite3
 import threading
 from contextlib import closing
 
+import pytest
 from page.browser import button, details, ending, everywhere, field, link, row, send
-from page.desk import until, wait_for
+from page.desk import Desk, Streaming, until, wait_for
 from playwright.sync_api import expect
 
 from ponder import Agent, Approve, Limits, Run, tool
@@ -165,20 +166,30 @@ def test_time_spent_paused_is_left_out(page, visit, monkeypatch):
     assert " h " not in page.locator(".run").inner_text().replace(" h ago", "")
 
 
-def test_the_plan_is_a_live_graph(page, visit):
-    gate = threading.Event()
+class Planner(Desk):
+    """It follows one plan, whose first step lasts until `bank` is set."""
 
-    async def order(id: int) -> dict:
+    def __init__(self, *settings, **named):
+        super().__init__(*settings, **named)
+        steps = [
+            {"id": "1", "description": "Find it", "tool": "order", "arguments": {"id": 7}},
+            {"id": "2", "description": "Spare", "tool": "stock", "arguments": {"sku": "B2"}},
+            {"id": "3", "description": "Count", "tool": "stock", "arguments": {"sku": "{{1.sku}}"}},
+        ]
+        model = Streaming([{"steps": steps}, "Yes."], self.model.pace)
+        self.agent = self.agent.replace(model=model, tools=[self.order, stock], engine="plan")
+
+    async def order(self, id: int) -> dict:
         """Look up an order."""
-        await until(gate)
+        await until(self.bank)
         return {"sku": "A1"}
 
-    steps = [
-        {"id": "1", "description": "Find it", "tool": "order", "arguments": {"id": 7}},
-        {"id": "2", "description": "Spare", "tool": "stock", "arguments": {"sku": "B2"}},
-        {"id": "3", "description": "Count", "tool": "stock", "arguments": {"sku": "{{1.sku}}"}},
-    ]
-    visit(Agent(ScriptedModel([{"steps": steps}, "Yes."]), tools=[order, stock], engine="plan"))
+
+@everywhere
+@pytest.mark.parametrize("build", [Planner])
+def test_the_plan_is_a_live_graph(page, visit, desk):
+    desk.bank.clear()
+    visit(desk)
     start(page, "Can we replace order 7?")
     button(page, "Plan").click()
 
@@ -186,7 +197,7 @@ def test_the_plan_is_a_live_graph(page, visit):
     expect(boxes.locator(".badge")).to_have_text(["running", "done", "pending"])
     boxes.last.click()
     expect(details(page).locator(".arguments")).to_have_text("sku{{1.sku}}")
-    gate.set()
+    desk.bank.set()
     expect(ending(page)).to_contain_text("Yes.")
     expect(boxes.locator(".badge")).to_have_text(["done"] * 3)
     first, second, third = (each.bounding_box()["x"] for each in boxes.all())

@@ -1,9 +1,11 @@
 """What lets a person check an agent: where arguments and figures came from, its files, and undo."""
 
-from page.browser import button, details, ending, link, said, send, verdicts
+from page.browser import button, details, ending, link, row, said, send, verdicts
 from playwright.sync_api import expect
 
-from ponder import Agent, Artifact, Call, tool
+from ponder import Agent, Artifact, Call, Message, tool
+from ponder.core.model import Completion
+from ponder.packs import RAG, Passage
 from ponder.testing import ScriptedModel
 
 SVG = b"""<svg xmlns="http://www.w3.org/2000/svg" width="40" height="30">
@@ -66,6 +68,41 @@ def test_a_customer_gets_the_chart_and_no_way_into_the_trace(page, visit):
     send(page, "How are sales?")
     expect(page.get_by_role("img", name="a.svg")).to_have_js_property("naturalWidth", 40)
     expect(page.get_by_role("log").locator("a, mark, .call")).to_have_count(0)
+
+
+def researcher():
+    pages = [("https://example.com/tides", "<b>Tides</b>"), ("javascript:alert(1)", "Run")]
+    reply = Message(
+        "assistant",
+        "High water is at six [2].",
+        provider_calls=({"tool": "web_search", "arguments": {"query": "Leith tides"}},),
+        citations=tuple({"url": url, "title": title} for url, title in pages),
+    )
+    found = [Passage("Boats are for hire.", "hire.md"), Passage("Sail at high water.", "port.md")]
+    return Agent(ScriptedModel([Completion(reply)]), packs=[RAG(lambda query: found)])
+
+
+def test_an_answer_lists_what_it_cites_and_the_trace_what_the_provider_did(page, visit):
+    visit(researcher())
+    send(page, "When can we sail?")
+    sources = page.get_by_role("list", name="Sources")
+    expect(sources.locator("li")).to_have_text(["[2] port.md", "<b>Tides</b>example.com"])
+    expect(sources.get_by_role("link")).to_have_attribute("href", "https://example.com/tides")
+    sources.get_by_text("port.md").click()
+    expect(sources).to_contain_text("Sail at high water.")
+
+    link(page, "Trace").click()
+    expect(row(page, "model")).to_contain_text("High water")
+    row(page, "Provider's tools").click()
+    expect(details(page).locator(".arguments")).to_have_text("queryLeith tides")
+    expect(details(page).locator("li")).to_have_count(2)
+    expect(details(page).get_by_role("link")).to_have_text(["<b>Tides</b>"])
+
+
+def test_a_customer_gets_the_cited_pages_and_none_of_the_documents(page, visit):
+    visit(researcher(), user="ada")
+    send(page, "When can we sail?")
+    expect(said(page, "assistant").locator("li")).to_have_text(["<b>Tides</b>example.com"])
 
 
 def test_undo_lists_the_writes_first_and_says_which_still_stand(page, visit):

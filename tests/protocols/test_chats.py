@@ -4,7 +4,8 @@ import pytest
 from protocols.chat_clients import data_url
 from protocols.chat_desk import SECRET, Model
 
-from ponder import Agent, Artifact, Call
+from ponder import Agent, Artifact, Call, Message
+from ponder.core.model import Completion
 from ponder.models import Fallback
 from ponder.packs import Guard, Redactor, Review
 from ponder.testing import Say, ScriptedModel
@@ -255,6 +256,18 @@ def test_an_artifact_comes_with_the_answer(desk, connect, reviewed):
         desk.decide("approve")
         chat.retry()
     assert url in chat.wire
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+def test_cited_pages_come_with_an_answer_that_no_guard_must_pass(desk, connect, guarded):
+    urls = ["https://example.com/tides", "javascript:alert(1)"]
+    cited = tuple({"url": url, "title": "Tides"} for url in urls)
+    agent = Agent(ScriptedModel([Completion(Message("assistant", "At 6.", citations=cited))]))
+    packs = [Guard(output=Redactor())] if guarded else []
+    desk.serve(agent.replace(name="desk", packs=packs))
+    chat = connect()
+    assert (chat.say("When is high water?"), chat.error) == ("At 6.", None)
+    assert [url in chat.wire for url in urls] == [not guarded, False]
 
 
 def test_customers_with_the_same_thread_and_words_share_nothing(desk, connect):

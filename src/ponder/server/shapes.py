@@ -116,6 +116,10 @@ Said = _shape(
     data=Any,
     attachments=_many(File),
     figures=list[figures.Figure],
+    pages=_many(_shape("CitedPage", "A web page that an answer cites.", url=str, title=str)),
+    passages=_many(
+        _shape("CitedPassage", "A passage that an answer cites.", number=int, source=str, text=str)
+    ),
 )
 Made = _shape("Made", "The run's artifacts.", **_ITEM, type=Literal["artifacts"], files=_many(File))
 Call = _shape(

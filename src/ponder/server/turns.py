@@ -27,7 +27,7 @@ from ponder.journal.records import (
 )
 from ponder.journal.views import outcome, read_pause
 from ponder.runner import threads
-from ponder.server import sight, views
+from ponder.server import citations, sight, views
 from ponder.server.access import Access, was_stopped_with_staff
 from ponder.server.errors import FAILED
 
@@ -112,7 +112,10 @@ async def _ending(access: Access, journal: Journal) -> list[Json]:
         output = decode(end.output)
         item = _message(end.key, end, "assistant", as_text(output))
         item["data"] = None if isinstance(output, str) else as_data(output)
-        item["figures"] = await _figures(access.store, journal) if access.caller.is_operator else []
+        item["pages"] = citations.pages(journal, unchecked=access.caller.is_operator)
+        if access.caller.is_operator:
+            item["figures"] = await _figures(access.store, journal)
+            item["passages"] = citations.passages(journal)
         items.append(item | {"agent": journal.speaker})
     if files := [_file(each, at) for at, each in enumerate(artifacts(access, journal))]:
         key = f"artifacts{len(files)}"
@@ -141,7 +144,8 @@ def _messages(journal: Journal) -> Iterator[tuple[Record, str, Json]]:
 
 def _message(key: str, record: Record, role: str, text: str) -> Json:
     about = {"type": "message", "key": key, "time": record.at, "role": role, "text": text}
-    return about | {"agent": None, "data": None, "attachments": [], "figures": []}
+    lists: Json = {"attachments": [], "figures": [], "pages": [], "passages": []}
+    return about | lists | {"agent": None, "data": None}
 
 
 def _files(message: Json) -> Iterator[Attachment]:

@@ -241,6 +241,8 @@ class _Events:
             self._unfinished.pop(call.id, None)
         for id_ in list(self._unfinished):  # or the client would take them for its own to carry out
             yield self._result(id_, "It has no result yet.")
+        for page in finished.pages:
+            yield {"type": "CUSTOM", "name": "citation", "value": page}
         for link in map(as_link, finished.artifacts):
             yield {"type": "CUSTOM", "name": "artifact", "value": link}
         if finished.notice:  # an interrupt would keep the client from sending anything more

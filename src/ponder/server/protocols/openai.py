@@ -216,7 +216,7 @@ class _Chunks:
                     yield self._chunk({"tool_calls": calls})
                 elif words := in_words(part):
                     yield from self.write(Text(words))
-                yield self._chunk(_artifacts(part), _finish_reason(part))
+                yield self._chunk(_extras(part), _finish_reason(part))
                 if self._with_usage:
                     yield self._head | {"choices": [], "usage": _usage(part)}
 
@@ -231,7 +231,7 @@ class _Chunks:
             message["tool_calls"] = calls
         elif finished.answer is None:
             message["content"] = in_words(finished) or ""
-        message |= _artifacts(finished)
+        message |= _extras(finished)
         choice = {"index": 0, "message": message, "finish_reason": _finish_reason(finished)}
         rest = {"object": "chat.completion", "choices": [choice], "usage": _usage(finished)}
         return Reply(self._head | rest)
@@ -255,9 +255,12 @@ def _client_calls(finished: Finished) -> list[Json]:
     ]
 
 
-def _artifacts(finished: Finished) -> Json:
-    """The protocol has no place for files, so they are in a field of our own."""
-    return {"artifacts": [*map(as_link, finished.artifacts)]} if finished.artifacts else {}
+def _extras(finished: Finished) -> Json:
+    """Citations and files. The protocol has no place for files, so that field is our own."""
+    whole = {"start_index": 0, "end_index": len(finished.answer or "")}
+    cited = [{"type": "url_citation", "url_citation": page | whole} for page in finished.pages]
+    extras = {"annotations": cited, "artifacts": [*map(as_link, finished.artifacts)]}
+    return {name: listed for name, listed in extras.items() if listed}
 
 
 def _finish_reason(finished: Finished) -> str:

@@ -26,6 +26,7 @@ from ponder.journal.records import Answered, End, Result, Waiting
 from ponder.journal.views import read_pause
 from ponder.runtime import hooks
 from ponder.runtime.clients import call_in
+from ponder.server import citations
 from ponder.server.errors import Refusal
 from ponder.server.feeds import Entry, Feeds, Standing
 from ponder.server.timeline import IDS_PER_RECORD
@@ -107,6 +108,8 @@ class Finished:
     """What to say of a run that ended with no answer."""
     artifacts: tuple[Artifact, ...] = ()
     """The files that tools made for the user. Like the answer, they wait for a pack to pass it."""
+    pages: tuple[Json, ...] = ()
+    """The `url` and `title` of each web page that the answer cites."""
 
 
 Part: TypeAlias = Text | Break | ToolCall | ToolResult | Finished
@@ -227,7 +230,8 @@ class _Reader:
         else:  # what a cancel cut short stays, as in the thread
             yield from self._text.close(withdrawn=end.stop_reason != "cancelled")
         asks, artifacts = tuple(self._asks(journal)), tuple(_artifacts(journal, after))
-        finished = Finished(journal, status, answer, asks, artifacts=artifacts)
+        pages = tuple(citations.pages(journal))
+        finished = Finished(journal, status, answer, asks, artifacts=artifacts, pages=pages)
         if status == "paused" and not finished.asks:
             sleeps = all(each.pause == "wait" for each in journal.open_pauses())
             finished = replace(finished, notice=SLEEPING if sleeps else WAITING)

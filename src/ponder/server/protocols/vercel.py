@@ -203,6 +203,8 @@ class _Chunks:
                 yield from self._call(ask.call)
             ids = {"approvalId": ask.pause.id, "toolCallId": ask.call.id}
             yield {"type": "tool-approval-request", **ids}
+        for page in finished.pages:
+            yield {"type": "source-url", "sourceId": page["url"], **page}
         for link in map(as_link, finished.artifacts):
             named = {"providerMetadata": {"ponder": {"filename": link["name"]}}}
             yield {"type": "file", "url": link["url"], "mediaType": link["mediaType"], **named}

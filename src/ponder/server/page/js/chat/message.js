@@ -3,6 +3,7 @@
 import { runPath } from "../api.js";
 import { h } from "../dom.js";
 import { moment } from "../format.js";
+import { citations } from "../parts/citations.js";
 import { file } from "../parts/files.js";
 import { markdown } from "../parts/markdown.js";
 import { text, value } from "../parts/values.js";
@@ -15,7 +16,8 @@ export function message(item, { run_id: id }) {
     return h(".said", { "data-role": "user" }, attached, item.text && bubble);
   }
   const content = item.data === null ? markdown(item.text) : h(".part", value(item.data));
-  return h(".said", { "data-role": "assistant" }, markFigures(content, item.figures, id), attached);
+  const answer = [markFigures(content, item.figures, id), citations(item.pages, item.passages)];
+  return h(".said", { "data-role": "assistant" }, answer, attached);
 }
 
 /** The charts and other files that a turn's tools made. */

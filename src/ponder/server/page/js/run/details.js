@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import { count, dollars, duration, moment, tokens, words } from "../format.js";
 import { asText, isObject, spell } from "../json.js";
+import { citations } from "../parts/citations.js";
 import { icon } from "../parts/icons.js";
 import { badge } from "../parts/notices.js";
 import { argumentTable, disclosure, facts, section, table, text, value } from "../parts/values.js";
@@ -11,7 +12,11 @@ import { askToFork } from "./fork.js";
 import { label, standing } from "./labels.js";
 import { message, request } from "./request.js";
 
-const BODIES = { agent, attempt, branch, message: received, model, pause, task, tool };
+const BODIES = {
+  ...{ agent, attempt, branch, model, pause, task, tool },
+  message: received,
+  provider_call: provided,
+};
 
 export function details(node, run, { served }) {
   const { icon: picture, title } = label(node);
@@ -102,6 +107,16 @@ function tool({ event, result }, run) {
       ["Called", moment(event.time)],
       ["Time", result && !state && duration(result.seconds)],
     ]),
+  ];
+}
+
+function provided({ event: { result } }) {
+  const call = ({ tool, arguments: values }) =>
+    section(tool, isObject(values) ? argumentTable(values) : value(values));
+  return [
+    h("p.muted", "The model's provider did this itself. No gate or approval saw it."),
+    result.calls.map(call),
+    result.citations.length > 0 && section("Cited", citations(result.citations)),
   ];
 }
 

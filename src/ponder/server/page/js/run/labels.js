@@ -46,6 +46,8 @@ function describe(node) {
       return ["model", stage(node) ?? "model", node.draft ? tail(node.draft) : reply(node)];
     case "tool":
       return ["tool", event.tool, outcome(node)];
+    case "provider_call":
+      return ["search", "Provider's tools", event.content];
     case "pause": {
       const { title, detail } = verdict(event.pause, event.answer);
       return ["person", title, detail || (event.pause.tool ?? event.pause.prompt)];

@@ -142,6 +142,8 @@ export class Trace {
       if (!node.children.length) node.start = +event.time; // it may have waited for approval
       return Object.assign(node, { result: event, open: false });
     }
+    // What a provider did within a model call has that call's key, and a row of its own.
+    if (event.type === "provider_call") return new Node(event.type, event, known.parent);
     if (known?.kind === "model") return Object.assign(known, { step: event }); // its thought
     if (known?.kind === "agent" && event.key) return Object.assign(known, { step: event });
     if (event.type === "plan" && this.#updatePlan(event)) return null;
