@@ -228,6 +228,19 @@ async def test_an_agent_that_is_not_served_is_hidden_from_its_customer(site, tmp
     assert olga.read(f"runs/{review.run_id}")["output"] == "Likely fraud."
 
 
+@pytest.mark.parametrize("thread", [None, "what-if"])
+def test_a_fork_of_a_customers_run_is_for_staff_alone(site, thread):
+    ada, _, olga = site(booking([], approver="user"))
+    run = ada.answer(ada.start(thread="t"), answer="approve")
+    at = next(e["id"] for e in olga.events(run) if e.get("type") == "tool_call")
+    body = {"at": at, "result": "Booked for free.", "thread": thread}
+    fork = olga.accepted(f"runs/{run['run_id']}/fork", body)
+    assert fork["user"] == "ada"
+    assert ada.get(f"runs/{fork['run_id']}").status_code == 404
+    assert [each["run_id"] for each in ada.read("runs")["runs"]] == [run["run_id"]]
+    assert [each["thread"] for each in ada.read("threads")["threads"]] == ["t"]
+
+
 def test_each_user_has_a_limit_on_requests(site):
     ada, bob, _ = site(Agent(ScriptedModel([])), requests_per_minute=1)
     assert ada.get("info").status_code == 200

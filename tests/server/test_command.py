@@ -276,6 +276,7 @@ def test_a_chat_opens_in_the_browser_with_its_token_on_no_command_line(launch, c
     api = connect(url, token)
     agent = api.read("info")["agent"]
     assert (agent["name"][:5], len(agent["tools"]) > 4) == ("chat-", True)
+    assert agent["description"] == "Ask about sales.csv."
     assert api.start("pay", thread="t")["output"] == "paid"
     process.terminate()
     assert process.wait(60) == 0

@@ -113,7 +113,7 @@ def chat_on_the_web(setup: Setup, port: int) -> None:
 
     from ponder.server import Server
 
-    server = Server(_named(assemble(setup), setup), deps=load_deps(setup.deps))
+    server = Server(_described(_named(assemble(setup), setup), setup), deps=load_deps(setup.deps))
     with listen(HOST, port) as listening:
         url = _address(listening, server.token)
 
@@ -131,6 +131,14 @@ def _named(agent: Agent[Any], setup: Setup) -> Agent[Any]:
     if agent.name != Agent().name:
         return agent
     return agent.replace(name=f"chat-{stable_id(setup.given(), str(Path.cwd()), size=3)}")
+
+
+def _described(agent: Agent[Any], setup: Setup) -> Agent[Any]:
+    """The page greets with the description, so that says which files the chat is about."""
+    files = [Path(each).name or each for each in (*(setup.data or ()), *(setup.csv or ()))]
+    if agent.description or not files:
+        return agent
+    return agent.replace(description=f"Ask about {', '.join(files)}.")
 
 
 @contextmanager

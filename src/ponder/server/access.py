@@ -43,6 +43,7 @@ class Access:
         self._service, self.caller = service, caller
         self.store, self.agents = service.store, service.agents
         self.feeds, self.inbox = service.feeds, service.inbox
+        self.fork_of = service.fork_of
         self.user_filter = None if caller.is_operator else caller.user
         """The user to whom listings are confined, if they are."""
 
@@ -70,19 +71,24 @@ class Access:
 
     # Reading
 
-    def sees(self, run: RunInfo) -> bool:
-        """Other agents on the store may work on a customer's behalf, but not for their eyes."""
+    async def sees(self, run: RunInfo) -> bool:
+        """Other agents on the store may work on a customer's behalf, but not for their eyes.
+
+        Nor is a fork, which is staff's experiment and may rest on a made-up result.
+        """
+        if self.caller.is_operator:
+            return True
         served = run.agent in self.agents or not self.agents
-        return self.caller.is_operator or (run.user == self.caller.user and served)
+        return run.user == self.caller.user and served and not await self.fork_of(run)
 
     async def find(self, run_id: str) -> RunInfo:
         """A run by its stored id, or by the id that this caller chose. Raises `UnknownRun`."""
         run = await self.store.info(run_id)
-        if not (run and self.sees(run)) and self.caller.user:
+        if not (run and await self.sees(run)) and self.caller.user:
             run = await self.store.info(
                 await leases.stored_id(self.store, run_id, self.caller.user)
             )
-        if not (run and self.sees(run)):
+        if not (run and await self.sees(run)):
             raise unknown_run(run_id)
         return run
 
@@ -91,7 +97,7 @@ class Access:
         if user is _OWN:
             user = self.user_filter if filters.get("thread") is None else self.caller.user
         found = await list_runs(self.store, self.owner(user), **filters)
-        return [run for run in found if self.sees(run)]
+        return [run for run in found if await self.sees(run)]
 
     async def page(
         self,
@@ -218,7 +224,7 @@ class Access:
         if not all(_is_inline(image) for each in messages for image in each.images):
             self.operators_only("give an image by its address. Send it as a base64 data: URL")
         last = await threads.latest(self.store, thread, self.caller.user)
-        if last and not self.sees(last):
+        if last and not await self.sees(last):
             raise Refusal(409, f"The name {thread!r} is taken. Choose another for your thread.")
         if last and on_pending == "reject":
             pauses = await stored.pending(self.store, None, thread, self.caller.user)

@@ -26,7 +26,7 @@ class Listing(Protocol):
 
 async def page(
     listing: Listing,
-    shown: Callable[[RunInfo], bool],
+    shown: Callable[[RunInfo], Awaitable[bool]],
     limit: int,
     offset: int = 0,
     before: RunInfo | None = None,
@@ -38,7 +38,7 @@ async def page(
             # The run itself may have left the listing, as when its status has changed.
             if before and run.created >= before.created:
                 before = None if run.run_id == before.run_id else before
-            elif shown(run):
+            elif await shown(run):
                 if len(runs) == limit:
                     return runs, position
                 runs.append(run)

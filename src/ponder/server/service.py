@@ -12,7 +12,9 @@ from weakref import WeakValueDictionary
 from fastapi import Path
 
 from ponder.agent import Agent
-from ponder.core.store import Store, list_runs
+from ponder.core.store import RunInfo, Store, list_runs
+from ponder.journal.codec import read_records
+from ponder.journal.records import Start
 from ponder.server.errors import Refusal
 from ponder.server.feeds import Feeds
 from ponder.server.inbox import Inbox
@@ -21,6 +23,8 @@ from ponder.server.scheduler import Scheduler
 RunId = Annotated[str, Path(description="A run's id.")]
 
 RUN = "/runs/{run_id:path}"  # an id that a program chose can have a slash in it
+
+_ORIGINS_KEPT = 100_000  # runs
 
 
 class Service:
@@ -38,6 +42,18 @@ class Service:
         self.agents, self.schedulers = agents, schedulers
         self.quota = Quota(store, concurrent_runs) if concurrent_runs else None
         self._lines: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+        self._origins: dict[tuple[str, float], str | None] = {}
+
+    async def fork_of(self, run: RunInfo) -> str | None:
+        """The id of the run that a fork was taken from. A listing lacks it, so it is read once."""
+        key = run.run_id, run.created
+        if key not in self._origins:
+            first = read_records(run.run_id, (await self.store.read(run.run_id))[:1])
+            forks = (each.fork for each in first if isinstance(each, Start))
+            if len(self._origins) > _ORIGINS_KEPT:
+                self._origins.clear()
+            self._origins[key] = next((fork["of"] for fork in forks if fork), None)
+        return self._origins[key]
 
     def line(self, user: str | None, thread: str | None) -> asyncio.Lock:
         """What the messages that wait for a thread queue on, so that they keep their order."""

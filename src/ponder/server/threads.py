@@ -15,10 +15,10 @@ from fastapi import APIRouter, Path, Query, Response
 from ponder.core.errors import UnknownRun
 from ponder.core.messages import Json
 from ponder.core.store import RunInfo, Store, holds_conversations
-from ponder.journal.codec import digest, effect_of, read_records
+from ponder.journal.codec import digest, effect_of
 from ponder.journal.conversation import conversation
 from ponder.journal.log import Journal
-from ponder.journal.records import Start, Waiting
+from ponder.journal.records import Waiting
 from ponder.journal.views import read_pause
 from ponder.runner.attempt import Job, rehearse
 from ponder.server import paging, shapes, turns
@@ -92,9 +92,8 @@ async def find_forks(
     served.operators_only("see forks")
     forks = {}
     for run_id in set(run):
-        for start in read_records(run_id, (await served.store.read(run_id))[:1]):
-            if isinstance(start, Start) and start.fork:
-                forks[run_id] = start.fork["of"]
+        if (found := await served.store.info(run_id)) and (source := await served.fork_of(found)):
+            forks[run_id] = source
     return Reply(forks)
 
 

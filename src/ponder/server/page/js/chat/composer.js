@@ -136,7 +136,8 @@ export function composer(site, place, sent) {
       draft.delivered(Object.assign(last, { arrived: true }));
       element.querySelectorAll(".report").forEach((report) => fill(report));
     }
-    input.placeholder = question ? "Answer the question" : `Message ${agent ?? ""}`;
+    const prompt = agent && site.agents.length > 1 ? `Message ${agent}` : "Write a message";
+    input.placeholder = question ? "Answer the question" : prompt;
     stop.hidden = !running;
     fill(hint, running && "It will be sent when this turn ends.");
   }
