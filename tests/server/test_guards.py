@@ -35,7 +35,7 @@ def test_every_route_of_the_api_needs_the_token(api, stranger):
     run = api.start()
     wrong = ["Bearer", "Bearer open", "Bearer open-sesame2", "Basic open-sesame", b"Bearer \xff"]
     for path, methods in stranger.get("openapi.json").json()["paths"].items():
-        url = path.format(run_id=run["run_id"], event_id=1)
+        url = path.format(run_id=run["run_id"], event_id=1, number=0, pause_id="p")
         for method in methods:
             for headers in [{}, *({"Authorization": value} for value in wrong)]:
                 reply = stranger.request(method, f"{url}?token=%ff", headers=headers, content="{")
