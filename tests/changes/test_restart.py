@@ -74,6 +74,19 @@ async def test_the_same_write_in_other_words_waits_for_a_person(travel, store):
     assert travel.log == ["charge 90"]
 
 
+@pytest.mark.parametrize("on_repeat", ["refuse", "run"])
+@pytest.mark.parametrize("renamed", [True, False])
+async def test_a_write_whose_tool_was_renamed_waits_too(travel, store, renamed, on_repeat):
+    await travel.agent(store, CHARGE, UPGRADE).run("Go", run_id="r")
+    tools = [each for each in travel.tools if not (renamed and each.name == "charge")]
+    tools.append(travel.charge.replace(name="bill", on_repeat=on_repeat))
+    new = travel.agent(store, BOOK, Call("bill", {"amount": 90}), tools=tools)
+    outcome = await new.restart("r")
+    assert travel.log == ["charge 90", "book Oslo", *["charge 90"] * (not renamed)]
+    asked = 'Before it was restarted, this run called charge({"amount": 90}). Approve bill('
+    assert [pause.prompt[: len(asked)] for pause in outcome.pauses] == [asked] * renamed
+
+
 async def test_writes_outlast_several_restarts_and_are_undone_once(travel, store):
     run = await scripted(travel, store, BOOK, UPGRADE).run("Go", run_id="r")
     run = await scripted(travel, store, CHARGE, UPGRADE).restart(run.run_id)

@@ -43,6 +43,7 @@ def test_check_says_what_it_left_out(ponder):
     assert (other.status, other.out) == (0, "No open runs.\n")
     assert "Not checked: the open runs of the agent 'travel' (1)." in other.err
     assert ponder("check").refused("--agent")
+    assert ponder("check", "misspelt", *AGENT).refused("`ponder runs` lists")
     assert ponder("check", *AGENT, "--store", "misspelt.db").refused("no store at")
     assert not Path("misspelt.db").exists()
 

@@ -11,7 +11,7 @@ import typer
 from rich.text import Text
 
 from ponder.cli import setups, terminal
-from ponder.cli.assembly import assemble, choose_store, load_deps
+from ponder.cli.assembly import assemble, choose_store, load_deps, require
 from ponder.cli.driver import Driver, describe_write, user_name
 from ponder.cli.options import EXIT, AsJson, By, OfUser, RunId, Setup, in_flags, with_setup
 from ponder.core.blocking import blocking
@@ -20,6 +20,7 @@ from ponder.core.errors import UsageError
 from ponder.core.store import list_runs
 from ponder.core.text import clip
 from ponder.runner.checks import OPEN, RunCheck
+from ponder.runner.leases import stored_id
 from ponder.stores.reading import read_only
 
 Runs = Annotated[
@@ -36,6 +37,9 @@ def check(setup: Setup, runs: Runs = None, user: OfUser = None, as_json: AsJson 
     if not setup.agent:
         raise UsageError("Give the --agent that is to be deployed.")
     agent = assemble(setup)
+    store = read_only(choose_store(None, agent))
+    for run in runs or ():
+        require(store, blocking(stored_id)(store, run, user), user)
     with terminal.prints_aside():
         found = blocking(agent.check)(*runs or (), deps=load_deps(setup.deps), user=user)
     if as_json:
@@ -45,7 +49,7 @@ def check(setup: Setup, runs: Runs = None, user: OfUser = None, as_json: AsJson 
             text = "\n".join(_lines(each, setup))
             terminal.say(terminal.labelled(each.verdict, text, _STYLES[each.verdict]))
         terminal.say(_total(found))
-    store, checked = read_only(choose_store(None, agent)), {each.run.run_id for each in found}
+    checked = {each.run.run_id for each in found}
     listed = (run for status in OPEN for run in blocking(list_runs)(store, user, status=status))
     others = Counter(r.agent for r in listed if r.run_id not in checked and r.agent != agent.name)
     for name, count in () if runs else others.items():

@@ -110,7 +110,8 @@ class Start(Opening):
     """No write is made. The run is in no thread, but may see the history of this `thread`."""
     undoes: Json | None = None
     restarts: Json | None = None
-    """The run that this one undoes or restarts, as `of`, and its `writes`."""
+    """The run that this one undoes or restarts, as `of`, and its `writes`. A restart also has its
+    idempotency `keys`, and the names of the `tools` that it began with."""
     untrusted: bool | None = None
     """An earlier run of the thread was given untrusted text."""
 

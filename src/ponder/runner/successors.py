@@ -98,6 +98,7 @@ async def restart_start(job: Job, old: Journal) -> tuple[Job, Start]:
     own: Json = {"fork": None, "queued": None, "failing_since": None}
     own |= dict.fromkeys(("follows", "after", "kept", "late")) if old.start.thread else {}
     earlier = {"of": old.run_id, "writes": _standing(job, old), "keys": idempotency_keys(old)}
+    earlier["tools"] = (old.start.restarts or {}).get("tools", old.start.tools)
     start = replace(old.start, **job.settings(), **own, restarts=earlier)
     if not start.verdict:  # one that was blocked, or is for a person to review, stays so
         start = replace(start, guarded=None, sent=None)

@@ -215,7 +215,7 @@ class _ToolCall:
             if doubted:
                 self._warn_untrusted("It would wait for a person", doubted)
             return dry_run.rehearsed(self.prompts)
-        if is_restarted and is_new and (doubt := restarts.doubt(self.journal, state, tool)):
+        if is_restarted and is_new and (doubt := restarts.doubt(scope, state, tool)):
             await self._ask_first(tool, prompt=doubt)
         may_ask = is_new and (must_ask or doubted or tool.approval)
         if may_ask and (must_ask or doubted or self._needs_approval(tool, valid)):

@@ -13,6 +13,8 @@ from ponder.journal.log import CallState, Journal
 from ponder.journal.records import Result
 from ponder.journal.transcript import SideEffect
 from ponder.journal.writes import Written, inherited
+from ponder.runtime.flow import tool_names
+from ponder.runtime.scope import Scope
 from ponder.tools import Tool
 
 
@@ -39,13 +41,19 @@ def carried(
     return Result(**write.result or {"error": lacking}, carried=write.ref)
 
 
-def doubt(journal: Journal, call: CallState, tool: Tool) -> str | None:
+def doubt(scope: Scope, call: CallState, tool: Tool) -> str | None:
     """What to ask a person, if a write may be an earlier one over again in other words."""
-    used = _carried(journal)
-    earlier = [w for w in _standing(journal) if w.tool == tool.name and w.ref not in used]
-    if tool.on_repeat == "run" or not (tool.is_write and earlier):
+    journal, root = scope.journal, scope.frame.lineage[-1]
+    used, restarts = _carried(journal), journal.start.restarts or {}
+    unused = [each for each in _standing(journal) if each.ref not in used]
+    earlier = [each for each in unused if each.tool == tool.name and tool.on_repeat != "run"]
+    if unused and not tool.role and tool.name not in restarts.get("tools", ()):
+        # A tool that is new may be one that is gone, under another name.
+        known = tool_names(root.spec.lead or root.spec.engine, [*root.tools.values()])
+        earlier += [each for each in unused if each.tool not in {*known, tool.name}]
+    if not (tool.is_write and earlier):
         return None
-    before = ", ".join(f"{tool.name}({as_text(decode(each.arguments))})" for each in earlier[-3:])
+    before = ", ".join(f"{each.tool}({as_text(decode(each.arguments))})" for each in earlier[-3:])
     now = f"{tool.name}({as_text(call.arguments)})"
     return f"Before it was restarted, this run called {before}. Approve {now} as well?"
 
