@@ -196,7 +196,7 @@ def test_a_card_that_comes_up_under_the_pointer_takes_no_click(page, visit):
     visit(agent, run=agent.run_sync("Refund both"))
     place = centre(button(page, "Approve"))
     page.mouse.click(*place)
-    expect(page.get_by_role("article").locator("dd")).to_have_text(["2"])
+    expect(page.get_by_role("article").locator("dd pre")).to_have_text(["2"])
     assert centre(button(page, "Approve")) == place
     page.mouse.click(*place)
     expect(page.get_by_role("alert")).to_contain_text("did not count")
