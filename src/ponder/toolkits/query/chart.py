@@ -144,8 +144,23 @@ def _has_typed_numbers(tree: exp.Expr) -> bool:
     defined = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     if not any(table.name.lower() not in defined for table in tree.find_all(exp.Table)):
         return True
-    selects = (s for s in tree.find_all(exp.Select) if not s.find_ancestor(exp.Exists, exp.In))
-    return any(item.unalias().is_number for select in selects for item in select.expressions)
+    parts = tree.find_all(exp.Select, exp.Values)
+    for part in (each for each in parts if not each.find_ancestor(exp.Exists, exp.In)):
+        if any(map(_is_typed, part.expressions)):
+            return True
+        # Further in, such a CASE is a flag to be counted; further left, a label.
+        last = part.expressions[-1].unalias() if part.expressions else None
+        if isinstance(last, exp.Case) and not part.find_ancestor(exp.Select):
+            results = [branch.args["true"] for branch in last.args["ifs"]]
+            if any(_is_typed(each) and each.name != "0" for each in results):
+                return True
+    return False
+
+
+def _is_typed(value: exp.Expr) -> bool:
+    """Whether a value is made of numbers, and of nothing from a table."""
+    has_number = any(each.is_number for each in value.find_all(exp.Literal))
+    return has_number and not value.find(exp.Column, exp.Star, exp.AggFunc, exp.Window, exp.Select)
 
 
 def _series(columns: list[_Column], kind: Kind, result: QueryResult) -> Spec:
