@@ -94,6 +94,7 @@ def test_each_list_in_a_json_document_is_a_table():
     [
         ('{"a": 1}\n{"a": \n', "not valid JSON"),
         ('[{"a": 1}, {"a": 2', "not valid JSON"),
+        ('[{"a": 1},\n{"a": 2},\n]', "line [23] column"),
         ('[{"a": 1}, 2]', "not all its records"),
         ("[]", "empty"),
         pytest.param('{"a":' * 100_000, "nested too deeply", id="deep"),

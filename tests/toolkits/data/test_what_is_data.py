@@ -29,6 +29,23 @@ def lines(text):
         ("k,n / Total Recall,7 / a,4 / b,5 / Total,16", 16, 1),
         ("k,n / a,2 / Colgate Total,2 / b,5 / Colgate Total,1 / c,3", 13, 0),
         ("k,n / a,1 / b,2 / Total Recall,3 / c,9", 15, 0),
+        ("k,n / a,5 / Total,5", 5, 1),
+        ("k,n / Total,5 / a,5", 5, 1),
+        ("k,n / East,10 / North,5 / Total,35 / West,20", 35, 1),
+        ("k,n / a,10 / b,20 / Gesamtergebnis,30", 30, 1),
+        ("k,n / a,10 / b,20 / Общий итог,30", 30, 1),
+        # No word tells these.
+        ("k,n / a,1012 / b,2020 / c,305 / World,3337", 3337, 1),
+        ("k,n / Kopā,33.37 / a,10.12 / b,20.20 / c,3.05", 33.37, 1),
+        ("k,n / East,30 / a,10 / b,20 / c,0 / West,12 / a,5 / b,7 / Grand Total,42", 42, 3),
+        ("k,n / EU,7 / DE,3 / a,1 / b,2 / FR,4 / a,4 / US,9 / NY,9 / a,5 / b,4 / All,16", 16, 6),
+        ("g,k,n / E,a,1 / E,b,2 / E,,3 / W,a,4 / W,b,6 / W,,10 / ,,13", 13, 3),
+        # And these only look like totals.
+        ("k,n / Rent,500 / Food,250 / Fuel,150 / Gym,100", 1000, 0),
+        ("k,n / a,12.34 / b,12.34 / c,12.34 / d,12.34 / e,12.34", 61.7, 0),
+        ("k,n / a,1234 / b,0 / c,0 / d,1234", 2468, 0),
+        ("k,n / a,1234 / b,-20 / c,20 / d,1234", 2468, 0),
+        ("d,n / 2025-01-01,1012 / 2025-01-02,2020 / 2025-01-03,305 / 2025-01-04,3337", 6674, 0),
         ("rank,k,n / 1,Shell,50 / 2,BP,40 / 3,Total,30", 120, 0),
     ],
 )
@@ -46,6 +63,13 @@ def test_a_total_that_does_not_add_up_is_kept_with_a_warning(read):
     result = read(lines("firm,n / a,1 / b,2 / Total,9")).query("SELECT sum(n) FROM t")
     assert result.rows == [[12]]
     assert "'Total' is not the sum of other rows" in result.notes[0]
+
+
+def test_a_sum_that_could_be_chance_is_kept_with_a_warning(read):
+    toolkit = read(lines("k,n / a,101 / b,202 / c,322 / World,625"))
+    result = toolkit.query("SELECT sum(n) FROM t")
+    assert result.rows == [[1250]]
+    assert "'World' is the sum of the others" in result.notes[0]
 
 
 def test_a_total_far_down_does_not_spoil_a_column_of_dates(read):

@@ -1,7 +1,8 @@
 """Find the rows of a loaded table that only add up its other rows.
 
 A row is a total if it is labelled as one, or has no label at all, and is the sum of a run of
-rows above or below it. Either alone is not enough: Total is also an oil company.
+rows above or below it. Either alone is not enough: Total is also an oil company. Where no
+label tells, `outline.py` looks for sums that are too exact to be chance.
 """
 
 from __future__ import annotations
@@ -13,19 +14,25 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ponder.toolkits.data.duck import Connection, literal, matches, quote, shown, stacked
+from ponder.toolkits.data.outline import find_outline
 from ponder.toolkits.data.results import Column
 
 MAX_TOTALS = 200_000
 MAX_NUMBER_COLUMNS = 30
 SEARCHED_ROWS = 20_000  # at either end, for a sign that the table has totals
 NEIGHBOURS = 200  # how many subtotals a total of them may reach back over
+SURE_DIGITS = 4  # of a sum with no label: fewer come out right by chance too often
 
 # These patterns are read both by Python and by DuckDB, and are for text in lower case.
 _WORD = (
-    "(?:(?:grand|sub|sous)[- ]?)?tota(?:l|ls|le|li|les|al|ux)|sum|summa|(?:zwischen|gesamt)?summe"
-    "|(?:ins)?gesamt|razem|toplam|overall|average|mean"
+    "(?:(?:grand|sub|sous|eind)[- ]?)?tota(?:l|ls|le|li|les|al|ux|lt)|sum|summ?a|soma|jumlah"
+    "|(?:zwischen|gesamt)?summe|(?:ins)?gesamt|gesamtergebnis|razem|celkem|yhteensä|összesen"
+    "|toplam|overall|average|mean"
 )
-_UNSPACED = "合計|合计|小計|小计|総計|总计|합계|소계|총계|итого|всего"
+_UNSPACED = (
+    "合計|合计|小計|小计|総計|总计|總計|集計|汇总|합계|소계|총계|총합계"
+    "|общий итог|итого|всего|всього|σύνολο|المجموع|الإجمالي"
+)
 _ALONE = f"[ *(]*(?:{_WORD}|{_UNSPACED}|all)[ :.*)]*"
 _ANYWHERE = (
     f"(?:.{{0,60}}[^a-z])?(?:{_WORD})(?:[^a-z].{{0,60}})?|.{{0,60}}(?:{_UNSPACED}).{{0,60}}|all"
@@ -44,8 +51,35 @@ def is_total_label(cell: str) -> bool:
 
 def find_totals(db: Connection, table: str, columns: list[Column], count: int) -> Totals:
     numbers = [column for column in columns if column.is_number][:MAX_NUMBER_COLUMNS]
-    if count < 3 or not (numbers or any(column.in_doubt for column in columns)):
+    if count < 2 or not (numbers or any(column.in_doubt for column in columns)):
         return Totals([])
+    labelled = _by_label(db, table, columns, numbers, count)
+    if labelled.rows or not 0 < len(numbers) < len(columns):
+        return labelled
+    return _by_outline(db, table, columns, numbers, count) or labelled
+
+
+def _by_outline(
+    db: Connection, table: str, columns: list[Column], numbers: list[Column], count: int
+) -> Totals | None:
+    if not (outline := find_outline(db, table, columns, numbers, count)):
+        return None
+    label, *more = outline.cells or [""]
+    if not isinstance(label, str):  # an entry with its date, such as the payment of a bill
+        return None
+    is_marked = not label or re.fullmatch(_ALONE, label.lower())
+    has_groups = len(outline.rows) > 1
+    if (is_marked and has_groups) or (outline.digits >= SURE_DIGITS and not more):
+        return Totals(outline.rows)
+    if outline.digits < 2:
+        return None
+    said = f"The row {shown(label)} is the sum of the others, so it may be a total."
+    return Totals([], f"{said} It is kept as data.")
+
+
+def _by_label(
+    db: Connection, table: str, columns: list[Column], numbers: list[Column], count: int
+) -> Totals:
     ends = f"(FROM {table} WHERE rowid < {SEARCHED_ROWS} UNION ALL FROM {table} "
     ends += f"WHERE rowid >= {max(count - SEARCHED_ROWS, SEARCHED_ROWS)})"
     texts = ", ".join(quote(column.name) for column in columns if column.is_text)
@@ -148,7 +182,10 @@ class _Ledger:
         if self._cover_all(self.marks) or self._cover_all(rest):  # listed apart from their rows
             return self.marks, []
         is_placed = len(proven) > 1 or any(m.is_plain or m.is_last or not m.row for m in proven)
-        if is_placed and max(spans) > 1 and len(proven) >= 2 * len(rest):
+        is_enough = max(spans, default=0) > 1 or (
+            self.end.seen == 1 and all(m.is_plain for m in proven)
+        )
+        if is_placed and is_enough and len(proven) >= 2 * len(rest):
             return proven, rest
         return [], self.marks
 
@@ -173,12 +210,13 @@ class _Ledger:
         return any(agree) and (mark.is_plain or 2 * sum(agree) >= len(agree))
 
     def _cover_all(self, marks: list[_Mark]) -> bool:
-        if not 1 < len(marks) < self.end.seen or not all(mark.label for mark in marks):
+        is_listed = len(marks) > 1 or any(mark.is_plain for mark in marks)  # or sorted among them
+        if not (is_listed and len(marks) < self.end.seen and all(mark.label for mark in marks)):
             return False
         columns = zip(*(mark.values for mark in marks), strict=True)
         sums = tuple(math.fsum(filter(None, column)) for column in columns)
         agree = list(self._agreeing(sums, list(self.end.sums), 0))
-        return any(agree) and 2 * sum(agree) >= len(agree)
+        return any(agree) and (2 * sum(agree) >= len(agree) if marks[1:] else all(agree))
 
     def _agreeing(
         self, values: tuple[float | None, ...], sums: list[float], span: int

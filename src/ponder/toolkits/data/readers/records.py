@@ -159,6 +159,8 @@ def _table(bench: Bench, path: Path, form: str, file: CSVFile) -> Cells:
     try:
         [(text,)] = bench.db.execute(f"SELECT json_group_structure(json) FROM {objects}").fetchall()
     except duckdb.InvalidInputException as error:
+        if form == "array" and path.stat().st_size <= MAX_DOCUMENT_BYTES:
+            _document(path)  # its error has the line
         why = re.sub(r' in file ".*?"', "", reason(error)).partition(" Try ")[0]
         raise Unreadable(f"it is not valid JSON: {why}") from error
     if not isinstance(structure := json.loads(text or "{}"), dict):
