@@ -101,6 +101,8 @@ class Cast:
     warning: str = ""
     """What could make an answer wrong."""
     unit: str = ""
+    as_printed: str = ""
+    """SQL for whether a cell is sure to fit if it is spelt as DuckDB prints its value."""
 
 
 def matches(cell: str, pattern: str) -> str:

@@ -116,10 +116,16 @@ class _Loader:
             f"{_checked(column, cast)} AS {quote(column.name)}"
             for column, cast in zip(evidence, casts, strict=True)
         )
+        tried = "".join(
+            f", TRY_CAST({column.cell} AS {cast.type}) AS {column.cell}_value"
+            for column, cast in zip(evidence, casts, strict=True)
+            if cast.as_printed
+        )
+        source = f"(SELECT *{tried} FROM {rows.sql()})"
         self.db.execute(RESET)
         try:
             self.db.execute(
-                f"CREATE OR REPLACE TABLE {self.target} AS SELECT {values} FROM {rows.sql()}"
+                f"CREATE OR REPLACE TABLE {self.target} AS SELECT {values} FROM {source}"
             )
         except duckdb.InvalidInputException as error:
             if reason(error) != _MISFIT:
@@ -175,4 +181,9 @@ class _Loader:
 def _checked(column: Evidence, cast: Cast) -> str:
     if cast.sql == column.cell:
         return column.cell
-    return f"coalesce({cast.sql}, if({column.is_missing}, NULL, error('{_MISFIT}')))"
+    checked = f"coalesce({cast.sql}, if({column.is_missing}, NULL, error('{_MISFIT}')))"
+    if not cast.as_printed:
+        return checked
+    # Printing a value again is quicker than matching its cell against a pattern.
+    value = f"{column.cell}_value"
+    return f"if({value}::VARCHAR = {column.cell} AND {cast.as_printed}, {value}, {checked})"

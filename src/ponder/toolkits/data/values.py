@@ -46,7 +46,7 @@ def read_numbers(cell: str, values: list[str], mark: str) -> Cast:
     exponents = any(match["exponent"] for match in found)
     places = "+" if exponents or kind == "DOUBLE" else f"{{1,{scale}}}"
     fraction = f"[{mark}][0-9]{places}" if scale or exponents else ""
-    if any(map(_is_dressed, found)):
+    if is_dressed := any(map(_is_dressed, found)):
         pattern, text = _dressed(mark, fraction, unit.replace("$", "[$]")), _undressed(cell, mark)
     else:
         pattern = "[-+]?" + _digits("0|[1-9][0-9]*", fraction) + f"(?:{_EXPONENT})?" * exponents
@@ -59,7 +59,9 @@ def read_numbers(cell: str, values: list[str], mark: str) -> Cast:
     notes = ["decimal commas"] * (mark == "," and bool(fraction))
     notes += ["thousands marks"] * any(map(_is_grouped, found))
     note = f"has {' and '.join(notes)}" if notes else ""
-    return Cast(kind, f"CASE WHEN {test} THEN {value} END", note, unit=unit)
+    is_plain = not is_dressed and kind != "DOUBLE" and (mark == "." or not scale)
+    sql = f"CASE WHEN {test} THEN {value} END"
+    return Cast(kind, sql, note, unit=unit, as_printed="true" * is_plain)
 
 
 def undecided_numbers(cell: str, example: str) -> Cast:
@@ -232,7 +234,9 @@ def read_dates(cell: str, values: list[str], day_first: bool) -> Cast:
     notes += ["given in UTC"] * (True in zoned)
     short_years = any("%y" in form for form in formats)
     warning = "has two-digit years, read as 1969 to 2068" if short_years else ""
-    return Cast(kind, f"CASE {cases} END", ", ".join(notes), warning)
+    # DuckDB also prints years of other lengths, and infinity.
+    as_printed = f"strlen({cell}) = 10 AND {cell} >= '1'" * (formats == ["%Y-%m-%d"])
+    return Cast(kind, f"CASE {cases} END", ", ".join(notes), warning, as_printed=as_printed)
 
 
 def undecided_dates(cell: str, values: list[str], example: str) -> Cast:

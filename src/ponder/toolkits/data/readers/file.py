@@ -145,8 +145,6 @@ def find_encoding(file: CSVFile) -> str:
 
 
 def _detect_encoding(file: CSVFile) -> str:
-    with needs("data"):
-        import chardet
     with file.open() as stream:
         sample = stream.read(_CHUNK)
         if sample.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -157,6 +155,8 @@ def _detect_encoding(file: CSVFile) -> str:
         sample += stream.readline(_CHUNK)
     if sample.isascii() and b"\0" not in sample:
         return "utf-8"
+    with needs("data"):
+        import chardet
     era = chardet.EncodingEra.MODERN_WEB
     found = chardet.detect(sample, encoding_era=era, prefer_superset=True, max_bytes=len(sample))
     if not found["encoding"]:
