@@ -120,7 +120,13 @@ WRITTEN = '{"name":"stock","arguments":{"sku":"A1"}}'
 
 
 @pytest.mark.parametrize(
-    "text", [f"<tool_call>{WRITTEN}</tool_call>", f"On it.\n<tool_call>\n{WRITTEN}", WRITTEN]
+    "text",
+    [
+        f"<tool_call>{WRITTEN}</tool_call>",
+        f"On it.\n<tool_call>\n{WRITTEN}",
+        WRITTEN,
+        f"<|tool_call|>[{WRITTEN}]",
+    ],
 )
 async def test_a_call_written_as_text_runs_only_if_the_model_asks_for_that(agent, text):
     recovered = await agent(Reply(text), Reply("Done."), model={"recover_calls": True}).run("Go")

@@ -18,6 +18,7 @@ from ponder.core.prompts import fill
 from ponder.core.schema import sketch
 
 _LEGAL = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_LIST_TAG = "<|tool_call|>"  # Granite's, before a list of calls
 
 
 class Finish(ToolSpec):
@@ -52,6 +53,7 @@ def read(turn: Turn, profile: Profile, text: str, made: Sequence[Call]) -> Readi
     tools = [*turn.tools, finish] if finish else turn.tools
     real = {wire: name for name, wire in _wire_names(tools).items()}
     if turn.tools and not made:
+        text = _usual_tag(text)
         if not profile.recover_calls:
             if text.startswith(CALL_TAG) and repairs.is_only_calls(text):
                 return Reading(problem=turn.prompts.call_as_text)
@@ -83,6 +85,8 @@ def peek(turn: Turn, profile: Profile, text: str) -> tuple[str, str]:
     """Return the thought and the answer in a partial reply, less what may become a call or data."""
     if turn.output:
         return "", ""
+    if turn.tools and _LIST_TAG.startswith(text[: len(_LIST_TAG)]):
+        return "", ""
     if turn.tools and profile.recover_calls:
         if text.startswith(("{", "[{")):
             return "", ""
@@ -108,6 +112,10 @@ def with_system(messages: Sequence[Message], addition: str) -> Sequence[Message]
     if addition not in system.cache:
         system.cache[addition] = Message("system", f"{system.content}\n\n{addition}")
     return [system.cache[addition], *messages[1:]]
+
+
+def _usual_tag(text: str) -> str:
+    return CALL_TAG + text.removeprefix(_LIST_TAG) if text.startswith(_LIST_TAG) else text
 
 
 def _can_call(turn: Turn) -> bool:

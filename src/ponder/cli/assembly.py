@@ -48,6 +48,8 @@ def assemble(setup: Setup) -> Agent[Any]:
         limits=_limits(setup, agent.spec.limits),
         store=choose_store(setup.store, agent),
     )
+    if not setup.agent and type(agent.store) is not type(Agent().store):
+        agent = _with_prompt_cache(agent)
     if setup.max_steps is not None:
         agent = _with_max_steps(agent, setup.max_steps)
     added = [*_files(setup), *_sql(setup), *_mcp(setup)]
@@ -79,8 +81,8 @@ def _model(setup: Setup, agent: Agent[Any]) -> ModelSource:
     model = _named(source, setup.base_url) if isinstance(source, str) else source
     if isinstance(model, Local) and setup.base_url:
         raise UsageError("--base-url needs --model, with the name that the server has for it.")
-    if isinstance(model, Local) and setup.reasoning:
-        raise UsageError("--reasoning is for a model on a server. Name one with --model.")
+    if setup.quantization and not isinstance(model, Local):
+        raise UsageError("--quantization is for a local model.")
     if not isinstance(model, Local | Settings):
         raise UsageError(f"{flag(min(changes))} does not apply to this agent's model. Add --model.")
     return replace(model, **changes)
@@ -99,6 +101,14 @@ def _limits(setup: Setup, limits: Limits) -> Limits:
             raise UsageError(f"{flag(name)} must be above 0.")
     given.pop("max_steps", None)
     return replace(limits, **{name.removeprefix("max_"): value for name, value in given.items()})
+
+
+def _with_prompt_cache(agent: Agent[Any]) -> Agent[Any]:
+    """The default agent's system prompt holds nothing that `forget` would have to erase."""
+    model = resolve(agent.model) if isinstance(agent.model, str) else agent.model
+    if isinstance(model, Local):
+        return agent.replace(model=replace(model, prompt_cache=True))
+    return agent
 
 
 def _with_max_steps(agent: Agent[Any], steps: int) -> Agent[Any]:

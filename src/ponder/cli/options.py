@@ -50,7 +50,7 @@ def option(help: str, metavar: str | None = None, *flags: str) -> Any:
     return typer.Option(*flags, help=help, metavar=metavar, show_default=False)
 
 
-OF_THE_MODEL = ("base_url", "tool_calls", "repairs", "reasoning")
+OF_THE_MODEL = ("base_url", "tool_calls", "repairs", "reasoning", "quantization")
 """The options that change a setting of the model."""
 
 AsJson = Annotated[bool, option("Print only JSON on standard output.", None, "--json")]
@@ -111,6 +111,9 @@ class Setup:
     repairs: Annotated[bool | None, option("Whether to repair a small model's replies.")] = None
     reasoning: Annotated[
         Literal["low", "medium", "high"] | None, option("How hard the model thinks.")
+    ] = None
+    quantization: Annotated[
+        str | None, option("The precision of a local model, such as Q4_0.", "NAME")
     ] = None
 
     max_steps: Annotated[int | None, option("Stop after this many engine steps.", "N")] = None

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -47,7 +48,9 @@ class Address:
         """Return the URL of a path under the API's base, or with `root`, beside its `/v1`."""
         root = root or path.startswith(("/v1/", "/api/"))
         prefix = self.base.path.removesuffix("/v1") if root else self.base.path
-        return self.base._replace(path=prefix + path).geturl()
+        path, _, query = path.partition("?")
+        query = "&".join(filter(None, [self.base.query, query]))
+        return self.base._replace(path=prefix + path, query=query).geturl()
 
     def scrub(self, text: str, headers: Mapping[str, str]) -> str:
         """Remove credentials from an error message, since errors are stored and shown."""
@@ -109,11 +112,23 @@ async def probe(fetch: Fetch) -> Profile | None:
     without an error, and never calls one.
     """
     match await ask(fetch, "/props", None):
-        case {"chat_template_caps": {"supports_tools": tools}} as props:
-            return _from_props(props, tools)
+        case {"chat_template_caps": {"supports_tools": listed} as caps} as props:
+            claimed = listed and caps.get("supports_tool_calls", True)
         case {"chat_template": str(template)} as props:
-            return _from_props(props, "tools" in template)
-    return None
+            claimed = "tool_calls" in template
+        case _:
+            return None
+    from ponder.models.templates import carries_calls
+
+    return _from_props(
+        props, claimed and await carries_calls(partial(rendered, fetch)) is not False
+    )
+
+
+async def rendered(fetch: Fetch, body: bytes) -> str | None:
+    """The prompt that llama.cpp makes of a request, or None if it won't say."""
+    prompt = (await ask(fetch, "/apply-template", body) or {}).get("prompt")
+    return prompt if isinstance(prompt, str) else None
 
 
 async def ask(fetch: Fetch, path: str, body: bytes | None) -> Any:

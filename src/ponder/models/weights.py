@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import httpx2
 from filelock import FileLock
 from huggingface_hub import cached_assets_path, hf_hub_download, list_repo_files
+from huggingface_hub.constants import HF_ASSETS_CACHE
 from huggingface_hub.errors import HfHubHTTPError
 
 from ponder.core.errors import ModelError, UsageError
@@ -20,37 +22,51 @@ QUANTIZATIONS = ("Q4_K_M", "Q8_0", "Q5_K_M", "Q6_K", "Q4_0")
 
 _REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w./-]+))?", re.ASCII)
 _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
-_SMOLLM_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+_DESCRIPTION = re.compile(r"[^/]+\.(json|jinja|txt)")
+_WEIGHTS = re.compile(r"model[^/]*\.safetensors")
 
 
-def find(source: str | None) -> Path:
+def find(source: str | None, quantization: str | None = None) -> Path:
     """Return the GGUF file for a `Local` source. Once it is cached, no request is made."""
     if source is None:
-        return _default()
+        return _default(quantization or "")
     if (path := Path(source).expanduser()).is_file():
         with path.open("rb") as file:
             if file.read(4) != b"GGUF":
                 raise UsageError(f"{source} is not a GGUF file.")
+        if quantization:
+            raise UsageError(f"{source} is a file, so its quantization can't be chosen.")
         return path.resolve()
     named = _REPOSITORY.fullmatch(source)
     if not named or named[1].endswith(".gguf") or path.is_dir():
         raise UsageError(f"{source} is neither a GGUF file nor a hub repository (OWNER/NAME).")
-    return _cached(named[1], named[2] or "") or _fetch(named[1], named[2] or "")
+    if quantization and named[2]:
+        raise UsageError(f"{source} names a file already, so give it no quantization.")
+    choice = named[2] or quantization or ""
+    return _cached(named[1], choice) or _fetch(named[1], choice)
 
 
-def _default() -> Path:
-    if path := _cached(PREFERRED):
+def prompts_folder() -> Path:
+    """Return the folder for the starts of prompts. They may show data, so it is private."""
+    folder = Path(HF_ASSETS_CACHE, "ponder-prompts").expanduser()
+    with suppress(OSError):  # then nothing is kept
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def _default(choice: str) -> Path:
+    if path := _cached(PREFERRED, choice):
         return path
-    if path := _cached(SUBSTITUTE):
+    if path := _cached(SUBSTITUTE, choice):
         _say(f"Using {SUBSTITUTE}, which is cached; {PREFERRED} is not.")
         return path
     try:
-        return _fetch(PREFERRED)
+        return _fetch(PREFERRED, choice)
     except ModelError as error:
         if error.status not in (401, 403, 404):
             raise
     _say(f"The hub refused {PREFERRED}, so using {SUBSTITUTE}.")
-    return _fetch(SUBSTITUTE)
+    return _fetch(SUBSTITUTE, choice)
 
 
 def _entry(repository: str, choice: str) -> Path:
@@ -87,16 +103,27 @@ def _download(repository: str, choice: str, folder: Path) -> Path:
         _say(f"Downloading {repository}/{shards[0]} (once).")
         paths = [Path(hf_hub_download(repository, shard)) for shard in shards]
         return paths[0]
-    if choice or "smollm2" not in repository.lower() or not set(_SMOLLM_FILES) <= set(files):
-        raise UsageError(f"{repository} has no GGUF file, and is not a SmolLM2 model to convert.")
-    with needs("local"):
-        from ponder.models.smollm import convert
+    return _convert(repository, files, choice.upper() or "Q8_0", folder)
 
-    _say(f"Downloading {repository} and converting it for llama.cpp (once).")
-    paths = [Path(hf_hub_download(repository, name)) for name in _SMOLLM_FILES]
+
+def _convert(repository: str, files: list[str], quantization: str, folder: Path) -> Path:
+    with needs("local"):
+        from ponder.models import conversion
+
+    weights = list(filter(_WEIGHTS.fullmatch, files))
+    if not (weights and {"config.json", "tokenizer.json"} <= set(files)):
+        raise UsageError(f"{repository} has no GGUF file, and no safetensors model to convert.")
+    if quantization not in conversion.QUANTIZATIONS:
+        known = ", ".join(conversion.QUANTIZATIONS)
+        raise UsageError(f"{repository} can be converted to {known}, and not {quantization}.")
+    described = [hf_hub_download(repository, n) for n in files if _DESCRIPTION.fullmatch(n)]
+    checkpoint = conversion.Checkpoint(Path(described[0]).parent, repository)
+    _say(f"Downloading {repository} and converting it to {quantization} for llama.cpp (once).")
+    for name in weights:
+        hf_hub_download(repository, name)
     partial = folder / "model.part"
     try:
-        convert(paths[0].parent, partial)
+        checkpoint.convert(partial, quantization)
         return partial.replace(folder / "model.gguf")
     finally:
         partial.unlink(missing_ok=True)
