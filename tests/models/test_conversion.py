@@ -56,10 +56,8 @@ async def test_a_quantization_that_cant_be_had_is_refused(source, cause):
 
 @pytest.mark.real_model
 async def test_text_gets_the_tokens_that_the_makers_tokenizer_gives():
-    text, client = (
-        "It's  12,345.6 €\n\n\tSELECT naïve_x;  <|im_end|>東京",
-        await Local(TINY).serve(),
-    )
+    text = "It's  12,345.6 €\n\n\tSELECT naïve_x;  <|im_end|>東京"
+    client = await Local(TINY).serve()
     request = urllib.request.Request(
         client.base_url.removesuffix("/v1") + "/tokenize",
         json.dumps({"content": text}).encode(),
