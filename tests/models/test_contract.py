@@ -51,6 +51,10 @@ def model(request, connect, stream):
         return connect(request.param, stream=stream)
     if request.param in LIVE:
         return replace(resolve(request.param.removeprefix("live:")), stream=stream)
+    if "image" in request.node.name:
+        pytest.skip("The model that the real servers run sees no images.")
+    if "parallel" in request.node.name and not small_servers.CAPABLE:
+        pytest.skip("So small a model makes one call at a time. Set PONDER_CONTRACT_MODEL.")
     return replace(request.getfixturevalue(request.param), stream=stream)
 
 

@@ -7,7 +7,8 @@ from support.ollama import ONE_THREAD, ollama_server
 
 from ponder.models import weights
 
-MODEL = os.environ.get("PONDER_CONTRACT_MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct")
+CAPABLE = os.environ.get("PONDER_CONTRACT_MODEL")  # one that was trained on ChatML, as SmolLM3 was
+MODEL = CAPABLE or "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 # SmolLM2's own template has none, and so small a model needs to be shown the form.
 _SHOWN = """<|im_start|>user
