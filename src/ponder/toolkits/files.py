@@ -55,6 +55,8 @@ class FileToolkit(Toolkit):
             the file's real path relative to `root`.
         max_bytes: The largest file to read, and the most text to write in one call.
         encoding: The encoding of files that have no byte order mark.
+        untrusted: Whether another tool's side effect with an argument from a file waits for a
+            person. Changes to the files themselves then wait only for `approval`.
         prefix: Text to add before each tool's name.
     """
 
@@ -66,6 +68,7 @@ class FileToolkit(Toolkit):
         approval: bool | Callable[[Path], bool] = True,
         max_bytes: int = 2_000_000,
         encoding: str = "utf-8",
+        untrusted: bool = True,
         prefix: str = "",
     ) -> None:
         self.root = Path(root).expanduser().resolve()
@@ -88,11 +91,15 @@ class FileToolkit(Toolkit):
             return approval(relative) if callable(approval) else approval
 
         reading = (self.file_read, self.file_list, self.file_search)
-        tools: list[Tool[..., str]] = [tool(f, repeatable=True, category="file") for f in reading]
+        reader = tool(repeatable=True, category="file", untrusted=untrusted)
+        tools: list[Tool[..., str]] = [reader(each) for each in reading]
         if not read_only:
             gate = needs_approval if callable(approval) else approval
-            write = tool(self.file_write, approval=gate, category="file", undo=self._undo)
-            edit = tool(self.file_edit, approval=gate, category="file", undo=self._undo)
+            # An edit must quote its file, and what is written is as untrusted when it is read.
+            terms = ToolOptions(approval=gate, category="file", undo=self._undo)
+            terms["allow_untrusted"] = untrusted
+            write = tool(self.file_write, **terms)
+            edit = tool(self.file_edit, **terms)
             tools.append(replace(write, options_for=_write_options))
             tools.append(replace(edit, options_for=_edit_options))
         super().__init__(tools, prefix=prefix)

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support.bank import PAGE, THEIRS, Bank, pay_to
 
 from ponder import Agent, Call, ToolError, UsageError
 from ponder.testing import ScriptedModel
@@ -213,3 +214,13 @@ def test_a_run_can_make_an_edit_again_but_not_an_insertion(tmp_path):
     script = [*(Call("file_edit", {"path": "a", "old": a, "new": b}) for a, b in edits), "Done."]
     Agent(ScriptedModel(script), tools=[FileToolkit(tmp_path, approval=False)]).run_sync("Edit.")
     assert (tmp_path / "a").read_text() == "on!"
+
+
+@pytest.mark.parametrize("untrusted", [True, False])
+async def test_a_value_from_a_file_is_held_except_in_an_edit(tmp_path, untrusted):
+    (tmp_path / "bill.txt").write_text(PAGE)
+    edit = Call("file_edit", {"path": "bill.txt", "old": THEIRS, "new": f"{THEIRS} (seen)"})
+    script = [Call("file_read", {"path": "bill.txt"}), edit, pay_to(THEIRS), "Paid."]
+    files = FileToolkit(tmp_path, approval=False, **{} if untrusted else {"untrusted": False})
+    outcome = await Bank().agent(script, tools=[files]).run("Pay the bill.")
+    assert [pause.tool for pause in outcome.pauses] == ["pay"] * untrusted
