@@ -15,7 +15,9 @@ SECONDS = re.compile(r"[\d.]+ s$", re.M)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["deploying-changes", "backtest", "provenance", "undo"])
+@pytest.mark.parametrize(
+    "page", ["../README", "deploying-changes", "backtest", "provenance", "undo"]
+)
 def test_the_commands_print_what_the_page_shows(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     text = (ROOT / f"docs/{page}.md").read_text("utf-8")
@@ -33,4 +35,5 @@ def test_the_commands_print_what_the_page_shows(page, tmp_path):
             text=True,
         )
         printed = "" if command.endswith(QUIET) else done.stdout
-        assert SECONDS.sub("", printed) == SECONDS.sub("", output)
+        pattern = r"(?:.*\n)+".join(map(re.escape, SECONDS.sub("", output).split("…\n")))
+        assert re.fullmatch(pattern, SECONDS.sub("", printed)), printed

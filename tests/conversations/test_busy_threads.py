@@ -99,7 +99,9 @@ async def test_every_engine_is_steered(engine):
             steering.append(None)
             steering[0] = await send(agent, "Mind the gap", "steer")
 
-    agent = agent_for(engine, shop := Shop(during=during))
+    shop = Shop(during=during)
+    shop.tools[-1] = tool(shop.refund)  # during a pause, the message may get a run of its own
+    agent = agent_for(engine, shop)
     outcome = await shop.finish(agent, await agent.run(TASK, **HERE))
     assert (await steering[0]).run_id == outcome.run_id
     assert (outcome.status, shop.effects) == ("ok", effects_of(engine))

@@ -119,5 +119,5 @@ def test_the_command_remembers_the_file_for_a_resume(tmp_path):
     paused = ponder(
         "ask", "Make a", "--agent", "clerk.py", "--mcp-config", "mcp.json", folder=tmp_path
     )
-    done = ponder("resume", paused["run_id"], "--approve", folder=tmp_path.parent)
+    done = ponder("resume", paused["run_id"], "--approve", "all", folder=tmp_path.parent)
     assert (paused["status"], done["output"]) == ("paused", "depot made a")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors.numpy import load_file
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 from tokenizers import Tokenizer, Truncation
 
 from ponder.core.errors import ModelError, UsageError, describe
@@ -73,7 +76,9 @@ class Encoder:
         self._weights = {name: each.astype(np.float32) for name, each in stored.items()}
 
     def __call__(self, texts: list[str]) -> Array:
-        return np.stack([self._encode(text) for text in texts])
+        # BLAS's own threads wait for each other, which on a busy machine is many times slower.
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
+            return np.stack([*pool.map(self._encode, texts)])
 
     def _encode(self, text: str) -> Array:
         config, weights = self._config, self._weights
