@@ -90,7 +90,7 @@ class Checkpoint:
     def _add_shape(self, out: gguf.GGUFWriter) -> None:
         for name, add in _SETTINGS.items():
             if name in self.config:
-                add(out, self.config[name])  # type: ignore[operator]
+                add(out, self.config[name])
         out.add_key_length(self.config["head_dim"])
         out.add_value_length(self.config["head_dim"])
 
