@@ -2,6 +2,7 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 from azure.core.credentials import AccessToken
@@ -10,11 +11,12 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from google.oauth2.credentials import Credentials as GoogleToken
 from support.asking import Heard, ask
 from support.wire import Raw, Reply, error
 
 from ponder import ModelError, UsageError
-from ponder.models import Bedrock, OpenAIResponses, resolve
+from ponder.models import Anthropic, Bedrock, Gemini, OpenAIChat, OpenAIResponses, resolve
 
 ARN = "arn:aws:bedrock:eu-west-1:1:application-inference-profile/abc"
 
@@ -119,3 +121,65 @@ async def test_azure_entra_signs_in_as_azures_own_tools_do(wire, root, monkeypat
 async def test_a_missing_place_names_its_variable(name, variable):
     with pytest.raises(UsageError, match=variable):
         await resolve(name).profile()
+
+
+ENTRA = SimpleNamespace(get_token=lambda *_, **__: AccessToken("token-1", 2**31))
+
+
+@pytest.mark.parametrize("kind", [OpenAIChat, OpenAIResponses])
+async def test_an_entra_token_goes_only_to_azure(wire, root, monkeypatch, kind):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{root}/elsewhere")
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", root)
+    wire.script(Reply("Hi."))
+    await ask(kind("m", credential=ENTRA))
+    assert wire.requests[0].path.startswith("/openai/v1/")
+    with pytest.raises(UsageError, match="azure token to groq"):
+        await ask(kind("m", provider="groq", base_url=wire.url, credential=ENTRA))
+
+
+async def test_a_google_credential_implies_vertex_and_its_own_project(wire, root, monkeypatch):
+    monkeypatch.setenv("GOOGLE_VERTEX_BASE_URL", root)
+    credential = GoogleToken("token-1")
+    credential.project_id = "shop"
+    model = Gemini("m", credential=credential)
+    assert str(model._address).startswith(root)  # before anything is sent
+    wire.script(Reply("Hi."))
+    await ask(model)
+    assert wire.requests[0].path.startswith("/v1/projects/shop/locations/global/")
+
+
+async def test_a_sessions_region_comes_before_the_environments(wire, root, aws):
+    keys = Credentials("AKID", "secret")
+    session = SimpleNamespace(region_name="ap-south-1", get_credentials=lambda: keys)
+    assert "bedrock-runtime.ap-south-1." in str(Bedrock("m", credential=session)._address)
+    wire.script(Reply("Hi."))
+    await ask(Bedrock("m", base_url=root, credential=session))
+    assert "/ap-south-1/bedrock/" in wire.requests[0].headers["authorization"]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/openai/v1/",
+        "/openai/responses?api-version=2025-04-01-preview",
+        "/openai/deployments/m/chat/completions?api-version=2025-01-01-preview",
+    ],
+)
+async def test_azure_takes_any_url_that_its_portal_shows(wire, root, monkeypatch, path):
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", root + path)
+    wire.script(Reply("Hi."), Reply("Hi."))
+    await ask(resolve("azure:m"))
+    await ask(OpenAIResponses("m", provider="azure", base_url=root))
+    assert [seen.path for seen in wire.requests] == ["/openai/v1/responses"] * 2
+
+
+@pytest.mark.parametrize(("provider", "kind"), [("bedrock", "Bedrock"), ("vertex", "Gemini")])
+def test_a_cloud_with_another_api_names_its_class(provider, kind):
+    with pytest.raises(UsageError, match=f"Use {kind}"):
+        Anthropic("m", provider=provider)
+
+
+async def test_a_key_in_a_header_is_a_key():
+    headers = {"Authorization": "Bearer key-1"}
+    model = OpenAIChat("m", base_url="https://api.mistral.ai/v1", headers=headers)
+    assert (await model.profile()).tool_calls == "native"  # which asks a hosted API nothing

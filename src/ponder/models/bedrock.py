@@ -41,7 +41,8 @@ class Bedrock(RemoteModel):
     """A model on Amazon Bedrock, by its id, inference profile or ARN, in the region `AWS_REGION`.
 
     It needs the `bedrock` extra, and signs in as the AWS tools do, or with the boto3 session in
-    `credential`. A Bedrock API key comes from `AWS_BEARER_TOKEN_BEDROCK` or `api_key`.
+    `credential`, whose own region comes first. A Bedrock API key comes from
+    `AWS_BEARER_TOKEN_BEDROCK` or `api_key`.
     """
 
     prompt_cache: bool = True

@@ -5,7 +5,6 @@ Each login is blocking, since it may fetch a token, and gives the headers for on
 
 from __future__ import annotations
 
-import os
 import re
 import threading
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any, TypeAlias
 
 from ponder.core.errors import UsageError
 from ponder.core.extras import needs
+from ponder.models.presets import aws_region
 
 Sign: TypeAlias = Callable[[str, bytes], dict[str, str]]
 """Takes a request's URL and body."""
@@ -59,9 +59,7 @@ def aws(session: Any) -> Sign:
 
     def sign(url: str, body: bytes) -> dict[str, str]:
         named = re.search(r"bedrock-runtime[\w-]*\.([\w-]+)\.", url)
-        region = named[1] if named else os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION")
-        if not region:
-            raise UsageError("Set AWS_REGION, since the model's URL does not name its region.")
+        region = named[1] if named else aws_region(session)
         request = AWSRequest("POST", url, data=body)
         SigV4Auth(credentials.get_frozen_credentials(), "bedrock", region).add_auth(request)
         return {name.lower(): value for name, value in request.headers.items()}

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+from urllib.parse import urlsplit
 
 from ponder.core.errors import UsageError
 
@@ -22,10 +23,14 @@ class Provider(NamedTuple):
     """The class that a name with this provider stands for."""
     hosts: str = ""
     """Matches its host names, if it has more than the one in `url`."""
-    find_url: Callable[[str], str] | None = None
-    """Makes its URL from the value of `url_variable`, which may be empty."""
+    find_url: Callable[[str, Any], str] | None = None
+    """Makes its URL from a server's, which may be empty, and from the model's `credential`."""
     login: Literal["aws", "azure", "google"] | None = None
     """Whose library signs requests that have no key."""
+    cloud: Literal["aws", "azure", "google"] | None = None
+    """Whose credentials it may be shown."""
+    has_one_api: bool = False
+    """Only `adapter` speaks the API at its usual URL."""
 
     # Quirks of Chat Completions
     always_reasoning: bool = False
@@ -39,29 +44,40 @@ class Provider(NamedTuple):
     reports_cost: bool = False
 
 
-def _azure(url: str) -> str:
+def _azure(url: str, _: object) -> str:
+    """Read a resource's URL, or that of one of its methods, as Azure's portal shows it."""
     if not url:
         raise UsageError("Set AZURE_OPENAI_ENDPOINT to your resource's URL, or pass base_url=.")
-    return url.removesuffix("/v1").removesuffix("/openai") + "/openai/v1"
+    parts = urlsplit(url)
+    path = re.sub(r"/(v1|openai(/(v1|deployments|responses|chat)(/.*)?)?)$", "", parts.path)
+    query = "&".join(each for each in parts.query.split("&") if not each.startswith("api-version="))
+    return parts._replace(path=path.rstrip("/") + "/openai/v1", query=query).geturl()
 
 
-def _ollama(url: str) -> str:
+def _ollama(url: str, _: object) -> str:
     """Read OLLAMA_HOST, in which the scheme and the port may be left out."""
     if re.fullmatch(r"(.+\.)?ollama\.com|[^/]+:443", url, re.IGNORECASE):
         url = f"https://{url}"
     elif url and "://" not in url:
-        url = f"http://{url}" if re.search(r":\d+$", url) else f"http://{url}:11434"
+        host, slash, path = url.partition("/")
+        host = f"127.0.0.1{host}" if re.fullmatch(r":\d+", host) else host
+        port = "" if re.search(r":\d+$", host) else ":11434"
+        url = f"http://{host}{port}{slash}{path}"
     return url and url.removesuffix("/v1") + "/v1"
 
 
-def _bedrock(url: str) -> str:
-    return (
-        url or f"https://bedrock-runtime.{_word('AWS_REGION', 'AWS_DEFAULT_REGION')}.amazonaws.com"
-    )
+def _bedrock(url: str, session: object) -> str:
+    return url or f"https://bedrock-runtime.{aws_region(session)}.amazonaws.com"
 
 
-def _vertex(url: str) -> str:
-    project, place = _word("GOOGLE_CLOUD_PROJECT"), _word("GOOGLE_CLOUD_LOCATION", usual="global")
+def aws_region(session: object) -> str:
+    """The region of a boto3 session, or else the environment's."""
+    return getattr(session, "region_name", None) or _word("AWS_REGION", "AWS_DEFAULT_REGION")
+
+
+def _vertex(url: str, credential: object) -> str:
+    project = _word("GOOGLE_CLOUD_PROJECT", usual=getattr(credential, "project_id", None) or "")
+    place = _word("GOOGLE_CLOUD_LOCATION", usual="global")
     hosts = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
     url = url or f"https://{hosts.get(place, f'{place}-aiplatform')}.googleapis.com"
     return f"{url}/v1/projects/{project}/locations/{place}/publishers/google"
@@ -70,7 +86,7 @@ def _vertex(url: str) -> str:
 def _word(*variables: str, usual: str = "") -> str:
     value = next(filter(None, (os.environ.get(name, "").strip() for name in variables)), usual)
     if not re.fullmatch(r"[\w-]+([.:][\w-]+)*", value):
-        raise UsageError(f"Set {variables[0]}, or pass base_url=.")
+        raise UsageError(f"Set {variables[0]}, which says where the model is served.")
     return value
 
 
@@ -82,6 +98,7 @@ _AZURE = Provider(
     "OpenAIResponses",
     hosts=r".+\.(openai|services\.ai)\.azure\.com",
     find_url=_azure,
+    cloud="azure",
 )
 
 PROVIDERS = {
@@ -104,6 +121,7 @@ PROVIDERS = {
         "GEMINI_API_KEY",
         prices="google",
         adapter="Gemini",
+        cloud="google",
     ),
     "vertex": Provider(
         "",
@@ -113,6 +131,8 @@ PROVIDERS = {
         hosts=r"([\w-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com",
         find_url=_vertex,
         login="google",
+        cloud="google",
+        has_one_api=True,
     ),
     "bedrock": Provider(
         "",
@@ -123,6 +143,8 @@ PROVIDERS = {
         hosts=r"bedrock-runtime(-fips)?\.[\w-]+\.amazonaws\.com",
         find_url=_bedrock,
         login="aws",
+        cloud="aws",
+        has_one_api=True,
     ),
     "azure": _AZURE,
     "azure-entra": _AZURE._replace(key_variable="", login="azure"),

@@ -7,13 +7,16 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from ponder.core.errors import UsageError
 from ponder.core.model import Profile
 from ponder.models.failures import Broken, Failure
 from ponder.models.presets import PROVIDERS, UNKNOWN, Provider
+
+if TYPE_CHECKING:
+    from ponder.models.settings import Settings
 
 Fetch: TypeAlias = Callable[[str, bytes | None], Awaitable[Any]]
 
@@ -64,17 +67,31 @@ class Address:
         return re.sub(r"://[^/\s]*@", "://", text)
 
 
-def locate(provider: str | None, base_url: str | None, api_key: str | None, usual: str) -> Address:
-    """Fill in a model's address from the environment. `usual` is its API's own provider."""
-    base = split_url(base_url or _configured_url(provider or usual))
+def locate(settings: Settings, usual: str, cloud: str | None) -> Address:
+    """Fill in a model's address from the environment.
+
+    `usual` is its API's own provider, and `cloud` is whose library its `credential` is from.
+    """
+    provider, base_url, credential = settings.provider, settings.base_url, settings.credential
+    api_key = settings.api_key if credential is None else ""
+    if credential is not None and not (provider or base_url):
+        provider = next(name for name, preset in PROVIDERS.items() if preset.login == cloud)
+    base = split_url(base_url or _configured_url(provider or usual, credential))
     hosted_by = _hosted_by(base.hostname or "")
+    for name in filter(None, (provider, hosted_by)):
+        if credential is not None and PROVIDERS[name].cloud != cloud:
+            raise UsageError(f"credential= would give your {cloud} token to {name}. Use api_key=.")
+        if not base.path and (find_url := PROVIDERS[name].find_url):  # it names only the server
+            found = find_url(base._replace(query="").geturl(), credential)
+            base = split_url(found)._replace(query=base.query)
     # A key from the environment never goes to a URL that has nothing to do with its provider.
     owner = provider or (hosted_by if base_url else usual)
     preset, login = PROVIDERS[owner] if owner else UNKNOWN, None
     if api_key is None:
         api_key = os.environ.get(preset.key_variable, "").strip()
         login = None if api_key else preset.login
-        if hosted_by and not (api_key or login):
+        in_a_header = any(map(_SECRET_NAME.search, settings.headers))
+        if hosted_by and not (api_key or login or in_a_header):
             variable = PROVIDERS[owner or hosted_by].key_variable
             raise UsageError(f"{base.hostname} needs a key. Set {variable}, or pass api_key=.")
     return Address(base, api_key.strip(), provider or hosted_by, login)
@@ -91,10 +108,10 @@ def split_url(url: str) -> SplitResult:
     raise UsageError("A model's base URL must look like http://HOST:PORT/v1 or https://HOST/v1.")
 
 
-def _configured_url(provider: str) -> str:
+def _configured_url(provider: str, credential: object) -> str:
     preset = PROVIDERS[provider]
     url = os.environ.get(preset.url_variable, "").strip().rstrip("/")
-    return (preset.find_url(url) if preset.find_url else url) or preset.url
+    return (preset.find_url(url, credential) if preset.find_url else url) or preset.url
 
 
 def _hosted_by(host: str) -> str | None:

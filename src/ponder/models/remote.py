@@ -22,6 +22,7 @@ from ponder.core.usage import UNREPORTED, Usage
 from ponder.models.bodies import pieces_of
 from ponder.models.failures import Audience, Broken, Failure
 from ponder.models.logins import LOGINS, Sign
+from ponder.models.presets import PROVIDERS
 from ponder.models.prices import Listing, Tariff, Tokens, look_up
 from ponder.models.providers import Address, locate, probe
 from ponder.models.schemas import with_own_names
@@ -132,6 +133,13 @@ class RemoteModel(Settings, ABC):
         super().__post_init__()
         if self.credential is not None and (self._login is None or self.api_key):
             raise UsageError("credential= is for Azure, Vertex and Bedrock, in place of api_key=.")
+        own = PROVIDERS[self._usual_provider]
+        preset = PROVIDERS[self.provider] if self.provider and not self.base_url else own
+        if preset.has_one_api and preset.adapter != own.adapter:
+            raise UsageError(
+                f"{type(self).__name__} does not speak the API of {self.provider}. "
+                f"Use {preset.adapter}, or pass the base_url= of one that it speaks."
+            )
         if self.provider_tools and not self._has_tools_of_its_own:
             raise UsageError(f"{type(self).__name__} takes no provider_tools=.")
         object.__setattr__(self, "_shared", _Shared(self.concurrency, self.requests_per_minute))
@@ -363,8 +371,7 @@ class RemoteModel(Settings, ABC):
 
     @cached_property
     def _address(self) -> Address:
-        key = self.api_key if self.credential is None else ""
-        return locate(self.provider, self.base_url, key, self._usual_provider)
+        return locate(self, self._usual_provider, self._login)
 
     @cached_property
     def _origin(self) -> str:
