@@ -8,10 +8,10 @@ from support.asking import ask
 from support.ollama import ONE_THREAD, ollama_server
 from support.wire import Raw, Reply, error
 
-from ponder import Agent
+from ponder import Agent, UsageError
 from ponder.core.errors import ContextOverflow, ModelError
 from ponder.core.model import Profile
-from ponder.models import Ollama, OpenAIChat, weights
+from ponder.models import Ollama, OpenAIChat, resolve, weights
 
 SHOWN = {
     "capabilities": ["tools"],
@@ -73,3 +73,28 @@ async def test_a_program_that_names_chat_completions_gets_ollamas_own_api(connec
     await ask(connect(OpenAIChat, provider="ollama", extra={"seed": 1}))
     assert wire.requests[0].path == "/api/chat"
     assert wire.bodies[0]["options"] == {"num_ctx": 4096, "seed": 1}
+
+
+@pytest.mark.parametrize("kind", [Ollama, OpenAIChat])
+async def test_extra_fields_go_where_ollama_reads_them(connect, wire, kind):
+    extra = {"top_p": 0.9, "min_p": 0.1, "stop": "END", "temperature": 0.2, "max_tokens": 9}
+    extra |= {"response_format": {"type": "json_object"}, "keep_alive": "1h", "num_ctx": 512}
+    wire.script(Reply("{}"))
+    await ask(connect(kind, provider="ollama", extra=extra))
+    [body] = wire.bodies
+    sampling = {"top_p": 0.9, "min_p": 0.1, "stop": ["END"], "temperature": 0.2}
+    assert body["options"] == sampling | {"num_ctx": 512, "num_predict": 9}
+    assert (body["format"], body["keep_alive"]) == ("json", "1h")
+
+
+def test_a_pdf_is_not_dropped_in_silence():
+    with pytest.raises(UsageError, match="takes no PDFs"):
+        Ollama("m", pdfs=True)
+
+
+@pytest.mark.parametrize(("host", "path"), [(":{}", ""), ("127.0.0.1:{}/llm", "/llm")])
+async def test_the_host_may_be_only_a_port_or_have_a_path(wire, monkeypatch, host, path):
+    monkeypatch.setenv("OLLAMA_HOST", host.format(wire.server_port))
+    wire.script(Reply("Hi."))
+    await ask(resolve("ollama:m"))
+    assert wire.requests[0].path == f"{path}/api/chat"

@@ -322,3 +322,19 @@ def test_the_manual_names_only_models_that_their_sdks_list():
     named = set(re.findall(r"""[:",](?:claude|gpt|gemini)-[\w.-]+""", text))
     assert named
     assert {name[1:] for name in named} - current == set()
+
+
+async def test_gemini_enforces_strict_tools_if_its_model_can(connect, wire):
+    wire.script(error(400, "Function calling mode `VALIDATED` is not enabled."), Reply("Hi."))
+    await ask(connect(Gemini, strict=True), tools=[STOCK])
+    configs = [body.get("toolConfig") for body in wire.bodies]
+    assert configs == [{"functionCallingConfig": {"mode": "VALIDATED"}}, None]
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [("extra", None), ("headers", None), ("headers", {"x-key": None}), ("max_tokens", "5")],
+)
+def test_a_setting_of_the_wrong_type_is_named(setting, value):
+    with pytest.raises(UsageError, match=setting.removesuffix("s")):
+        Gemini("m", **{setting: value})

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from ponder.models.ollama import Ollama
 
 _UNSIGNED = {"google": {"thought_signature": UNSIGNED}}
-_SAMPLING = ("top_p", "top_k", "seed", "stop", "frequency_penalty", "presence_penalty")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -74,13 +73,7 @@ class OpenAIChat(RemoteModel):
         from ponder.models.ollama import Ollama
 
         settings = {each.name: getattr(self, each.name) for each in fields_of(Settings)}
-        extra = {name: value for name, value in self.extra.items() if name not in _SAMPLING}
-        options = {name: self.extra[name] for name in _SAMPLING if name in self.extra}
-        if effort := extra.pop("reasoning_effort", None):
-            extra["think"] = effort != "none" and effort
-        extra["options"] = options | extra.get("options", {})
         settings |= {"base_url": self._address.base.geturl(), "api_key": self._address.key}
-        settings["extra"] = extra
         self._ollama.append(Ollama(**settings))
         return Profile()
 

@@ -66,7 +66,7 @@ class Gemini(RemoteModel):
         tools = self._own_tools(request)
         if request.tools:
             declared = array(encoded(tool, "gemini", _tool) for tool in request.tools)
-            fields["toolConfig"] = _tool_config(request, options, mixed=bool(tools))
+            fields["toolConfig"] = _tool_config(request, options, self.strict, mixed=bool(tools))
             tools.append(b'{"functionDeclarations":%b}' % declared)
         return fields | {"tools": Items(tools) if tools else None}
 
@@ -146,10 +146,12 @@ def _tool(tool: ToolSpec) -> list[Json]:
     return [named | {"parametersJsonSchema": portable(tool)}]
 
 
-def _tool_config(request: Request, options: Options, mixed: bool) -> Json | None:
+def _tool_config(request: Request, options: Options, strict: bool, mixed: bool) -> Json | None:
     config: Json = {}
     if mode := {"none": "NONE", "required": "ANY"}.get(request.tool_choice):
         config["functionCallingConfig"] = {"mode": mode}
+    elif strict and options.allow("validated", r"\bvalidated\b|too many states"):
+        config["functionCallingConfig"] = {"mode": "VALIDATED"}
     if mixed and options.allow("invocations", "unknown name.{0,4}include.?server.?side"):
         config["includeServerSideToolInvocations"] = True
     return config or None

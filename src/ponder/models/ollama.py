@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ponder.core.codec import dumps
-from ponder.core.errors import ContextOverflow, ModelError, Unsupported
+from ponder.core.errors import ContextOverflow, ModelError, Unsupported, UsageError
 from ponder.core.messages import Call, Image, Json, Message, ToolSpec
 from ponder.core.model import Completion, OnDelta, Profile, Request
 from ponder.models.bodies import Items, encoded, history
@@ -20,6 +20,10 @@ from ponder.models.schemas import portable
 
 SMALLEST = 4096
 REPLY_TOKENS, THINKING_TOKENS, IMAGE_TOKENS = 2048, 8192, 1500
+
+_OPTIONS = re.compile(
+    r"seed|stop|(top|min|typical)_p|top_k|\w+_penalty|repeat_last_n|num_\w+|main_gpu|use_mmap"
+)
 
 
 @dataclass(slots=True)
@@ -35,7 +39,7 @@ class Ollama(RemoteModel):
     """A model on an Ollama server: the one in `OLLAMA_HOST`, or else this machine's.
 
     Each request gets a context window that holds it, up to `context` or the model's own limit, and
-    is never truncated. Ollama's `options` go in `extra`, as in `{"options": {"seed": 1}}`.
+    is never truncated. Ollama's options go in `extra`, as in `{"seed": 1}` or under "options".
     """
 
     _window: _Window = field(default_factory=_Window, init=False)
@@ -43,6 +47,15 @@ class Ollama(RemoteModel):
     _usual_provider = "ollama"
     _path = "/api/chat"
     _has_tools_of_its_own = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pdfs:
+            raise UsageError("Ollama takes no PDFs. Without pdfs=True, it is sent their text.")
+        extra = _in_own_form(self.extra)
+        for setting in {"temperature", "max_tokens"} & extra.keys():
+            object.__setattr__(self, setting, extra.pop(setting))
+        object.__setattr__(self, "extra", extra)
 
     async def complete(self, request: Request, on_delta: OnDelta | None = None) -> Completion:
         """Send a request, with retries, and with a larger window if it turns out not to fit."""
@@ -111,6 +124,22 @@ class Ollama(RemoteModel):
         if request.tools and request.tool_choice != "none":
             fields["tools"] = Items(encoded(tool, "ollama", _tool) for tool in request.tools)
         return fields
+
+
+def _in_own_form(given: Mapping[str, Any]) -> Json:
+    """Ollama skips a field that it does not know, so those of Chat Completions are translated."""
+    extra = dict(given)
+    options = {name: extra.pop(name) for name in given if _OPTIONS.fullmatch(name)}
+    if isinstance(options.get("stop"), str):
+        options["stop"] = [options["stop"]]
+    if effort := extra.pop("reasoning_effort", None):
+        extra["think"] = effort != "none" and effort
+    match extra.pop("response_format", None):
+        case {"json_schema": {"schema": schema}}:
+            extra["format"] = schema
+        case {"type": "json_object"}:
+            extra["format"] = "json"
+    return extra | {"options": options | dict(extra.get("options") or {})}
 
 
 def _estimate(request: Request) -> int:

@@ -82,8 +82,14 @@ class Settings:
         if not all(isinstance(tool, dict) for tool in self.provider_tools):
             raise UsageError('provider_tools is a list of dicts, such as [{"type": "web_search"}].')
         for setting in ("max_tokens", "context", "timeout", "requests_per_minute"):
-            if (value := getattr(self, setting)) is not None and not value > 0:
+            value = getattr(self, setting)
+            if value is not None and (isinstance(value, str) or not value > 0):
                 raise UsageError(f"{setting} must be above zero, not {value!r}.")
+        for setting in ("extra", "headers"):
+            if not isinstance(value := getattr(self, setting), Mapping):
+                raise UsageError(f"{setting} must be a dict, not {type(value).__name__}.")
+        if unset := [name for name, value in self.headers.items() if not isinstance(value, str)]:
+            raise UsageError(f"The header {unset[0]} must be text.")
         if self.retries < 0 or (self.concurrency is not None and self.concurrency < 1):
             raise UsageError("retries must be at least 0, and concurrency at least 1.")
         if self.price is not None and not isinstance(self.price, Price):
