@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from support.wire import Reply, error
 
 from ponder import Call
@@ -34,3 +35,13 @@ def test_a_refused_key_costs_one_request(ponder, wire):
     result = ponder("doctor", "m", "--base-url", wire.url)
     assert (result.status, result.out.count("skipped"), len(wire.requests)) == (1, 6, 1)
     assert "Incorrect API key" in result.out
+
+
+@pytest.mark.parametrize("name", ["mistral", "mistral:7b", "mistral:latest"])
+def test_a_servers_model_may_have_a_providers_name(ponder, wire, monkeypatch, name):
+    monkeypatch.setenv("MISTRAL_API_KEY", "for-mistral-only")
+    monkeypatch.setenv("PONDER_API_KEY", "for-this-server")
+    wire.script(error(401))
+    ponder("doctor", name, "--base-url", wire.url)
+    [seen] = wire.requests
+    assert (seen.body["model"], seen.headers["authorization"]) == (name, "Bearer for-this-server")

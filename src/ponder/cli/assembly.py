@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import os
+import re
 import sys
 import traceback
 from collections.abc import Sequence
@@ -63,7 +64,10 @@ def default_model() -> str:
 
 def names_provider(model: str) -> bool:
     """Return whether a model's name starts with a provider, unlike a server's own "qwen3:8b"."""
-    return model.partition(":")[0] in ("local", *PROVIDERS)
+    provider, _, name = model.partition(":")
+    if preset := PROVIDERS.get(provider):
+        return bool(name) and not re.match(preset.tags, name)
+    return provider == "local"
 
 
 def choose_model(setup: Setup) -> Model:

@@ -31,6 +31,8 @@ class Provider(NamedTuple):
     """Whose credentials it may be shown."""
     has_one_api: bool = False
     """Only `adapter` speaks the API at its usual URL."""
+    tags: str = "(?!)"
+    """Matches the tags of an Ollama model that has this provider's name, as in "mistral:7b"."""
 
     # Quirks of Chat Completions
     always_reasoning: bool = False
@@ -164,7 +166,11 @@ PROVIDERS = {
     ),
     "groq": Provider("https://api.groq.com/openai/v1", "GROQ_API_KEY", prices="groq"),
     "mistral": Provider(
-        "https://api.mistral.ai/v1", "MISTRAL_API_KEY", prices="mistral", short_ids=True
+        "https://api.mistral.ai/v1",
+        "MISTRAL_API_KEY",
+        prices="mistral",
+        short_ids=True,
+        tags=r"(latest|instruct|text|v\d|\d+b)\b",
     ),
     "xai": Provider("https://api.x.ai/v1", "XAI_API_KEY", prices="x-ai"),
     "together": Provider(
