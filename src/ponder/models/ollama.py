@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ponder.core.codec import dumps
 from ponder.core.errors import ContextOverflow, ModelError, Unsupported, UsageError

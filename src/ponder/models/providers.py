@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from ponder.core.errors import UsageError
 from ponder.core.model import Profile
 from ponder.models.failures import Broken, Failure
 from ponder.models.presets import PROVIDERS, UNKNOWN, Provider
-
-if TYPE_CHECKING:
-    from ponder.models.settings import Settings
 
 Fetch: TypeAlias = Callable[[str, bytes | None], Awaitable[Any]]
 
@@ -67,13 +64,21 @@ class Address:
         return re.sub(r"://[^/\s]*@", "://", text)
 
 
-def locate(settings: Settings, usual: str, cloud: str | None) -> Address:
+def locate(
+    provider: str | None,
+    base_url: str | None,
+    api_key: str | None,
+    usual: str,
+    *,
+    headers: Iterable[str] = (),
+    credential: object = None,
+    cloud: str | None = None,
+) -> Address:
     """Fill in a model's address from the environment.
 
     `usual` is its API's own provider, and `cloud` is whose library its `credential` is from.
     """
-    provider, base_url, credential = settings.provider, settings.base_url, settings.credential
-    api_key = settings.api_key if credential is None else ""
+    api_key = api_key if credential is None else ""
     if credential is not None and not (provider or base_url):
         provider = next(name for name, preset in PROVIDERS.items() if preset.login == cloud)
     base = split_url(base_url or _configured_url(provider or usual, credential))
@@ -90,7 +95,7 @@ def locate(settings: Settings, usual: str, cloud: str | None) -> Address:
     if api_key is None:
         api_key = os.environ.get(preset.key_variable, "").strip()
         login = None if api_key else preset.login
-        in_a_header = any(map(_SECRET_NAME.search, settings.headers))
+        in_a_header = any(map(_SECRET_NAME.search, headers))
         if hosted_by and not (api_key or login or in_a_header):
             variable = PROVIDERS[owner or hosted_by].key_variable
             raise UsageError(f"{base.hostname} needs a key. Set {variable}, or pass api_key=.")

@@ -371,7 +371,8 @@ class RemoteModel(Settings, ABC):
 
     @cached_property
     def _address(self) -> Address:
-        return locate(self, self._usual_provider, self._login)
+        where = self.provider, self.base_url, self.api_key, self._usual_provider
+        return locate(*where, headers=self.headers, credential=self.credential, cloud=self._login)
 
     @cached_property
     def _origin(self) -> str:
