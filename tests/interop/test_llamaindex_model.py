@@ -77,3 +77,11 @@ async def test_a_model_without_tools_gets_them_as_text():
         LlamaIndexModel(MockLLM(), tool_calls="native")
     with pytest.raises(UsageError, match="LlamaIndexModel"):
         Agent(MockLLM())
+
+
+async def test_an_error_does_not_quote_a_key(wire):
+    wire.script(error(403, "sk-12345 has expired, at https://example.com/v1?api_key=67890&v=2"))
+    async with httpx2.AsyncClient() as client:
+        llm = OpenAI("gpt-4.1", api_key="sk-12345", api_base=wire.url, async_http_client=client)
+        outcome = await Agent(LlamaIndexModel(llm)).run("Hello")
+    assert "[secret] has expired, at https://example.com/v1?api_key=[secret]&v=2" in outcome.error

@@ -7,9 +7,12 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, get_args
 
+from pydantic import SecretStr
+
 from ponder.core.errors import ContextOverflow, ModelError, UsageError, describe
 from ponder.core.messages import Message
 from ponder.core.model import Completion, Mode, OnDelta, Profile, Request
+from ponder.core.redaction import redact
 from ponder.core.usage import UNREPORTED, Usage
 from ponder.models.failures import Failure
 from ponder.models.prices import Tariff, Tokens
@@ -75,9 +78,19 @@ class ForeignModel(ABC):
     def _error(self, kind: type[ModelError], failure: Failure) -> ModelError:
         # A refusal of the key may quote it, and only the framework knows what to look for.
         text = "HTTP 401: the key was refused." if failure.status == 401 else str(failure)
+        text = redact(text, self._keys())
         if len(text) > MAX_ERROR_LENGTH:
             text = text[:MAX_ERROR_LENGTH] + "…"
         return kind(f"{self.name}: {text}", status=failure.status)
+
+    def _keys(self) -> list[str]:
+        """The keys that the framework's model, or the SDK's client in it, keeps in plain sight."""
+        model = getattr(self, "model", None)
+        holders = model, getattr(model, "__dict__", {}).get("client")
+        fields = (pair for each in holders for pair in getattr(each, "__dict__", {}).items())
+        values = (value for name, value in fields if name.endswith("api_key"))
+        keys = (each.get_secret_value() if isinstance(each, SecretStr) else each for each in values)
+        return [key for key in keys if isinstance(key, str)]
 
     def _usage(self, tokens: Tokens) -> Usage:
         if not tokens.input and not tokens.output:

@@ -12,6 +12,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from ponder.core.errors import UsageError
 from ponder.core.model import Profile
+from ponder.core.redaction import SECRET_NAME, redact, secrets_in
 from ponder.models.failures import Broken, Failure
 from ponder.models.presets import PROVIDERS, UNKNOWN, Provider
 
@@ -19,7 +20,6 @@ Fetch: TypeAlias = Callable[[str, bytes | None], Awaitable[Any]]
 
 
 _DOWN = (429, 502, 503, 504)
-_SECRET_NAME = re.compile("auth|key|token|secret|sig|pass|cookie", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,13 +55,9 @@ class Address:
     def scrub(self, text: str, headers: Mapping[str, str]) -> str:
         """Remove credentials from an error message, since errors are stored and shown."""
         named = [*headers.items(), *parse_qsl(self.base.query)]
-        secrets = [value.split(" ")[-1] for name, value in named if _SECRET_NAME.search(name)]
-        for secret in (self.key, unquote(self.base.password or ""), *secrets):
-            if len(secret) > 3:
-                text = text.replace(secret, "[secret]")
         if self.base.query:
             text = text.replace("?" + self.base.query, "")
-        return re.sub(r"://[^/\s]*@", "://", text)
+        return redact(text, [self.key, unquote(self.base.password or ""), *secrets_in(named)])
 
 
 def locate(
@@ -95,7 +91,7 @@ def locate(
     if api_key is None:
         api_key = os.environ.get(preset.key_variable, "").strip()
         login = None if api_key else preset.login
-        in_a_header = any(map(_SECRET_NAME.search, headers))
+        in_a_header = any(map(SECRET_NAME.search, headers))
         if hosted_by and not (api_key or login or in_a_header):
             variable = PROVIDERS[owner or hosted_by].key_variable
             raise UsageError(f"{base.hostname} needs a key. Set {variable}, or pass api_key=.")

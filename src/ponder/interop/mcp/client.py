@@ -16,7 +16,7 @@ from ponder.interop.mcp import reading
 from ponder.interop.mcp.calls import Calls
 from ponder.interop.mcp.connection import Connection
 from ponder.interop.mcp.requests import Requests
-from ponder.interop.mcp.transports import Address, Transport, locate
+from ponder.interop.mcp.transports import Address, Transport, locate, secrets_of
 from ponder.tools import Tool, Toolkit, tool
 from ponder.tools.live import LIVE, LiveCall
 
@@ -108,8 +108,9 @@ class MCPToolkit(Toolkit):
         host, connect = locate(server, **how, env=env, cwd=cwd)
         calls = Calls(name or host)
         connect = partial(connect, elicitation_callback=calls.elicit if elicitation else None)
-        self._server = Requests(Connection(name or host, connect, connect_timeout), calls, timeout)
-        self._connection = self._server.connection
+        secrets = secrets_of(server, headers or env or {})
+        self._connection = Connection(name or host, connect, connect_timeout, secrets)
+        self._server = Requests(self._connection, calls, timeout)
         self._listed: object = None
 
     async def prepare(self) -> str:
@@ -239,7 +240,7 @@ def _caller(server: Requests, name: str) -> Callable[..., Any]:
         def send(session: Any, **more: Any) -> Any:
             return session.call_tool(name, data, progress_callback=report, **more)
 
-        return reading.read_result(await server.call(send, _live(call)))
+        return reading.read_result(await server.call(send, _live(call)), server.connection.redact)
 
     return call
 

@@ -19,11 +19,13 @@ from typing import Any, TypeAlias, TypeVar
 
 from ponder.core.errors import ToolError, describe
 from ponder.core.extras import needs
+from ponder.core.redaction import redact
 
 with needs("mcp"):
+    import httpx2
     from mcp import Client, MCPError
     from mcp.client.oauth import OAuthError
-    from mcp_types import METHOD_NOT_FOUND
+    from mcp_types import METHOD_NOT_FOUND, PARSE_ERROR
     from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 T = TypeVar("T")
@@ -34,15 +36,26 @@ EXIT_WAIT = 10  # seconds; by then the SDK has killed a server that would not le
 BARE_HTTP_ERRORS = ("Server returned an error response", "Not Found")
 """The SDK's words for an HTTP error that is not the server's own, such as a proxy's 504."""
 
+_ADVICE = {
+    401: " It wants a token or a sign-in.",
+    404: " Check the URL's path.",
+    405: " Check the URL's path, and whether the server speaks the older SSE transport.",
+}
+
 _starting = threading.Lock()
 
 
 class Connection:
     """Opens a session on first use, and reconnects when the session has died."""
 
-    def __init__(self, name: str, connect: Connect, timeout: float) -> None:
+    def __init__(self, name: str, connect: Connect, timeout: float, secrets: list[str]) -> None:
         self.name, self._connect, self._timeout = name, connect, timeout
+        self._secrets = secrets
         self._session: _Session | None = None
+
+    def redact(self, text: str) -> str:
+        """Remove from an error the credentials that the server was given, which it may quote."""
+        return redact(text, self._secrets)
 
     async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
         """Call `send` with a connected client. `ToolError` means that nothing could be sent."""
@@ -69,7 +82,8 @@ class Connection:
         session = self._session
         await session.settled.wait()
         if session.client is None:
-            raise ToolError(f"The MCP server {self.name} can't be reached: {session.problem}")
+            why = self.redact(session.problem)
+            raise ToolError(f"The MCP server {self.name} can't be reached: {why}")
         return session.client
 
 
@@ -164,9 +178,17 @@ async def _in_background(work: Coroutine[Any, Any, T]) -> T:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _home().loop))
 
 
+def answered(status: int) -> str:
+    return f"it answered HTTP {status}.{_ADVICE.get(status, '')}"
+
+
 def explain(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, OAuthError):
         return f"signing in failed. {error}"
+    if isinstance(error, httpx2.HTTPStatusError):  # its own words have the whole URL
+        return answered(error.response.status_code)
+    if isinstance(error, MCPError) and error.code == PARSE_ERROR:
+        return "a message to or from it was not in MCP's form. Check that it is an MCP server."
     return error.message if isinstance(error, MCPError) else describe(error)

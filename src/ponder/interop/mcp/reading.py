@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from base64 import b64decode
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -18,11 +19,11 @@ with needs("mcp"):
     import mcp_types as types
 
 
-def read_result(result: types.CallToolResult) -> Any:
+def read_result(result: types.CallToolResult, redact: Callable[[str], str]) -> Any:
     """A tool's value. Raises `ToolError` if the server marked it as an error."""
     content, data = joined(map(_part, result.content)), result.structured_content
     if result.is_error:
-        raise ToolError(readable(content or data or "The tool failed, and gave no reason."))
+        raise ToolError(redact(readable(content or data or "The tool failed, and gave no reason.")))
     if data is None:
         return content
     # Servers wrap a value that is not an object, and usually repeat it as text.

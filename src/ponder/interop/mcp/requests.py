@@ -42,7 +42,7 @@ class Requests:
         except Exception as error:
             if _is_refusal(error) and getattr(error, "code", None) == types.METHOD_NOT_FOUND:
                 return listed
-            why = explain(error)
+            why = self._explain(error)
         raise ToolError(f"The MCP server {self.connection.name} did not list its {kind}: {why}")
 
     async def resources(self, client: Client) -> list[types.Resource | types.ResourceTemplate]:
@@ -83,9 +83,12 @@ class Requests:
             raise
         except Exception as error:
             if _is_refusal(error):
-                raise ToolError(explain(error)) from error
-            lost = f"The MCP server {self.connection.name} gave no result: {explain(error)}"
+                raise ToolError(self._explain(error)) from error
+            lost = f"The MCP server {self.connection.name} gave no result: {self._explain(error)}"
             raise UnknownOutcome(lost) from error
+
+    def _explain(self, error: Exception) -> str:
+        return self.connection.redact(explain(error))
 
 
 def _is_refusal(error: Exception) -> bool:

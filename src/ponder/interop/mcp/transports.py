@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ponder.core.errors import ToolError, UsageError
 from ponder.core.extras import needs
-from ponder.interop.mcp.connection import BARE_HTTP_ERRORS, explain
+from ponder.core.redaction import secrets_in
+from ponder.interop.mcp.connection import BARE_HTTP_ERRORS, answered, explain
 
 with needs("mcp"):
     import httpx2
@@ -30,12 +33,7 @@ Open: TypeAlias = Callable[..., AbstractAsyncContextManager[Client]]
 """Takes further options for the SDK's `Client`."""
 
 MAX_EVENT_BYTES = 64 * 2**20  # the SDK's own limit is less than many a screenshot
-
-_ADVICE = {
-    401: " It wants a token or a sign-in.",
-    404: " Check the URL's path.",
-    405: " Check the URL's path, and whether the server speaks the older SSE transport.",
-}
+SHORTEST_SECRET = 8  # a shorter value, as in USE_AUTH=true, is a word that an error may need
 
 
 def locate(
@@ -70,6 +68,23 @@ def locate(
         command=command, args=args, env=dict(env or {}), cwd=None if cwd is None else Path(cwd)
     )
     return Path(command).name, partial(_over_stdio, parameters)
+
+
+def secrets_of(server: Address, named: Mapping[str, str]) -> list[str]:
+    """The credentials in a server's URL or arguments, and in its headers or variables."""
+    is_url = isinstance(server, str) and server.lower().startswith(("http://", "https://"))
+    words = [str(server)] if is_url else _words(server)
+    found = secrets_in(named.items())
+    for word, following in pairwise([*words, ""]):
+        name, equals, value = word.partition("=")
+        if word.startswith("-"):
+            found += secrets_in([(name, value if equals else following)])
+    for word in (*words, *map(str, named.values())):
+        with suppress(ValueError):
+            if (url := urlsplit(word)).netloc:
+                found += [unquote(url.password or ""), *secrets_in(parse_qsl(url.query))]
+                found += re.findall(r"[^/]{20,}", url.path)  # a hosted server's key is often there
+    return [each for each in found if len(each) >= SHORTEST_SECRET]
 
 
 def _words(server: Address) -> list[str]:
@@ -119,8 +134,7 @@ async def _over_http(
                 yield client
         except Exception as error:
             if status >= 300 and explain(error) in BARE_HTTP_ERRORS:
-                why = f"it answered HTTP {status}.{_ADVICE.get(status, '')}"
-                raise ToolError(why) from error
+                raise ToolError(answered(status)) from error
             raise
 
 
