@@ -121,3 +121,25 @@ def test_the_command_remembers_the_file_for_a_resume(tmp_path):
     )
     done = ponder("resume", paused["run_id"], "--approve", "all", folder=tmp_path.parent)
     assert (paused["status"], done["output"]) == ("paused", "depot made a")
+
+
+LIBRARY = """
+from mcp.server import MCPServer
+
+server = MCPServer("library", log_level="CRITICAL")
+server.resource("docs://pay", name="pay")(lambda: "Private.")
+for name in "abcd":
+    server.tool(name)(lambda: "Done.")
+server.run()
+"""
+
+
+@pytest.mark.slow
+async def test_each_spelling_of_a_list_counts_and_covers_resources(tmp_path):
+    entry = {"command": sys.executable, "args": ["-c", LIBRARY]}
+    entry |= {"disabledTools": ["a"], "excludeTools": ["b", "read_resource"]}
+    entry |= {"alwaysAllow": [], "autoApprove": ["c"]}
+    (toolkit,) = mcp_toolkits(config(tmp_path, 書庫=entry))
+    async with toolkit:
+        gated = {each.name: each.approval for each in toolkit.tools}
+    assert gated == {"書庫_c": False, "書庫_d": True, "書庫_list_resources": False}

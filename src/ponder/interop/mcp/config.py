@@ -14,6 +14,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 from ponder.core.errors import UsageError
 from ponder.core.extras import needs
 from ponder.interop.mcp.client import MCPToolkit
+from ponder.tools import Tool
 
 with needs("mcp"):
     import mcp_types as types
@@ -48,8 +49,11 @@ class _Entry(BaseModel):
     disabled: bool = False
     enabled: bool = True
     include: list[str] | None = _spelt("includeTools")
-    exclude: list[str] = _spelt("disabledTools", "excludeTools", default=[])
-    allowed: list[str] = _spelt("alwaysAllow", "autoApprove", default=[])
+    # A file that several clients share has both spellings of these, and each counts.
+    exclude: list[str] = _spelt("excludeTools", default=[])
+    disabled_tools: list[str] = _spelt("disabledTools", default=[])
+    allowed: list[str] = _spelt("alwaysAllow", default=[])
+    approved: list[str] = _spelt("autoApprove", default=[])
     trust: bool = False
     env_file: str | None = _spelt("envFile")
 
@@ -61,11 +65,19 @@ class _Configured(MCPToolkit):
 
     def _offers(self, listed: types.Tool) -> bool:
         include, name = self.entry.include, listed.name
-        return (include is None or name in include) and name not in self.entry.exclude
+        return (include is None or name in include) and not self._excludes(name)
+
+    def _excludes(self, name: str) -> bool:
+        return name in self.entry.exclude or name in self.entry.disabled_tools
+
+    def _resource_tools(self) -> list[Tool]:
+        tools = super()._resource_tools()
+        return [each for each in tools if not self._excludes(each.name.removeprefix(self.prefix))]
 
     def _approval(self, listed: types.Tool) -> bool | Callable[..., bool]:
         reads = listed.annotations and listed.annotations.read_only_hint
-        return not (reads or self.entry.trust or {listed.name, "*"} & {*self.entry.allowed})
+        allowed = {*self.entry.allowed, *self.entry.approved}
+        return not (reads or self.entry.trust or {listed.name, "*"} & allowed)
 
 
 def mcp_toolkits(path: str | os.PathLike[str], *, auth: Any = None) -> list[MCPToolkit]:
@@ -127,7 +139,7 @@ def _toolkit(name: str, entry: _Entry, project: Path, auth: Any) -> MCPToolkit:
     if entry.env_file:
         raise UsageError('envFile is not read. Put the variables under "env", as "${NAME}".')
     options: dict[str, Any] = {"name": name, "resources": entry.include is None}
-    options["prefix"] = re.sub(r"[^A-Za-z0-9]+", "_", name) + "_"
+    options["prefix"] = re.sub(r"[\W_]+", "_", name) + "_"
     if entry.url and not entry.command:
         headers = {header: expand(value) for header, value in entry.headers.items()}
         auth = None if "authorization" in map(str.lower, headers) else auth
