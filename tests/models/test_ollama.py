@@ -4,9 +4,9 @@ import json
 from urllib.request import urlopen
 
 import pytest
-from support.asking import ask
+from support.asking import Heard, ask
 from support.ollama import ONE_THREAD, ollama_server
-from support.wire import Raw, Reply, error
+from support.wire import Events, Raw, Reply, chunk, error
 
 from ponder import Agent, UsageError
 from ponder.core.errors import ContextOverflow, ModelError
@@ -77,12 +77,12 @@ async def test_a_program_that_names_chat_completions_gets_ollamas_own_api(connec
 
 @pytest.mark.parametrize("kind", [Ollama, OpenAIChat])
 async def test_extra_fields_go_where_ollama_reads_them(connect, wire, kind):
-    extra = {"top_p": 0.9, "min_p": 0.1, "stop": "END", "temperature": 0.2, "max_tokens": 9}
+    extra = {"top_p": 0.9, "top_k": 5, "stop": "END", "temperature": 0.2, "max_tokens": 9}
     extra |= {"response_format": {"type": "json_object"}, "keep_alive": "1h", "num_ctx": 512}
     wire.script(Reply("{}"))
     await ask(connect(kind, provider="ollama", extra=extra))
     [body] = wire.bodies
-    sampling = {"top_p": 0.9, "min_p": 0.1, "stop": ["END"], "temperature": 0.2}
+    sampling = {"top_p": 0.9, "top_k": 5, "stop": ["END"], "temperature": 0.2}
     assert body["options"] == sampling | {"num_ctx": 512, "num_predict": 9}
     assert (body["format"], body["keep_alive"]) == ("json", "1h")
 
@@ -98,3 +98,18 @@ async def test_the_host_may_be_only_a_port_or_have_a_path(wire, monkeypatch, hos
     wire.script(Reply("Hi."))
     await ask(resolve("ollama:m"))
     assert wire.requests[0].path == f"{path}/api/chat"
+
+
+@pytest.mark.parametrize("is_proxy", [False, True])
+async def test_an_explicit_calling_mode_does_not_let_ollama_truncate(connect, wire, is_proxy):
+    cut = Events([chunk("stop", content="What task?") | {"system_fingerprint": "fp_ollama"}])
+    if is_proxy:
+        wire.script(cut, cut)
+    else:
+        wire.routes["/api/show"] = Raw(SHOWN)
+        wire.script(cut, Reply("Done."), Reply("Done."))
+    model, answer = connect(tool_calls="json"), "What task?" if is_proxy else "Done."
+    for heard in Heard(), Heard():
+        assert (await ask(model, heard=heard)).message.content == heard.joined("text") == answer
+    assert wire.requests[-1].path == ("/v1/chat/completions" if is_proxy else "/api/chat")
+    assert len(wire.probes) == (1 if is_proxy else 3)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from dataclasses import fields as fields_of
 from hashlib import sha256
@@ -14,6 +15,7 @@ from ponder.core.messages import Image, Json, Message, ToolSpec
 from ponder.core.model import Completion, OnDelta, Profile, Request
 from ponder.models.bodies import Items, array, encoded, history
 from ponder.models.chat_reader import ChatReader
+from ponder.models.failures import Failure
 from ponder.models.formats import OPENAI, UNSIGNED, image_url, pdf_fields, strict_form
 from ponder.models.providers import ask, probe
 from ponder.models.remote import Options, Reader, RemoteModel
@@ -24,6 +26,20 @@ if TYPE_CHECKING:
     from ponder.models.ollama import Ollama
 
 _UNSIGNED = {"google": {"thought_signature": UNSIGNED}}
+
+
+@dataclass(slots=True)
+class _Server:
+    """Whether the server is Ollama, which truncates what comes through this API."""
+
+    ollama: Ollama | None = None
+    """Takes over if it is."""
+    suspected: bool = False
+    """A reply had Ollama's fingerprint, which a proxy may also have passed on."""
+    asked: bool = False
+
+    def suspect(self) -> None:
+        self.suspected = True
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -37,8 +53,7 @@ class OpenAIChat(RemoteModel):
     send_reasoning: bool | None = None
     """Whether to send reasoning back with its tool calls. With None, only to its own provider."""
 
-    _ollama: list[Ollama] = field(default_factory=list, init=False)
-    """Takes over if the server is Ollama, which truncates what comes through this API."""
+    _peer: _Server = field(default_factory=_Server, init=False)
 
     _path = "/chat/completions"
     _login = "azure"
@@ -50,32 +65,46 @@ class OpenAIChat(RemoteModel):
     async def profile(self) -> Profile:
         """Describe the model. The first call may ask a self-hosted server what it can do."""
         profile = await super().profile()
-        return await self._ollama[0].profile() if self._ollama else profile
+        return await self._peer.ollama.profile() if self._peer.ollama else profile
 
     async def complete(self, request: Request, on_delta: OnDelta | None = None) -> Completion:
         """Send a request, with retries. Raises `ModelError` once they are used up."""
         if self._address.provider == "ollama":
             await self.profile()
-        if self._ollama:
-            return await self._ollama[0].complete(request, on_delta)
-        return await super().complete(request, on_delta)
+        peer = self._peer
+        if ollama := peer.ollama:
+            return await ollama.complete(request, on_delta)
+        reply = await super().complete(request, on_delta)
+        if peer.suspected and not (peer.asked or self._address.prices):
+            with suppress(Failure):
+                await self._look_for_ollama()
+        if not peer.ollama:
+            return reply
+        if on_delta:
+            on_delta("restart", "The server is Ollama, which may have cut the request short.")
+        again = await peer.ollama.complete(request, on_delta)
+        return replace(again, usage=reply.usage + again.usage)
 
     def _wants_probe(self) -> bool:
         return self._address.provider == "ollama" or super()._wants_probe()
 
     async def _probe(self) -> Profile:
+        if self._address.provider != "ollama" and (found := await probe(self._fetch)):
+            return found
+        await self._look_for_ollama()
+        return Profile()
+
+    async def _look_for_ollama(self) -> None:
         if self._address.provider != "ollama":
-            if found := await probe(self._fetch):
-                return found
             shown = await ask(self._fetch, "/api/show", dumps({"model": self.name}))
             if "capabilities" not in (shown or ()):
-                return Profile()
+                self._peer.asked = True
+                return
         from ponder.models.ollama import Ollama
 
         settings = {each.name: getattr(self, each.name) for each in fields_of(Settings)}
         settings |= {"base_url": self._address.base.geturl(), "api_key": self._address.key}
-        self._ollama.append(Ollama(**settings))
-        return Profile()
+        self._peer.ollama = self._peer.ollama or Ollama(**settings)
 
     @property
     def _plain_names(self) -> bool:
@@ -86,7 +115,7 @@ class OpenAIChat(RemoteModel):
         return bool((claude := self._address.preset.claude) and re.match(claude, self.name))
 
     def _reader(self) -> Reader:
-        return ChatReader()
+        return ChatReader(self._peer.suspect)
 
     def _fields(self, request: Request, options: Options, stream: bool) -> Json:
         fields = self._basics(request, options, stream)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -38,7 +38,8 @@ class _Draft:
 class ChatReader(Reader):
     """Reads a Chat Completions reply. Servers differ most in how they split up tool calls."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_ollama: Callable[[], object] = lambda: None) -> None:
+        self._on_ollama = on_ollama
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._drafts: list[_Draft] = []
@@ -51,6 +52,8 @@ class ChatReader(Reader):
     def feed(self, event: Json) -> Iterator[Delta]:
         if event.get("error") or event.get("object") == "error":
             raise late_error(event.get("error") or event)
+        if event.get("system_fingerprint") == "fp_ollama":
+            self._on_ollama()
         self._count(event.get("usage") or (event.get("x_groq") or {}).get("usage"))
         for choice in event.get("choices") or ():
             if choice.get("index"):
