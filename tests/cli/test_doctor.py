@@ -45,3 +45,12 @@ def test_a_servers_model_may_have_a_providers_name(ponder, wire, monkeypatch, na
     ponder("doctor", name, "--base-url", wire.url)
     [seen] = wire.requests
     assert (seen.body["model"], seen.headers["authorization"]) == (name, "Bearer for-this-server")
+
+
+def test_an_outage_is_not_taken_for_a_missing_feature(ponder, wire):
+    wire.script(Reply("Hello."), Reply("One, two."), Reply("41"), Reply("Perhaps 3."))
+    wire.script(Reply('{"total": 5}'), *[error(503, "Overloaded.")] * 3)
+    result = ponder("doctor", "m", "--base-url", wire.url, "--json")
+    found = {each["check"]: each for each in result.json["findings"]}
+    assert (result.status, found["images"]["result"]) == (1, "failed")
+    assert found["parallel calls"]["detail"] == "it called no tool"

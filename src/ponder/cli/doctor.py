@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 import zlib
 from collections.abc import Awaitable, Callable
@@ -26,6 +27,9 @@ from ponder.tools import tool
 
 STOCK = {"A1": 41, "B2": 58}
 _STYLES = {"ok": "green", "no": "yellow", "failed": "red", "skipped": "dim"}
+_REFUSED = re.compile(
+    r"HTTP (400|404|415|422)|HTTP 5\d\d: .*(image|vision|multimodal)", re.IGNORECASE
+)
 
 Result = Literal["ok", "no", "failed", "skipped"]
 Verdict = tuple[Result, str]
@@ -129,9 +133,10 @@ class _Examination:
         task = "Look up the stock of A1 and of B2, both at once."
         outcome = await self._ask(task, tools=[stock], heard=True)
         replies = (event.message for event in self._events if isinstance(event, ModelCall))
-        if max((len(reply.calls) for reply in replies), default=0) > 1:
+        most = max((len(reply.calls) for reply in replies), default=0)
+        if most > 1 or outcome.status == "error":
             return _judge(outcome, True, "two in one reply")
-        return _judge(outcome, True, "") if outcome.status == "error" else ("no", "one at a time")
+        return "no", "one at a time" if most else "it called no tool"
 
     async def _typed(self) -> Verdict:
         outcome = await self._ask("What is 2 plus 3?", output=Sum)
@@ -142,7 +147,8 @@ class _Examination:
             return "no", "its server says that it does not see"
         outcome = await self._ask("Name this colour in one word.", attachments=[_blue_square()])
         verdict, detail = _judge(outcome, "blue" in str(outcome.output).lower(), "it sees")
-        return "no" if verdict == "failed" else verdict, detail  # many good models are blind
+        is_blind = verdict == "failed" and (not outcome.error or _REFUSED.search(outcome.error))
+        return "no" if is_blind else verdict, detail  # many good models are
 
     async def _context(self) -> Verdict:
         if context := (await self._model.profile()).context:
