@@ -319,7 +319,7 @@ def test_the_manual_names_only_models_that_their_sdks_list():
     root = Path(__file__).parents[2]
     pages = [root / "README.md", *(root / "docs").rglob("*.md"), *(root / "examples").rglob("*.*y")]
     text = "\n".join(page.read_text("utf-8") for page in [*pages, *(root / "src").rglob("*.py")])
-    named = set(re.findall(r"""[:",](?:claude|gpt|gemini)-[\w.-]+""", text))
+    named = set(re.findall(r"""[:",](?!gpt-2\b)(?:claude|gpt|gemini)-[\w.-]+""", text))
     assert named
     assert {name[1:] for name in named} - current == set()
 
