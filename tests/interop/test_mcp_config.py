@@ -143,3 +143,18 @@ async def test_each_spelling_of_a_list_counts_and_covers_resources(tmp_path):
     async with toolkit:
         gated = {each.name: each.approval for each in toolkit.tools}
     assert gated == {"書庫_c": False, "書庫_d": True, "書庫_list_resources": False}
+
+
+@pytest.mark.slow
+def test_a_servers_banner_causes_no_traceback(tmp_path):
+    (tmp_path / "clerk.py").write_text(
+        "from ponder import Agent\n"
+        "from ponder.testing import ScriptedModel\n"
+        "agent = Agent(ScriptedModel(['Hello.']))\n"
+    )
+    noisy = "print('Starting up', flush=True)" + LIBRARY
+    config(tmp_path, library={"command": sys.executable, "args": ["-c", noisy]})
+    words = ["ask", "Hi", "--agent", "clerk.py", "--mcp-config", "mcp.json"]
+    command = [sys.executable, "-m", "ponder", *words]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, input="")
+    assert (done.stdout, "Traceback" in done.stderr) == ("Hello.\n", False)

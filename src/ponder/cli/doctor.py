@@ -148,7 +148,7 @@ class _Examination:
         outcome = await self._ask("Name this colour in one word.", attachments=[_blue_square()])
         verdict, detail = _judge(outcome, "blue" in str(outcome.output).lower(), "it sees")
         is_blind = verdict == "failed" and (not outcome.error or _REFUSED.search(outcome.error))
-        return "no" if is_blind else verdict, detail  # many good models are
+        return "no" if is_blind else verdict, detail  # many good models are blind
 
     async def _context(self) -> Verdict:
         if context := (await self._model.profile()).context:

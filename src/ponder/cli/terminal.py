@@ -104,7 +104,9 @@ def show_log() -> None:
 
 class _Log(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        note(self.format(record))
+        # The MCP SDK logs a traceback for each stray line that a server prints, such as a banner.
+        is_about_a_peer = record.name.startswith("mcp.client.") and record.exc_info
+        note(f"MCP: {record.getMessage()}" if is_about_a_peer else self.format(record))
 
 
 class _Aside:
