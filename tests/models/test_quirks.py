@@ -338,3 +338,13 @@ async def test_gemini_enforces_strict_tools_if_its_model_can(connect, wire):
 def test_a_setting_of_the_wrong_type_is_named(setting, value):
     with pytest.raises(UsageError, match=setting.removesuffix("s")):
         Gemini("m", **{setting: value})
+
+
+async def test_claude_on_bedrock_has_its_thinking_turned_on(connect, wire):
+    wire.script(error(400, "This model does not support the effort parameter."), Reply("Hi."))
+    await ask(connect(Bedrock, "us.anthropic.m", reasoning="high"))
+    first, then = wire.bodies
+    assert first["additionalModelRequestFields"] == {"thinking": {"type": "adaptive"}}
+    assert (first["outputConfig"], "outputConfig" in then) == ({"effort": "high"}, False)
+    budget = then["additionalModelRequestFields"]["thinking"]["budget_tokens"]
+    assert budget < then["inferenceConfig"]["maxTokens"]

@@ -91,12 +91,10 @@ class Anthropic(RemoteModel):
         schema = request.schema and strict_form(request.schema, ANTHROPIC)
         if schema and options.allow_schema(schema, "output_config|output.format"):
             fields["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
-        if self.reasoning and options.allow("effort", r"\b(effort|adaptive)\b"):
-            fields["thinking"] = {"type": "adaptive"}
-            fields.setdefault("output_config", {})["effort"] = self.reasoning
-        elif self.reasoning:
-            budget = max(min(_BUDGETS[self.reasoning], fields["max_tokens"] * 3 // 4), 1024)
-            fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
+        if self.reasoning:
+            fields["thinking"] = thinking(self.reasoning, fields["max_tokens"], options)
+            if fields["thinking"]["type"] == "adaptive":
+                fields.setdefault("output_config", {})["effort"] = self.reasoning
         if request.tools or self.provider_tools:
             strict = self.strict and options.allow_strict(request.tools)
             tools = (
@@ -117,6 +115,14 @@ class Anthropic(RemoteModel):
         if message.is_error:
             result["is_error"] = True
         return [result | {"content": content} if content else result]
+
+
+def thinking(level: str, max_tokens: int, options: Options) -> Json:
+    """Turn Claude's thinking on: to be steered by an effort, or in an older model with a budget."""
+    if options.allow("effort", r"\b(effort|adaptive)\b"):
+        return {"type": "adaptive"}
+    budget = max(min(_BUDGETS[level], max_tokens * 3 // 4), 1024)
+    return {"type": "enabled", "budget_tokens": budget}
 
 
 def _tool(strict: bool, tool: ToolSpec) -> list[Json]:

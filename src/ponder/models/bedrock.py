@@ -15,6 +15,7 @@ from ponder.core.codec import dumps
 from ponder.core.errors import Unsupported
 from ponder.core.messages import Attachment, Call, Image, Json, Message, ToolSpec
 from ponder.core.model import Request
+from ponder.models.anthropic import MAX_TOKENS, thinking
 from ponder.models.bodies import history, turns
 from ponder.models.failures import Failure, refusal
 from ponder.models.formats import (
@@ -79,11 +80,19 @@ class Bedrock(RemoteModel):
         if caches and messages and options.allow("cache", "cache.?point|caching"):
             prompt += [_CACHE_POINT] if prompt else []
             messages[-1] = b"%b,%b]}" % (messages[-1][:-2], dumps(_CACHE_POINT))
+        inference, output = self._inference(request, options), self._output(request, options)
+        own: Json = {}
+        if self.reasoning and "anthropic." in self.name:  # an effort alone leaves its thinking off
+            room = inference.setdefault("maxTokens", MAX_TOKENS)
+            own["thinking"] = thinking(self.reasoning, room, options)
+            if own["thinking"]["type"] != "adaptive":
+                del output["effort"]
         return {
             "system": prompt or None,
             "messages": messages,
-            "inferenceConfig": self._inference(request, options) or None,
-            "outputConfig": self._output(request, options) or None,
+            "inferenceConfig": inference or None,
+            "outputConfig": output or None,
+            "additionalModelRequestFields": own or None,
             "toolConfig": self._tools(request, options) if native else None,
         }
 
