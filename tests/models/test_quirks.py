@@ -348,3 +348,8 @@ async def test_claude_on_bedrock_has_its_thinking_turned_on(connect, wire):
     assert (first["outputConfig"], "outputConfig" in then) == ({"effort": "high"}, False)
     budget = then["additionalModelRequestFields"]["thinking"]["budget_tokens"]
     assert budget < then["inferenceConfig"]["maxTokens"]
+
+
+async def test_a_name_as_google_lists_it_has_its_price_and_context(connect):
+    profile = await connect(Gemini, "models/gemini-3.8-flash", provider="gemini").profile()
+    assert (profile.priced, profile.context is None) == (True, False)

@@ -61,6 +61,7 @@ def look_up(provider: str, model: str) -> Listing:
         from genai_prices import Usage, calc_price
     except ModuleNotFoundError:
         return Listing(None, None)
+    model = model.removeprefix("models/")  # as Google lists its own
 
     def tariff(tokens: Tokens) -> Decimal:
         usage = Usage(
