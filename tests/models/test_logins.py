@@ -169,7 +169,7 @@ async def test_azure_takes_any_url_that_its_portal_shows(wire, root, monkeypatch
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", root + path)
     wire.script(Reply("Hi."), Reply("Hi."))
     await ask(resolve("azure:m"))
-    await ask(OpenAIResponses("m", provider="azure", base_url=root))
+    await ask(OpenAIResponses("m", provider="azure-entra", base_url=root, credential=ENTRA))
     assert [seen.path for seen in wire.requests] == ["/openai/v1/responses"] * 2
 
 
@@ -183,3 +183,9 @@ async def test_a_key_in_a_header_is_a_key():
     headers = {"Authorization": "Bearer key-1"}
     model = OpenAIChat("m", base_url="https://api.mistral.ai/v1", headers=headers)
     assert (await model.profile()).tool_calls == "native"  # which asks a hosted API nothing
+
+
+async def test_a_gateway_to_azure_may_serve_at_its_root(wire, root):
+    wire.script(Reply("Hi."))
+    await ask(OpenAIChat("m", provider="azure", base_url=root, api_key="key-1"))
+    assert wire.requests[0].path == "/chat/completions"

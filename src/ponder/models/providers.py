@@ -80,10 +80,12 @@ def locate(
     base = split_url(base_url or _configured_url(provider or usual, credential))
     hosted_by = _hosted_by(base.hostname or "")
     for name in filter(None, (provider, hosted_by)):
-        if credential is not None and PROVIDERS[name].cloud != cloud:
+        named = PROVIDERS[name]
+        if credential is not None and named.cloud != cloud:
             raise UsageError(f"credential= would give your {cloud} token to {name}. Use api_key=.")
-        if not base.path and (find_url := PROVIDERS[name].find_url):  # it names only the server
-            found = find_url(base._replace(query="").geturl(), credential)
+        # A cloud's URL may name only its server. A gateway with a key may serve at its root.
+        if not base.path and named.find_url and (name == hosted_by or named.login):
+            found = named.find_url(base._replace(query="").geturl(), credential)
             base = split_url(found)._replace(query=base.query)
     # A key from the environment never goes to a URL that has nothing to do with its provider.
     owner = provider or (hosted_by if base_url else usual)
