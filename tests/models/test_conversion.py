@@ -65,4 +65,4 @@ async def test_text_gets_the_tokens_that_the_makers_tokenizer_gives():
     )
     theirs = Tokenizer.from_str(Path(hf_hub_download(TINY, "tokenizer.json")).read_text())
     with urllib.request.urlopen(request) as reply:
-        assert json.load(reply)["tokens"] == theirs.encode(text).ids
+        assert json.load(reply)["tokens"] == theirs.compile().encode(text).ids

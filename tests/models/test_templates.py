@@ -124,8 +124,9 @@ async def test_reasoning_has_a_budget_or_is_refused(local, family, wire):
     wire.routes["/apply-template"] = Raw({"prompt": "<think>"})
     rehearsed = f"<think>Perhaps {WRITTEN[family]} No need.</think>Hello."
     wire.script(Reply(rehearsed))
-    outcome = await Agent(replace(thinker, base_url=wire.url), tools=[stock]).run("Hi")
-    assert (outcome.output, outcome.results("stock")) == ("Hello.", [])
+    thinker = replace(thinker, base_url=wire.url, headers={})
+    outcome = await Agent(thinker, tools=[stock]).run("Hi")
+    assert (outcome.raise_for_status().output, outcome.results("stock")) == ("Hello.", [])
     [body] = wire.bodies
     assert (body["thinking_budget_tokens"], body["max_tokens"]) == (256, 316)
     assert body["chat_template_kwargs"]["enable_thinking"] is True

@@ -60,7 +60,7 @@ class ForeignModel(ABC):
                     raise self._error(ContextOverflow, failure) from error
                 if failure.status not in (None, 400, 422) or not options.withdraw(failure):
                     raise self._error(ModelError, failure) from error
-                if on_delta and failure.status is None:  # then it may have come in mid-stream
+                if on_delta is not None and failure.status is None:  # it may be mid-stream
                     on_delta("restart", "The provider refused one of the request's settings.")
             else:
                 self._refused |= options.refused  # only success shows that they were the cause

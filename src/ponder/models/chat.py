@@ -80,7 +80,7 @@ class OpenAIChat(RemoteModel):
                 await self._look_for_ollama()
         if not peer.ollama:
             return reply
-        if on_delta:
+        if on_delta is not None:
             on_delta("restart", "The server is Ollama, which may have cut the request short.")
         again = await peer.ollama.complete(request, on_delta)
         return replace(again, usage=reply.usage + again.usage)

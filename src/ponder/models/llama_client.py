@@ -40,12 +40,15 @@ class LlamaClient(OpenAIChat):
         form = self._form[0] if self._form else None
         if form:
             messages = [form.write(each) if each.calls else each for each in request.messages]
+            if form.reminder and _offers_tools(request) and messages[0].role == "system":
+                messages[0] = Message("system", f"{messages[0].content}\n\n{form.reminder}")
             request = replace(request, messages=messages)
         if self.prefixes:
             await self._recall(self.prefixes, request)
         if not (form and _offers_tools(request)):
             return await super().complete(request, on_delta)
-        reply = await super().complete(request, on_delta and _TextOnly(form, on_delta))
+        relay = None if on_delta is None else _TextOnly(form, on_delta)
+        reply = await super().complete(request, relay)
         return replace(reply, message=form.read(reply.message))
 
     def _wants_probe(self) -> bool:

@@ -23,6 +23,7 @@ _TOOLS = [
     {"type": "function", "function": {"name": "track", "description": _ABOUT, "parameters": _TOOL}}
 ]
 _CALL = Call("track", {"code": _ARGUMENT}, "abcdefghi")
+_REMINDER = "When one of the tools can do what is asked, reply with nothing but {} and {}."
 _SYSTEM = {"role": "system", "content": "Be brief."}
 _QUESTION = {"role": "user", "content": "Where is my parcel?"}
 
@@ -33,6 +34,8 @@ class CallForm:
 
     opening: str
     closing: str = ""
+    reminder: str = ""
+    """For the system prompt, if the template names the form only where it is given none."""
 
     @property
     def listed(self) -> bool:
@@ -109,7 +112,13 @@ async def own_form(render: Render) -> CallForm | None:
     """Return the form that a template asks its model to call in, if calls can go back in it."""
     prompt = await render(dumps({"messages": [_QUESTION], "tools": _TOOLS})) or ""
     form = next((form for form in FORMS if form.opening in prompt), None)
-    return form if form and await carries_calls(render, form) else None
+    if not (form and await carries_calls(render, form)):
+        return None
+    prompt = await render(dumps({"messages": [_SYSTEM, _QUESTION], "tools": _TOOLS})) or ""
+    if form.opening in prompt:
+        return form
+    what = "a JSON list of calls" if form.listed else f"the call as JSON, and {form.closing}"
+    return replace(form, reminder=_REMINDER.format(form.opening, what))
 
 
 async def can_think(render: Render) -> bool:

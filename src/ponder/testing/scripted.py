@@ -86,7 +86,7 @@ class ScriptedModel:
         self.requests.append(request)
         completion = _completion(await self._next(request), request)
         message = completion.message
-        if on_delta:
+        if on_delta is not None:
             for piece in _pieces(message.reasoning):
                 on_delta("reasoning", piece)
             for piece in _pieces(message.content):
