@@ -90,13 +90,15 @@ def test_the_research_assistant_answers_from_the_notes_and_lists_them(wire):
     assert "6.5 metres wide" in findings
 
 
-def test_the_data_analyst_shows_its_rows_and_remembers_the_last_question(wire):
-    for department in ("Engineering", "Sales"):
-        query = f"SELECT avg(salary) FROM staff WHERE department = '{department}'"
-        wire.script(Reply(calls=[Call("csv_query", {"query": query}, department)]), Reply("So."))
-    lines = run("data_analyst.py").stdout.splitlines()
-    assert [line.partition(" gave ")[2] for line in lines] == ["[[94000.0]]", "[[63000.0]]"]
-    assert b"salary in Engineering?" in wire.requests[-1].raw
+def test_the_data_analyst_saves_its_chart_and_remembers_the_last_question(wire):
+    query = "SELECT region, SUM(amount) AS total FROM Orders GROUP BY region"
+    most = f"SELECT region FROM ({query}) ORDER BY total DESC LIMIT 1"
+    wire.script(Reply(calls=[Call("chart", {"query": query, "title": "Sales"}, "a")]), Reply("So."))
+    wire.script(Reply(calls=[Call("data_query", {"query": most}, "b")]), Reply("West."))
+    saved, rows = run("data_analyst.py", "", "Chart the sales.", "Who leads?").stdout.splitlines()
+    assert Path(saved.removeprefix("Saved ")).read_bytes().startswith(b"\x89PNG")
+    assert rows.endswith(" gave [['West']]")
+    assert b"Chart the sales." in wire.requests[-1].raw
 
 
 @pytest.mark.parametrize(("typed", "refunded"), [("y\n", True), ("\n", False)])
