@@ -20,7 +20,7 @@ import duckdb
 from ponder import UsageError
 from ponder.toolkits import DataToolkit
 
-BYTES_A_ROW = 50
+BYTES_A_ROW = 44
 MEMORY_LIMIT = 1_000  # megabytes: the toolkit's default
 EVENTS = """
 SELECT i AS id, ['North', 'South', 'East', 'West'][1 + i % 4] AS region,

@@ -90,7 +90,8 @@ def test_the_research_assistant_answers_from_the_notes_and_lists_them(wire):
     assert "6.5 metres wide" in findings
 
 
-def test_the_data_analyst_saves_its_chart_and_remembers_the_last_question(wire):
+def test_the_data_analyst_saves_a_chart_and_keeps_a_thread(wire, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     query = "SELECT region, SUM(amount) AS total FROM Orders GROUP BY region"
     most = f"SELECT region FROM ({query}) ORDER BY total DESC LIMIT 1"
     wire.script(Reply(calls=[Call("chart", {"query": query, "title": "Sales"}, "a")]), Reply("So."))

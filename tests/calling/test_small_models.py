@@ -1,4 +1,6 @@
-from ponder import Agent, Call, Message, ModelError
+import pytest
+
+from ponder import Agent, Call, Message, ModelError, tool
 from ponder.calling.json_mode import MAX_CALLS
 from ponder.core.model import Completion
 from ponder.engines import ReAct
@@ -50,3 +52,15 @@ async def test_an_outage_in_the_closing_call_is_reported():
     assert [(found.code, "overloaded" in found.message) for found in outcome.diagnostics] == [
         ("closing_failed", True)
     ]
+
+
+@pytest.mark.parametrize(("repairs", "last"), [(True, "none"), (False, "auto")])
+async def test_after_a_repeated_native_call_only_a_small_model_must_answer(repairs, last):
+    def today() -> str:
+        """The day of the week."""
+        return "Monday"
+
+    model = ScriptedModel([Call("today"), Call("today"), "Monday."], repairs=repairs)
+    outcome = await Agent(model, tools=[tool(today, repeatable=True)]).run("What day is it?")
+    assert outcome.output == "Monday."
+    assert [request.tool_choice for request in model.requests] == ["auto", "auto", last]

@@ -14,7 +14,7 @@ from huggingface_hub import hf_hub_download
 from support.asking import STOCK, Heard, arguments, ask, result
 from support.wire import Raw, Reply
 
-from ponder import Agent, UsageError
+from ponder import Agent, Message, UsageError
 from ponder.models import Local, OpenAIChat, weights
 
 pytestmark = pytest.mark.real_model
@@ -99,6 +99,16 @@ async def test_calls_in_the_models_own_form_are_read_and_go_back(
     assert [prompt.index(part) for part in parts] == sorted(map(prompt.index, parts))
 
 
+async def test_the_form_is_named_beside_a_system_prompt_that_stays_the_same(scripted, served, wire):
+    wire.script(Reply("Five."), Reply("Five."))
+    for choice in ("auto", "none"):
+        await ask(scripted, Message("system", "Be kind."), "Hi", tools=[STOCK], tool_choice=choice)
+    free, held = (render(served, body) for body in wire.bodies)
+    assert free == held
+    assert "Be kind." in free
+    assert scripted._form[0].opening in free
+
+
 @pytest.mark.parametrize("text", ["[1, 2]", '[{"name": "Ada"}]', "Write <tool_call> and go on."])
 async def test_an_answer_that_only_looks_like_calls_stays_an_answer(scripted, wire, text):
     wire.script(Reply(text))
@@ -111,6 +121,8 @@ async def test_a_required_call_is_held_to_its_tools_schema(local):
     asked = await ask(local, "Stock of A1?", tools=[STOCK], tool_choice="required", parallel=False)
     [call] = asked.message.calls
     assert (call.name, list(arguments(call))) == ("stock", ["sku"])
+    held = await ask(local, "Stock of A1?", tools=[STOCK], tool_choice="none")
+    assert (bool(held.message.content), held.message.calls) == (True, ())
 
 
 async def test_reasoning_has_a_budget_or_is_refused(local, family, wire):

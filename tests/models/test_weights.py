@@ -17,8 +17,9 @@ from ponder.models import Local
 
 pytestmark = pytest.mark.slow
 
-QWEN, SMOL = "Qwen/Qwen3-1.7B-GGUF", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-FILES = ["mmproj-Q4_K_M.gguf", "m-F16.gguf", "m-Q4_K_M.gguf", "README.md"]
+SOURCE = "ibm-granite/granite-3.3-2b-instruct"
+READY = f"{SOURCE}-GGUF"
+FILES = ["mmproj-Q4_K_M.gguf", "m-F16.gguf", "m-Q4_K_M.gguf", "m-Q4_0.gguf", "README.md"]
 FILES += [f"Q8_0/m-Q8_0-0000{n}-of-00002.gguf" for n in (1, 2)]
 
 
@@ -30,7 +31,7 @@ class Hub(BaseHTTPRequestHandler):
         self.server.seen.append(f"{self.command} {path}")
         listing = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in FILES]
         data = json.dumps(listing).encode() if "/tree/" in path else b"GGUF" + path.encode()
-        served = any(name in path for name in self.server.serves)
+        served = any(f"{name}/" in path for name in self.server.serves)
         data = data if served else b"{}"
         self.send_response(200 if served else 403)
         self.send_header("content-length", len(data))
@@ -48,7 +49,7 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.seen, server.serves = [], [QWEN]
+        server.seen, server.serves = [], [READY]
         server.env = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
         server.env |= {"HF_HOME": str(tmp_path), "HF_HUB_DISABLE_TELEMETRY": "1"}
         server.env["HF_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
@@ -66,19 +67,19 @@ def finding(hub, source=None):
 def test_processes_share_one_download_and_then_need_no_hub(hub):
     racing = [finding(hub), finding(hub)]
     [path] = {process.communicate()[0].strip() for process in racing}
-    assert Path(path).read_bytes().endswith(b"/m-Q4_K_M.gguf")
+    assert Path(path).read_bytes().endswith(b"/m-Q4_0.gguf")
     assert sum(line.startswith("GET") and line.endswith(".gguf") for line in hub.seen) == 1
     hub.seen.clear()
     assert finding(hub).communicate() == (path + "\n", "")
     assert not hub.seen
 
 
-def test_a_refusal_of_the_preferred_model_is_said_in_one_line(hub):
-    hub.serves = [SMOL]
+def test_a_refusal_of_the_ready_file_is_said_in_one_line(hub):
+    hub.serves = [SOURCE]
     out, err = finding(hub).communicate()
-    assert "SmolLM2" in out
-    assert [line for line in err.splitlines() if QWEN in line] == [
-        f"The hub refused {QWEN}, so using {SMOL}."
+    assert "GGUF" not in out
+    assert [line for line in err.splitlines() if READY in line] == [
+        f"The hub refused {READY}, so using its safetensors."
     ]
     hub.seen.clear()
     assert finding(hub).communicate()[0] == out
@@ -86,10 +87,11 @@ def test_a_refusal_of_the_preferred_model_is_said_in_one_line(hub):
 
 
 def test_a_quantization_can_be_chosen_and_comes_with_all_its_shards(hub):
-    path = Path(finding(hub, f"{QWEN}:q8_0").communicate()[0].strip())
+    path = Path(finding(hub, f"{READY}:q8_0").communicate()[0].strip())
     assert path.name == "m-Q8_0-00001-of-00002.gguf"
     assert len(list(path.parent.iterdir())) == 2
-    assert "has no Q2_K file. It has Q8_0/" in finding(hub, f"{QWEN}:Q2_K").communicate()[1]
+    assert finding(hub, READY).communicate()[0].endswith("m-Q4_K_M.gguf\n")
+    assert "has no Q2_K file. It has Q8_0/" in finding(hub, f"{READY}:Q2_K").communicate()[1]
 
 
 async def test_a_wrong_source_is_named(tmp_path):

@@ -43,7 +43,7 @@ def write(turn: Turn) -> Request:
         messages = _renamed(names, messages)
     else:
         messages = convert_history(messages, ("names", *names.items()), partial(_renamed, names))
-    choice = turn.tool_choice if tools else "auto"
+    choice = ("none" if turn.repeating else turn.tool_choice) if tools else "auto"
     return Request(messages, [*tools], choice, turn.parallel, schema, (), turn.temperature)
 
 
@@ -119,7 +119,7 @@ def _usual_tag(text: str) -> str:
 
 
 def _can_call(turn: Turn) -> bool:
-    return bool(turn.tools) and turn.tool_choice != "none"
+    return bool(turn.tools) and turn.tool_choice != "none" and not turn.repeating
 
 
 def _finish(turn: Turn) -> Finish:

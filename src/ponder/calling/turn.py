@@ -32,7 +32,7 @@ class Turn:
     as_json: bool = False
     """Whether to use json mode even if the model has native tool calls."""
     repeating: bool = False
-    """Whether the model is stuck on one tool call. The schema of json mode then allows no call."""
+    """Whether the model is stuck on one tool call. Native and json mode then allow no call."""
     temperature: float | None = None
     stop: bool = False
     """Whether text mode has the server stop at an invented result. That can cut an answer short,

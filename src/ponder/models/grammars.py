@@ -43,7 +43,7 @@ def for_calls(request: Request, form: CallForm) -> str:
         one = f'call: "{form.opening}\\n" {_json(call)} "\\n{form.closing}"'
         calls = "calls: call" + (f' ("\\n" call){{0,{most - 1}}}' if most > 1 else "") + f"\n{one}"
         text = r"TEXT: /[^<\s](.|\n)*/ | /<[^t](.|\n)*/"
-    either = "calls" if request.tool_choice == "required" else "calls | TEXT"
+    either = {"required": "calls", "none": "TEXT", "auto": "calls | TEXT"}[request.tool_choice]
     return f"{_HEADER}start: {either}\n{calls}\n{text}"
 
 

@@ -40,12 +40,12 @@ class LlamaClient(OpenAIChat):
         form = self._form[0] if self._form else None
         if form:
             messages = [form.write(each) if each.calls else each for each in request.messages]
-            if form.reminder and _offers_tools(request) and messages[0].role == "system":
+            if form.reminder and request.tools and messages[0].role == "system":
                 messages[0] = Message("system", f"{messages[0].content}\n\n{form.reminder}")
             request = replace(request, messages=messages)
         if self.prefixes:
             await self._recall(self.prefixes, request)
-        if not (form and _offers_tools(request)):
+        if not (form and request.tools):
             return await super().complete(request, on_delta)
         relay = None if on_delta is None else _TextOnly(form, on_delta)
         reply = await super().complete(request, relay)
@@ -69,12 +69,14 @@ class LlamaClient(OpenAIChat):
     def _fields(self, request: Request, options: Options, stream: bool) -> Json:
         thinks, grammar = bool(self.thinking or self.reasoning), None
         template: Json = {"enable_thinking": thinks}
-        if self._form and _offers_tools(request):
+        if self._form and request.tools:
             # As `tools` they would bring llama.cpp's parser, which knows no form for them.
+            # They stay when none may be called, or the whole prompt would be read again.
             template["tools"] = [each for tool in request.tools for each in self._tool(tool)]
-            grammar = None if thinks else grammars.for_calls(request, self._form[0])
+            if not (thinks or request.schema):
+                grammar = grammars.for_calls(request, self._form[0])
             request = replace(request, tools=())
-        elif request.schema and not request.tools and not thinks:
+        if request.schema and not request.tools and not thinks:
             grammar = grammars.for_schema(request.schema)
             request = replace(request, schema=None) if grammar else request
         fields = super()._fields(request, options, stream)
@@ -110,10 +112,6 @@ class LlamaClient(OpenAIChat):
         body = {"prompt": prompt, "n_predict": 0, "stream": True, "return_progress": True}
         server = self._connect(self._address.url("/completion", root=True))
         await server.send([dumps(body)], lambda: self.timeout or 0, _Progress(), True)
-
-
-def _offers_tools(request: Request) -> bool:
-    return bool(request.tools) and request.tool_choice != "none"
 
 
 class _TextOnly:

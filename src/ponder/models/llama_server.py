@@ -78,6 +78,10 @@ def _load(xllamacpp: Any, path: Path, context: int, prompts: Path) -> Server:
     params.cache_ram_mib = 2048
     params.n_parallel = 1
     params.n_batch = 128  # it reports progress, and notices a caller's leaving, between batches
+    # Replies copy much from their prompt, and a CPU checks four tokens almost as fast as one.
+    drafts = params.speculative
+    drafts.types = [xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
+    drafts.ngram_simple.size_n = drafts.ngram_simple.size_m = 3
     params.slot_save_path = f"{prompts}{os.sep}"
     try:
         server = xllamacpp.Server(params)

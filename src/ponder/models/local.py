@@ -20,8 +20,8 @@ class Local:
     """A model that needs no key and no server. It is fetched and loaded when first used.
 
     `source` is a GGUF file, a hub repository of GGUF files ("OWNER/NAME", or "OWNER/NAME:Q8_0"
-    to pick one) or one of safetensors, which are converted. Without it, a small general model is
-    chosen.
+    to pick one) or one of safetensors, which are converted. Without it, the model is IBM's
+    Granite 3.3 2B.
     """
 
     source: str | os.PathLike[str] | None = None

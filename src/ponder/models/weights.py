@@ -16,8 +16,7 @@ from huggingface_hub.errors import HfHubHTTPError
 from ponder.core.errors import ModelError, UsageError
 from ponder.core.extras import needs
 
-PREFERRED = "Qwen/Qwen3-1.7B-GGUF"
-SUBSTITUTE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT = "ibm-granite/granite-3.3-2b-instruct"
 QUANTIZATIONS = ("Q4_K_M", "Q8_0", "Q5_K_M", "Q6_K", "Q4_0")
 
 _REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w./-]+))?", re.ASCII)
@@ -29,7 +28,7 @@ _WEIGHTS = re.compile(r"model[^/]*\.safetensors")
 def find(source: str | None, quantization: str | None = None) -> Path:
     """Return the GGUF file for a `Local` source. Once it is cached, no request is made."""
     if source is None:
-        return _default(quantization or "")
+        return _default(quantization or "Q4_0")
     if (path := Path(source).expanduser()).is_file():
         with path.open("rb") as file:
             if file.read(4) != b"GGUF":
@@ -55,18 +54,17 @@ def prompts_folder() -> Path:
 
 
 def _default(choice: str) -> Path:
-    if path := _cached(PREFERRED, choice):
-        return path
-    if path := _cached(SUBSTITUTE, choice):
-        _say(f"Using {SUBSTITUTE}, which is cached; {PREFERRED} is not.")
+    """Its makers' own GGUF file, or else the same weights, converted here."""
+    ready = f"{DEFAULT}-GGUF"
+    if path := _cached(ready, choice) or _cached(DEFAULT, choice):
         return path
     try:
-        return _fetch(PREFERRED, choice)
+        return _fetch(ready, choice)
     except ModelError as error:
         if error.status not in (401, 403, 404):
             raise
-    _say(f"The hub refused {PREFERRED}, so using {SUBSTITUTE}.")
-    return _fetch(SUBSTITUTE, choice)
+    _say(f"The hub refused {ready}, so using its safetensors.")
+    return _fetch(DEFAULT, choice)
 
 
 def _entry(repository: str, choice: str) -> Path:

@@ -99,6 +99,7 @@ def test_a_name_in_a_chart_is_only_text(sales, drawn):
         ("bar", "FROM (VALUES ('North', 120)) v(r, n) SEMI JOIN data ON r = region", "come from"),
         ("bar", "SELECT region, CASE region WHEN 'North' THEN 120 END FROM data", "come from"),
         ("bar", "SELECT region FROM data", "column of numbers"),
+        ("bar", "SELECT region, units FROM data ORDER BY 2 LIMIT 1", "instead: .* ORDER BY 2$"),
         ("bar", "SELECT region, units FROM data WHERE region = 'north'", "nearest"),
         ("bar", "SELECT i, units FROM data, range(300) AS r(i) WHERE units = 1", "300 bars"),
         ("scatter", "SELECT region, units FROM data", "two columns"),

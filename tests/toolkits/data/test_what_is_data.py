@@ -55,7 +55,8 @@ def test_rows_that_add_up_others_are_set_aside(read, text, total, aside):
     assert result.rows == [[total]]
     assert toolkit.tables[0].totals == "t_totals" * bool(aside)
     if aside:
-        assert result.notes == ["t: Rows of totals are set aside, in t_totals."]
+        assert result.notes == ["t: Rows of totals are left out, so nothing counts twice."]
+        assert "Its rows of totals are in t_totals." in toolkit.info().for_model()
         assert len(toolkit.query("FROM t_totals").rows) == aside
 
 

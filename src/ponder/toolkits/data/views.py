@@ -90,8 +90,10 @@ class _Maker:
         table, asides = replace(loaded.table, name=name), []
         if loaded.totals:
             totals = replace(loaded.totals, name=self._new_name(f"{name}_totals"))
-            said = f"Rows of totals are set aside, in {quote(totals.name)}."
-            table = replace(table, totals=totals.name, warnings=[said, *table.warnings])
+            # The warning comes with each result. Named there, the table lures a model to it.
+            table = replace(table, totals=totals.name)
+            table.warnings.insert(0, "Rows of totals are left out, so nothing counts twice.")
+            table.notes.append(f"Its rows of totals are in {quote(totals.name)}.")
             asides.append(View(totals, self.database, f"{source}_totals"))
         for below in loaded.cells.below:
             asides += (views := self._loaded(below, self._new_name(name), label))

@@ -41,6 +41,9 @@ def draw(result: QueryResult, kind: Kind, title: str | None, dialect: str) -> Ar
     columns = _columns(result)
     if not any(column.is_number for column in columns):
         raise ToolError("A chart needs a column of numbers, such as COUNT(*) or a SUM.")
+    if tree and _is_only_the_first(tree, columns):
+        tree.set("limit", None)
+        raise ToolError(f"One row compares nothing. Draw this instead: {tree.sql(dialect)}")
     if kind == "histogram":
         spec, result = _histogram(columns, result)
     elif len(result.rows) > MAX_POINTS:
@@ -137,6 +140,13 @@ def _in_utc(moment: date) -> str:
     """A time with no zone is drawn as it is written, and not in this machine's zone."""
     is_naive = isinstance(moment, datetime) and moment.tzinfo is None
     return moment.isoformat() + "Z" * is_naive
+
+
+def _is_only_the_first(tree: exp.Expr, columns: list[_Column]) -> bool:
+    """Whether a query asks which label has the most, and so leaves one bar to draw."""
+    limit = tree.args.get("limit")
+    is_one = isinstance(limit, exp.Limit) and limit.expression == exp.Literal.number(1)
+    return is_one and sum(column.is_number for column in columns) == 1
 
 
 def _has_typed_numbers(tree: exp.Expr) -> bool:
