@@ -16,7 +16,7 @@ agent = Agent(
     os.environ.get("PONDER_MODEL", "local"),
     name="analyst",
     tools=[DataToolkit(Path(__file__).with_name("shop.xlsx"))],
-    limits=Limits(turns=6),
+    limits=Limits(turns=10),
 )
 
 if __name__ == "__main__":
