@@ -64,3 +64,23 @@ async def test_after_a_repeated_native_call_only_a_small_model_must_answer(repai
     outcome = await Agent(model, tools=[tool(today, repeatable=True)]).run("What day is it?")
     assert outcome.output == "Monday."
     assert [request.tool_choice for request in model.requests] == ["auto", "auto", last]
+
+
+LISTED = '[\n  {\n    "name": "price",\n    "arguments": {"product": "tea"}\n  }\n]'
+
+
+@pytest.mark.parametrize(
+    ("text", "repairs", "results"),
+    [
+        (f"I must look that up.\n\n{LISTED}", True, [3]),
+        (f"I must look that up.\n\n{LISTED}", False, []),
+        (f"A call looks like this:\n```json\n{LISTED}\n```", True, []),
+        (f"A call looks like this:\n{LISTED}\nShall I make it?", True, []),
+        ('Our staff:\n[{"name": "Ada"}]', True, []),
+    ],
+)
+async def test_a_list_of_calls_that_ends_a_reply_is_recovered(text, repairs, results):
+    model = ScriptedModel([text, "It is 3."], repairs=repairs)
+    outcome = await Agent(model, tools=[price]).run("What does tea cost?")
+    assert outcome.results("price") == results
+    assert outcome.output == ("It is 3." if results else text)

@@ -22,6 +22,7 @@ from ponder.core.schema import allows
 CALL_TAG = "<tool_call>"
 STEM = 4  # letters that two words must share, so that "Italy" grounds "Italian"
 
+_CALL_LIST = r'(?m)^\[\s*+\{\s*+"name"'  # as Granite writes its calls after a sentence
 _WORD = r"[^\W\d_]+"
 _NUMBER = r"\d+(?:[.,]\d+)*"
 _CODE = r"[A-Z]{1,5}"  # EUR, CA, AAPL: another name for something that was said
@@ -42,10 +43,15 @@ def written_calls(
     sent to the tools' own.
     """
     text = parsing.unfence(text)
-    tag = parsing.without_code(text).find(CALL_TAG)
-    if tag < 0 and not text.startswith(("{", "[")):
+    prose = parsing.without_code(text)
+    start = tag = prose.find(CALL_TAG)
+    if tag < 0 and text.startswith(("{", "[")):
+        start = 0
+    elif tag < 0 and text.endswith("]") and (listed := re.search(_CALL_LIST, prose)):
+        start = listed.start()
+    if start < 0:
         return None
-    written = text[max(tag, 0) :]
+    written = text[start:]
     values = list(parsing.find(written))
     if "</think>" in _between(written, values):
         return None
@@ -56,7 +62,7 @@ def written_calls(
     known = [call for call in calls if call.name in names]
     if tag < 0 and not known:
         return None  # an answer that happens to be JSON
-    return text[: max(tag, 0)].strip(), known if len(known) == len(found) else []
+    return text[:start].strip(), known if len(known) == len(found) else []
 
 
 def is_only_calls(text: str) -> bool:
