@@ -111,8 +111,7 @@ def schema(turn: Turn) -> Json:
     thought = {"thought": {"type": "string", "maxLength": MAX_THOUGHT}}
     lead = thought if turn.thought else {}
     options = []
-    # Left free, a small model repeats a call that worked until it runs out of steps.
-    if turn.tools and turn.tool_choice != "none" and not turn.repeating:
+    if turn.can_call:
         options += [embed(lead | fields) for fields in _calling(turn)]
     answer = {"answer": turn.output or {"type": "string"}}
     if not options:

@@ -32,7 +32,7 @@ def write(turn: Turn) -> Request:
     enforces a response format from the first token would let no tool be called.
     """
     messages, tools, schema = turn.messages, turn.tools, None
-    if turn.output is not None and not _can_call(turn):
+    if turn.output is not None and not turn.can_call:
         shape = fill(turn.prompts.output, shape=sketch(turn.output, notes=True))
         messages, schema = with_system(messages, shape), parsing.as_object(turn.output)
     elif text_is_thought(turn) and turn.tool_choice == "auto":
@@ -70,7 +70,7 @@ def read(turn: Turn, profile: Profile, text: str, made: Sequence[Call]) -> Readi
         return _with_finish(turn, text, calls, finish.name) if finish else Reading(text, calls)
     if not text:
         return Reading(problem=turn.prompts.empty)
-    if turn.finish and _can_call(turn):
+    if turn.finish and turn.can_call:
         return Reading(text)
     answer = repairs.typed_answer(text, turn.output, profile) if turn.output else text
     return Reading(done=True, answer=answer)
@@ -78,7 +78,7 @@ def read(turn: Turn, profile: Profile, text: str, made: Sequence[Call]) -> Readi
 
 def text_is_thought(turn: Turn) -> bool:
     """Whether the answer comes in a call to `finish`, so that text is never the answer."""
-    return bool(turn.finish or turn.output) and _can_call(turn)
+    return bool(turn.finish or turn.output) and turn.can_call
 
 
 def peek(turn: Turn, profile: Profile, text: str) -> tuple[str, str]:
@@ -116,10 +116,6 @@ def with_system(messages: Sequence[Message], addition: str) -> Sequence[Message]
 
 def _usual_tag(text: str) -> str:
     return CALL_TAG + text.removeprefix(_LIST_TAG) if text.startswith(_LIST_TAG) else text
-
-
-def _can_call(turn: Turn) -> bool:
-    return bool(turn.tools) and turn.tool_choice != "none" and not turn.repeating
 
 
 def _finish(turn: Turn) -> Finish:

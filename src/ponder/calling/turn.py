@@ -39,6 +39,12 @@ class Turn:
     or cut off the `</think>` that marks a call as rehearsed."""
 
     @property
+    def can_call(self) -> bool:
+        """Whether the reply may be a tool call."""
+        # Left free, a small model repeats a call that worked until it runs out of steps.
+        return bool(self.tools) and self.tool_choice != "none" and not self.repeating
+
+    @property
     def opening(self) -> bool:
         """Whether no tool result and no correction has come since the user's latest message."""
         others = (each for each in reversed(self.messages) if each.role != "user" or each.is_error)
