@@ -17,7 +17,7 @@ from quality_harness import SHORT_ANSWER, Attempt
 import ponder
 from ponder import Agent, PonderError, Tool, UsageError
 from ponder.core.errors import ContextOverflow
-from ponder.engines import resolve_engine
+from ponder.engines import Reflect, Supervisor, resolve_engine
 from ponder.models import OpenAIChat, resolve
 from ponder.packs import RAG
 
@@ -87,7 +87,11 @@ def gsm8k(agent, folder):
 
 def hotpotqa(agent, folder):
     search = RAG(harness.read_lines(folder / "corpus.jsonl"), mode="tool")
-    return partial(ask, agent.replace(instructions=SHORT_ANSWER).use(search))
+    agent = agent.replace(instructions=SHORT_ANSWER)
+    if isinstance(team := agent.spec.engine, Supervisor):
+        workers = [worker.use(search) for worker in team.workers]
+        return partial(ask, agent.replace(engine=Supervisor(workers)))
+    return partial(ask, agent.use(search))
 
 
 SETS = {
@@ -118,18 +122,32 @@ def attempt(outcome, given):
 
 def choose_model(options):
     if not options.base_url:
-        return resolve(options.model)
+        model, mode = resolve(options.model), options.tool_calls
+        return dataclasses.replace(model, tool_calls=mode) if mode else model
     key = os.environ.get("PONDER_API_KEY")
     settings = {"repairs": True, "check_arguments": False, **harness.SAMPLING}
+    settings["tool_calls"] = options.tool_calls or "auto"
     return OpenAIChat(options.model, base_url=options.base_url, api_key=key, **settings)
 
 
 def choose_engine(options):
-    engine = resolve_engine(options.engine)
+    """`reflect` and `supervisor` have the set's usual engine do the work, with its options."""
+    if options.engine not in ("reflect", "supervisor"):
+        return with_options(options.engine, options)
+    usual = with_options(SETS[options.set][1], options)
+    if options.engine == "reflect":
+        return Reflect(generator=usual)
+    if options.set != "hotpotqa":
+        raise UsageError("Only hotpotqa has a worker for a supervisor.")
+    return Supervisor([Agent(name="researcher", description="Looks up one fact", engine=usual)])
+
+
+def with_options(kind, options):
+    engine = resolve_engine(kind)
     for name in ("samples", "max_steps"):
         if (value := getattr(options, name)) is not None:
             if not hasattr(engine, name):
-                raise UsageError(f"The engine {options.engine} has no {name}.")
+                raise UsageError(f"The engine {kind} has no {name}.")
             engine = dataclasses.replace(engine, **{name: value})
     if options.samples:  # one at a time, so that an early majority saves the rest
         engine = dataclasses.replace(engine, max_parallel=1)
@@ -150,6 +168,7 @@ def main():
     parser = harness.parser(__doc__, SETS)
     parser.add_argument("--engine", help="by default functions for bfcl, cot for gsm8k, else react")
     parser.add_argument("--samples", type=int, metavar="N", help="chains that vote, for cot")
+    parser.add_argument("--tool-calls", choices=("native", "json", "text"), help="by default auto")
     parser.add_argument("--verbose", action="store_true", help="show steps on standard error")
     options = parser.parse_args()
     solver, usual = SETS[options.set]
