@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from decimal import Decimal
 
 import pytest
 
@@ -78,6 +79,16 @@ async def test_follow_ups_go_on_in_one_thread_and_the_last_answer_is_scored():
 async def test_expected_calls(calls, expected, note):
     found = await trial([*calls, "Done."], Case("Go", expected_calls=expected))
     assert (found.verdict, found.note) == ("wrong" if note else "right", note)
+
+
+@pytest.mark.parametrize(("written", "verdict"), [("4.00", "right"), ("5", "wrong")])
+async def test_an_expected_argument_is_read_as_the_tool_reads_it(written, verdict):
+    def pay(euros: Decimal) -> str:
+        return "Paid."
+
+    case = Case("Go", expected_calls=[Call("pay", {"euros": 4})])
+    found = await trial([Call("pay", {"euros": written}), "Done."], case, tools=[pay])
+    assert found.verdict == verdict
 
 
 async def test_a_case_with_calls_and_an_answer_needs_both_unless_there_is_no_scorer():

@@ -81,9 +81,10 @@ def _fits(expected: Call, call: CallState, tools: Tools) -> bool:
         return False
     arguments, wanted = tools.arguments(expected.name, call.arguments), as_data(expected.arguments)
     forms = [as_data(form) for form in (arguments.written, arguments.valid or {})]
-    return all(
-        any((name, value) in form.items() for form in forms) for name, value in wanted.items()
-    )
+    if all(any(pair in form.items() for form in forms) for pair in wanted.items()):
+        return True
+    # Neither spelling may be the tool's own, as with 4 and "4" for a Decimal.
+    return tools.arguments(expected.name, call.arguments | expected.arguments) == arguments
 
 
 def name_of(scorer: Scorer | None) -> str:
