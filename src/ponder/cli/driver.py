@@ -5,7 +5,6 @@ from __future__ import annotations
 import getpass
 import json
 import math
-import re
 import secrets
 import shlex
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -28,7 +27,7 @@ from ponder.core.blocking import blocking
 from ponder.core.codec import as_text
 from ponder.core.errors import StoreError, UsageError
 from ponder.core.outcome import Outcome, Write
-from ponder.core.passages import Passage
+from ponder.core.passages import Passage, cited_in
 from ponder.core.pauses import Answer, Approve, Pause, PauseKind, Reject, Respond, Retry
 from ponder.core.text import clip
 from ponder.packs.rag import place
@@ -173,9 +172,7 @@ class Driver:
 
 
 def _cited(outcome: Outcome[Any]) -> dict[int, Passage]:
-    """The passages that the answer cites, as [1] or [1, 2]."""
-    marks = " ".join(re.findall(r"\[[\d,; ]+\]", as_text(outcome.output)))
-    numbers = set(re.findall(r"\d+", marks))
+    numbers = cited_in(as_text(outcome.output))
     return {number: each for number, each in outcome.sources.items() if str(number) in numbers}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,3 +15,9 @@ class Passage:
     text: str
     source: str = ""
     metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+def cited_in(answer: str) -> set[str]:
+    """The numbers, as written, of the passages that an answer cites as [1] or [1, 2]."""
+    marks = " ".join(re.findall(r"\[[\d,; ]+\]", answer))
+    return set(re.findall(r"\d+", marks))

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import re
-
 from ponder.core.codec import as_text, decode
 from ponder.core.messages import Json
+from ponder.core.passages import cited_in
 from ponder.journal.log import Journal
 from ponder.journal.records import Asked, Source
-
-_NUMBERS = re.compile(r"\[(\d+(?:, ?\d+)*)\]")
 
 
 def pages(journal: Journal, *, unchecked: bool = False) -> list[Json]:
@@ -31,7 +28,6 @@ def pages(journal: Journal, *, unchecked: bool = False) -> list[Json]:
 
 def passages(journal: Journal) -> list[Json]:
     """The `number`, `source` and `text` of each passage that the answer cites, as in "[1]"."""
-    answer = as_text(decode(journal.end.output)) if journal.end else ""
-    cited = {each.strip() for found in _NUMBERS.findall(answer) for each in found.split(",")}
+    cited = cited_in(as_text(decode(journal.end.output)) if journal.end else "")
     kept = {s.number: decode(s.passage) for s in journal.of_kind(Source) if str(s.number) in cited}
     return [{"number": n, "source": p["source"], "text": p["text"]} for n, p in kept.items()]
