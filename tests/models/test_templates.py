@@ -50,7 +50,8 @@ def served(family):
 
 @pytest.fixture
 async def local(served):
-    return replace(await Local(TINY, repairs=False, max_tokens=60).serve(), **served)
+    model = Local(TINY, tool_calls="native", repairs=False, max_tokens=60)
+    return replace(await model.serve(), **served)
 
 
 @pytest.fixture
@@ -70,7 +71,8 @@ def render(served, body):
         return json.load(reply)["prompt"]
 
 
-async def test_a_template_that_drops_calls_gets_json_mode_from_any_other_client(served):
+async def test_a_template_that_drops_calls_gets_json_mode(local, served):
+    assert (await replace(local, tool_calls="auto").profile()).tool_calls == "json"
     assert (await OpenAIChat("m", **served).profile()).tool_calls == "json"
 
 
@@ -81,10 +83,7 @@ async def test_a_server_that_claims_calls_is_not_believed(wire):
     assert (await OpenAIChat("m", base_url=wire.url).profile()).tool_calls == "json"
 
 
-async def test_calls_in_the_models_own_form_are_read_and_go_back(
-    local, scripted, served, family, wire
-):
-    assert (await local.profile()).tool_calls == "native"
+async def test_calls_in_the_models_own_form_are_read_and_go_back(scripted, served, family, wire):
     wire.script(Reply(WRITTEN[family]), Reply("There are 12 [1] <b>in all</b>."))
     heard = Heard()
     first = (await ask(scripted, "Stock?", tools=[STOCK], heard=heard)).message

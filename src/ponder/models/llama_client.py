@@ -58,9 +58,9 @@ class LlamaClient(OpenAIChat):
         found, render = await probe(self._fetch) or Profile(), partial(rendered, self._fetch)
         if self.reasoning and not await templates.can_think(render):
             raise UsageError(f"{self.name} has no way to think first, so give it no reasoning.")
-        if found.tool_calls != "native" and (form := await templates.own_form(render)):
+        dropped = self.tool_calls == "native" and found.tool_calls != "native"
+        if dropped and (form := await templates.own_form(render)):
             self._form.append(form)
-            return replace(found, tool_calls="native")
         return found
 
     def _reader(self) -> Reader:

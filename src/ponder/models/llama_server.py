@@ -78,6 +78,9 @@ def _load(xllamacpp: Any, path: Path, context: int, prompts: Path) -> Server:
     params.cache_ram_mib = 2048
     params.n_parallel = 1
     params.n_batch = 128  # it reports progress, and notices a caller's leaving, between batches
+    if all(each["type"].name.endswith("_CPU") for each in xllamacpp.get_device_info()):
+        # On a CPU it reads long prompts a tenth faster, but slows short ones and writing far more.
+        params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
     # Replies copy much from their prompt, and a CPU checks four tokens almost as fast as one.
     drafts = params.speculative
     drafts.types = [xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
@@ -89,6 +92,7 @@ def _load(xllamacpp: Any, path: Path, context: int, prompts: Path) -> Server:
         raise ModelError(f"llama.cpp could not load {path}: {error}") from error
     _running.append(server)
     identity = f"{xllamacpp.__version__} {path} {path.stat().st_size} {path.stat().st_mtime_ns}"
+    identity += f" {params.flash_attn_type}"  # it decides how the saved state is laid out
     return Server(server.listening_address + "/v1", key, context, Prefixes(prompts, identity))
 
 
