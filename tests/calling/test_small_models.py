@@ -1,6 +1,6 @@
 import pytest
 
-from ponder import Agent, Call, Message, ModelError, tool
+from ponder import Agent, Call, Message, ModelError, Prompts, tool
 from ponder.calling.json_mode import MAX_CALLS
 from ponder.core.model import Completion
 from ponder.engines import ReAct
@@ -13,7 +13,7 @@ def price(product: str) -> int:
     return len(product)
 
 
-def ask(product):
+def ask(product: str):
     return Call("price", {"product": product})
 
 
@@ -84,3 +84,19 @@ async def test_a_list_of_calls_that_ends_a_reply_is_recovered(text, repairs, res
     outcome = await Agent(model, tools=[price]).run("What does tea cost?")
     assert outcome.results("price") == results
     assert outcome.output == ("It is 3." if results else text)
+
+
+@pytest.mark.parametrize(("tools", "named"), [([price], True), ([price, ask], False)])
+async def test_the_example_of_a_call_favours_no_tool_over_another(tools, named):
+    model = ScriptedModel(["Hello."], tool_calls="json")
+    await Agent(model, tools=[tool(each, description="A tool.") for each in tools]).run("Hi")
+    assert ('"name": "price"' in model.requests[0].messages[0].content) is named
+
+
+@pytest.mark.parametrize(
+    ("engine", "after"), [("react", "after_result"), ("autonomous", "after_step")]
+)
+async def test_an_autonomous_model_is_not_told_to_answer_after_one_part(engine, after):
+    model = ScriptedModel([ask("tea"), "3 and 4"], tool_calls="json")
+    await Agent(model, tools=[price], engine=engine).run("Tea and milk")
+    assert model.requests[1].messages[-1].content.endswith(f"3\n{getattr(Prompts(), after)}")

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from ponder.calling import parsing, repairs
-from ponder.calling.turn import Reading, Turn
+from ponder.calling.turn import PLACEHOLDER, Reading, Turn
 from ponder.core.codec import as_text, encode, plain
 from ponder.core.messages import Call, Json, Message
 from ponder.core.model import Profile
@@ -35,7 +35,7 @@ def rewrite(turn: Turn, message: Message) -> str:
     """Return an earlier reply or a tool result as the text that this mode sends."""
     if message.role == "tool":
         result = fill(turn.prompts.result, tool=message.tool, result=message.content)
-        return result if message.is_error else f"{result}\n{turn.prompts.after_result}".strip()
+        return result if message.is_error else f"{result}\n{turn.after_result}".strip()
     if message.calls:
         return spell(message.content, message.calls, parallel=turn.parallel)
     return spell("", answer=message.content)
@@ -101,7 +101,7 @@ def examples(turn: Turn) -> tuple[str, str]:
     """Return an example of a call and one of an answer."""
     before_call, before_answer = turn.example_thoughts()
     # Shown one call, a small model makes one, however many the task needs.
-    made = [turn.example_call()] * (2 if turn.parallel and not turn.thought else 1)
+    made = [_example_call(turn)] * (2 if turn.parallel and not turn.thought else 1)
     call = spell(before_call, made, parallel=turn.parallel)
     return call, spell(before_answer, answer="...")
 
@@ -125,6 +125,11 @@ def schema(turn: Turn) -> Json:
     if turn.finish and turn.tool_choice == "auto":
         options.append(embed(thought))
     return any_of(options)
+
+
+def _example_call(turn: Turn) -> Call:
+    """Shown one tool of several, a small model calls that one for everything."""
+    return turn.example_call() if len(turn.tools) < 2 else Call("TOOL", {"NAME": PLACEHOLDER})
 
 
 def _calling(turn: Turn) -> list[dict[str, Json]]:

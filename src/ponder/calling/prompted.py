@@ -122,7 +122,7 @@ def _transcript(turn: Turn, mode: Mode) -> Sequence[Message]:
 
 def _flatten(turn: Turn, mode: Mode, *, answers: bool) -> list[Message]:
     """Rewrite calls and results as text. With `answers`, earlier answers get the mode's form."""
-    form = mode, answers, turn.parallel, turn.prompts.result, turn.prompts.after_result
+    form = mode, answers, turn.parallel, turn.prompts.result, turn.after_result
 
     def rewrite(message: Message) -> str:
         if message.role == "assistant" and not (message.calls or answers):

@@ -8,8 +8,9 @@ more belong to the same family and live where they act: `text_mode` finds labels
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 from ponder.calling import parsing
@@ -23,6 +24,7 @@ CALL_TAG = "<tool_call>"
 STEM = 4  # letters that two words must share, so that "Italy" grounds "Italian"
 
 _CALL_LIST = r'(?m)^\[\s*+\{\s*+"name"'  # as Granite writes its calls after a sentence
+_QUERY = r"(?s)(?:```\w*\s*)?(?:SELECT\s.*\bFROM\s|WITH\s.*\bSELECT\s)"
 _WORD = r"[^\W\d_]+"
 _NUMBER = r"\d+(?:[.,]\d+)*"
 _CODE = r"[A-Z]{1,5}"  # EUR, CA, AAPL: another name for something that was said
@@ -88,6 +90,17 @@ def typed_answer(text: str, output: Json, profile: Profile, *, declared: bool = 
     return next((value for value in values if parsing.fits(value, output)), text)
 
 
+def is_unasked_query(answer: Any, tools: Sequence[ToolSpec], asked: Iterable[str]) -> bool:
+    """Whether an answer is just SQL for one of the tools, though nobody has `asked` to see any."""
+    text = answer[0] if isinstance(answer, list) and len(answer) == 1 else answer
+    return (
+        isinstance(text, str)
+        and bool(re.match(_QUERY, parsing.unfence(text)))
+        and any("SQL" in tool.description for tool in tools)
+        and not any(re.search("(?i)sql|quer|select|statement", each) for each in asked)
+    )
+
+
 # Profile.guess_names
 
 
@@ -124,6 +137,20 @@ def drop_stutter(calls: Sequence[Call], profile: Profile, limit: int) -> list[Ca
     if not profile.curb_repeats or len(calls) > limit:
         return list(calls)
     return [call for index, call in enumerate(calls) if call not in calls[:index]]
+
+
+# Profile.show_examples
+
+
+def without_examples(first: Message, examples: Sequence[str]) -> Message:
+    """Return a request's first message without the toolkits' examples, if it is the system's."""
+    if first.role != "system":
+        return first
+    if (key := ("without", *examples)) not in first.cache:
+        text = reduce(lambda text, each: text.replace(each, "", 1), examples, first.content)
+        first.cache[key] = Message("system", text)
+    lean: Message = first.cache[key]
+    return lean
 
 
 # Profile.check_arguments

@@ -51,6 +51,11 @@ class Turn:
         last = next(others, None)
         return last is None or not (last.role == "tool" or last.interim or last.is_error)
 
+    @property
+    def after_result(self) -> str:
+        """What follows a tool's result in json mode."""
+        return self.prompts.after_step if self.finish else self.prompts.after_result
+
     def example_call(self) -> Call:
         """Return a call for the prompt to show. It names a real tool, as small models copy it."""
         if not self.tools:

@@ -31,8 +31,9 @@ LONG_HISTORY = 8
 class Profile:
     """What Ponder needs to know about a model to write its requests and read its replies.
 
-    The fields from `recover_calls` to `guess_reasoning` are repairs for the slips of small models.
-    Each can overrule a model that was right, so all are off until `with_repairs` turns them on.
+    The fields from `recover_calls` to `guess_reasoning`, and `show_examples`, are repairs for the
+    slips of small models. Each can overrule or mislead a model that was right, so all are off until
+    `with_repairs` turns them on.
     """
 
     tool_calls: Mode = "native"
@@ -59,6 +60,8 @@ class Profile:
     """Whether the model sees images. Unless it is known not to, they are sent."""
     pdfs: bool = False
     """Whether it takes a PDF as it is, in a message's `files`. If not, it is sent the text."""
+    show_examples: bool = False
+    """Whether the system prompt keeps each toolkit's `examples`, which a strong model can spare."""
 
     def with_repairs(self, on: bool = True) -> Profile:
         """Return this profile with every repair for small models turned on, or off."""
@@ -71,6 +74,7 @@ class Profile:
             recover_answers=on,
             guess_names=on,
             guess_reasoning=on,
+            show_examples=on,
         )
 
 

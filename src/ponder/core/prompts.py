@@ -65,8 +65,10 @@ class Prompts:
     result: str = "Result of $tool:\n$result"
     """Presents a tool's result where it is sent as a user message."""
     # Without this, a small model makes the same call again.
-    after_result: str = "Answer the user from this if you can."
+    after_result: str = "Answer the user from this if you can. If not, look up what is missing."
     """Follows such a result."""
+    after_step: str = "Go on with the next part of the task. When none is left, answer all of them."
+    """Follows it instead, where the model works until it says that it has finished."""
 
     # Corrections
     unreadable: str = "That reply could not be read. Write either\n$call\nor\n$answer"
@@ -84,6 +86,8 @@ class Prompts:
         "If I have not given it, use no tool: answer by yourself, or ask me for it."
     )
     """Questions a tool call whose arguments seem to be invented."""
+    query_as_answer: str = "That is a query. Run it if you have not, and answer from its result."
+    """Answers a reply that gives a query in the place of what it finds."""
     invalid_output: str = "That answer is not valid: $problem. Give it again as JSON: $shape"
     """Answers a reply that does not fit the `output=` type."""
     finish_early: str = "Not accepted: other calls were still running. Read their results first."

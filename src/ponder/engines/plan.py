@@ -40,7 +40,10 @@ EXECUTE = Stage(
 )
 REPLAN = Stage(
     name="replan",
-    prompt="Progress:\n$progress\n$feedback\nPlan only what is left, in a way that will work.",
+    prompt=(
+        "Progress:\n$progress\n$feedback\nPlan only what is left, in another way. "
+        "Leave out what failed, unless its error is a passing one."
+    ),
 )
 REVIEW = Stage(
     name="review",

@@ -33,7 +33,7 @@ _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 _VALUES = (str, bytes, numbers.Number, type(None), date, time, timedelta, Enum, PurePath)
 _CONNECTION = {"api_key", "headers", "timeout", "retries", "concurrency", "requests_per_minute"}
 _CHANGING = {"signature", "requests", "_load", "_last_turn", "_turns", "_prompt"}
-_CHANGING |= {"_versions", "_results", "_flights"}
+_CHANGING |= {"_versions", "_results", "_flights", "_is_outlined"}
 _WORKING_COPIES = {"ponder.toolkits.data.database.Database", "ponder.toolkits.sql.catalog.Catalog"}
 
 

@@ -24,7 +24,10 @@ PROMPT = (
     "When the user says that one has changed, save the new fact under the same topic."
 )
 MORE = "$count more are saved, and not shown here."
-REMEMBER = "Save something new that the user tells you about themselves, or a change to it."
+REMEMBER = (
+    "Save a lasting fact that the user tells you about themselves, or a change to it. "
+    "Not for a question, a request or a tool's result."
+)
 TOPIC = 'What kind of fact it is, in a word or two, such as "birthday" or "car"'
 RECALL = "Search for an older saved fact, to answer a question."
 FORGET = "Delete a saved fact, if the user asks you to."

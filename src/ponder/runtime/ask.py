@@ -6,9 +6,10 @@ import asyncio
 import time
 from dataclasses import replace
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
-from ponder.calling import Exchange, Reading, Turn, exchange
+from ponder.calling import Exchange, Reading, Turn, exchange, repairs
 from ponder.core.codec import Fields, decode, encode, preserve
 from ponder.core.errors import (
     ContextOverflow,
@@ -47,6 +48,7 @@ from ponder.runtime.halts import Failed, Stopped
 from ponder.runtime.scope import Scope
 
 _FREE = Usage(turns=0, cost=Decimal(0))
+_ASKING = ("system", "user")
 
 
 async def ask(scope: Scope, key: str, question: Question) -> Reply:
@@ -301,6 +303,8 @@ class _ModelCall:
         what = asked.prompts, tools, asked.tool_choice, asked.output
         stop = profile.recover_calls
         shown = window.shown.copy()
+        if scope.frame.examples and not profile.show_examples:
+            shown[0] = repairs.without_examples(shown[0], scope.frame.examples)
         if (note := window.note) and scope.hooks:
             shown[shown.index(note)] = await admission.shown(scope, note, "history")
         return Turn(shown, *what, *form, repeating, asked.temperature, stop)
@@ -308,7 +312,7 @@ class _ModelCall:
     def _record(self, reply: Exchange) -> Asked:
         assert self.sent
         scope, question, (model, profile, turn) = self.scope, self.question, self.sent
-        reading, message = self._checked(reply.reading), self._with_ids(reply.message)
+        reading, message = self._checked(reply.reading, profile), self._with_ids(reply.message)
         if reading.problem:
             self._withdraw(reading.problem)
             message = replace(message, calls=(), interim=True, opaque=None)
@@ -349,7 +353,7 @@ class _ModelCall:
             record = Asked(model=model.name, sent=sent, message={}, problem=why, usage=usage)
             self.scope.journal.add_discarded(record, self.key)
 
-    def _checked(self, reading: Reading) -> Reading:
+    def _checked(self, reading: Reading, profile: Profile) -> Reading:
         """Hold a reply to what was asked, since a server may not."""
         turn, shape, count = self.question.turn, self.question.shape, len(reading.calls)
         if turn.tool_choice == "none" and not (reading.done or reading.problem):
@@ -359,6 +363,8 @@ class _ModelCall:
             return Reading(problem=wrong, reason="too_many_calls")
         if reading.done and turn.tool_choice == "required":
             return Reading(problem=turn.prompts.call_required)
+        if reading.done and profile.recover_answers and self._is_query(reading.answer):
+            return Reading(problem=turn.prompts.query_as_answer)
         if reading.done and shape:
             try:
                 self.scope.attempt.values[self.key] = shape.validate(decode(encode(reading.answer)))
@@ -366,6 +372,15 @@ class _ModelCall:
                 wrong = fill(turn.prompts.invalid_output, problem=error, shape=sketch(shape.schema))
                 return Reading(problem=wrong, reason="invalid_output")
         return reading
+
+    def _is_query(self, answer: Any) -> bool:
+        # An inner engine's instructions include the toolkits' notes, which speak of SQL.
+        agents = [frame for frame in self.scope.frame.lineage if not frame.spec.inner]
+        asked = chain(
+            (f"{each.spec.goal} {each.spec.instructions}" for each in agents),
+            (m.content for a in agents for m in chain(a.history, a.task) if m.role in _ASKING),
+        )
+        return repairs.is_unasked_query(answer, self.question.turn.tools, asked)
 
     def _with_ids(self, message: Message) -> Message:
         """Some servers give calls no id, or the same one."""

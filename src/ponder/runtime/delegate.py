@@ -81,6 +81,7 @@ async def delegate(
     budget = Budget(spec.limits, journal, scope_path(key, spec.name), fresh=not recorded)
     shown = _history_for(scope, spec, history == "own") if history else ()
     frame = Frame(spec, task, shown, budget, above, bool(history), above.speaks and spec.in_team)
+    frame.examples += above.examples if spec.inner else []  # the notes are in its instructions
     if above.shared and (history or spec.inner):
         frame.shared = above.shared
         frame.notes += [text for text in above.shared if text not in (spec.instructions or "")]

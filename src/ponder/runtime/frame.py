@@ -226,6 +226,8 @@ class Frame:
     """Set if the permitted tools are too many to show."""
     notes: list[str] = field(default_factory=list)
     """For the system prompt, from toolkits and packs."""
+    examples: list[str] = field(default_factory=list)
+    """The parts of those notes that are only for small models."""
     briefs: list[str] = field(default_factory=list)
     """Those of the notes that came from `Run.brief`."""
     shared: tuple[str, ...] = ()

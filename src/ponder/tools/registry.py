@@ -17,6 +17,10 @@ class Toolkit:
     define `prepare`, to connect before a run or to add to the system prompt.
     """
 
+    examples: str = ""
+    """A part of the text of `prepare` that is left out unless the model's profile has
+    `show_examples`, because only a small model needs it."""
+
     def __init__(self, tools: Iterable[Callable[..., Any]] = (), *, prefix: str = "") -> None:
         if prefix and prefix[-1].isalnum():
             prefix += "_"

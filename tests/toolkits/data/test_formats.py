@@ -195,7 +195,7 @@ async def test_a_join_across_a_frame_a_file_and_sqlite(save, tmp_path):
     )
     assert result.rows == [["Berlin", D("0.3"), D("3.35"), date(2024, 1, 31)]]
     assert toolkit.query("FROM buyer").rows == [[1, "10115", b"\0\xff"], [2, "", None]]
-    assert "sale(buyer->buyer.id, item" in await toolkit.prepare()
+    assert "\nForeign keys: sale.buyer = buyer.id\n" in await toolkit.prepare()
     with pytest.raises(ToolError) as raised:
         toolkit.query("SELECT zip, sum(paid) FROM sale GROUP BY zip")
     assert toolkit.query(str(raised.value).partition("run it: ")[2]).rows == [["10115", D("0.3")]]

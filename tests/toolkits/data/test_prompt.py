@@ -30,7 +30,7 @@ async def test_every_example_answers_its_question(medals):
     lines = (await medals.prepare()).splitlines()
     assert lines[1:4] == [
         "data(nation_code, Region, gold_medals)",
-        "First rows:",
+        "First rows, by rowid:",
         "Côte d'Ivoire | Africa | 2",
     ]
     pairs = [line.split("? ") for line in lines if "? SELECT" in line]

@@ -14,7 +14,7 @@ async def test_the_prompt_has_the_dialect_and_a_compact_schema(shop):
     dialect = {"sqlite": "SQLite", "postgres": "PostgreSQL", "mariadb": "MySQL"}[shop.kind]
     assert await SQLToolkit(shop.url, examples="").prepare() == (
         f"{dialect} database. Tables:\ncustomer(id, name)\nsecret(code)\n"
-        "t(id, note, updated_at, customer_id->customer.id)"
+        "t(id, note, updated_at, customer_id)\nForeign keys: t.customer_id = customer.id"
     )
 
 
@@ -38,7 +38,7 @@ async def test_the_schema_has_keys_and_sample_values(shop):
     toolkit = SQLToolkit(shop.url)
     text = await toolkit.sql_schema(["T"])
     assert "id INTEGER primary key, e.g. 1 | 2 | 3" in text.replace("(11)", "")
-    assert " -> customer.id" in text
+    assert " references customer.id" in text
     assert "e.g. drop; it | 50% off | a :b" in text
     assert "Ada" not in text
     assert "Ada" in await toolkit.sql_schema()
@@ -115,8 +115,9 @@ async def test_a_large_database_is_described_on_demand(postgres):
 async def test_chinook_on_sqlite(data):
     toolkit = SQLToolkit(data / "chinook/Chinook_Sqlite.sqlite")
     prompt = await toolkit.prepare()
-    assert "\nAlbum(AlbumId, Title, ArtistId->Artist)\n" in prompt
-    assert prompt.partition("Tables:")[2].count("\n") == 11
+    assert "\nAlbum(AlbumId, Title, ArtistId)\n" in prompt
+    assert "\nForeign keys: Album.ArtistId = Artist.ArtistId, " in prompt
+    assert prompt.partition("Tables:")[2].count("\n") == 12
     assert (await toolkit.sql_query(SALES.format("BillingCountry"))).rows == [["USA", 523.06]]
 
 
@@ -126,7 +127,7 @@ async def test_chinook_on_postgresql(data, postgres):
     with psycopg.connect(url) as connection:
         connection.execute(script.partition("\\c chinook;")[2])
     toolkit = SQLToolkit(url)
-    assert "\nalbum(album_id, title, artist_id->artist)\n" in await toolkit.prepare()
+    assert "album.artist_id = artist.artist_id" in await toolkit.prepare()
     result = await toolkit.sql_query(SALES.format("billing_country"))
     assert result.rows == [["USA", Decimal("523.06")]]
 

@@ -9,7 +9,7 @@ from ponder.toolkits.data.duck import literal, quote
 from ponder.toolkits.data.names import links, without_quotes
 from ponder.toolkits.data.results import MAX_INFO_TABLES, Column, Table
 from ponder.toolkits.query.result import show_cell
-from ponder.toolkits.query.schema import listed
+from ponder.toolkits.query.schema import foreign_keys, listed
 
 MAX_TABLES = 12
 MAX_SCHEMA_CHARS = 1_500
@@ -24,7 +24,9 @@ def overview(tables: list[Table], plain: Mapping[str, str], examples: str, prefi
     """`prefix` is what goes before `query` and `info` in the tools' names."""
     share = MAX_SCHEMA_CHARS // min(len(tables) or 1, MAX_TABLES)
     lines = [f"Tables for {prefix}query (DuckDB SQL):"] if tables else []
-    lines += [without_quotes(_signature(table, share), plain) for table in tables[:MAX_TABLES]]
+    keys = _within(MAX_SCHEMA_CHARS, [key for table in tables[:MAX_TABLES] for key in _keys(table)])
+    outline = [*(_signature(table, share) for table in tables[:MAX_TABLES]), *foreign_keys(keys)]
+    lines += [without_quotes(line, plain) for line in outline]
     if len(tables) > MAX_TABLES:
         how = "lists them" if len(tables) <= MAX_INFO_TABLES else "finds them by a few words"
         lines.append(f"and {len(tables) - MAX_TABLES:,} more; {prefix}info {how}.")
@@ -35,27 +37,31 @@ def overview(tables: list[Table], plain: Mapping[str, str], examples: str, prefi
 
 def illustration(
     table: Table, rows: list[list[Any]], tables: list[Table], plain: Mapping[str, str], chart: str
-) -> str:
-    """A table's first rows and some queries on it, if there is room.
+) -> tuple[str, str]:
+    """A table's first rows, and some queries on it to follow them, if there is room.
 
     `chart` is the name of the tool that draws, if there is one.
     """
     if not rows:
-        return ""
+        return "", ""
     shown = [" | ".join(show_cell(value)[:MAX_VALUE_CHARS] for value in row) for row in rows]
     pairs = [*examples_for(table, rows[0]), *_grouped_examples(table, tables, chart)]
     asked = [" ".join(without_quotes(part, plain) for part in pair) for pair in pairs]
     whose = f" of {without_quotes(quote(table.name), plain)}" * (len(tables) > 1)
-    text = "\n".join([f"First rows{whose}:", *shown, *(["Examples:", *asked] if asked else [])])
-    return text if len(text) <= MAX_EXAMPLE_CHARS else ""
+    first = "\n".join([f"First rows{whose}, by rowid:", *shown])
+    queries = "\n".join(["", "Examples:", *asked]) if asked else ""
+    return (first, queries) if len(first + queries) <= MAX_EXAMPLE_CHARS else ("", "")
 
 
 def _signature(table: Table, budget: int) -> str:
-    keys = [
-        "->" + ".".join(map(quote, c.references)) if c.references else "" for c in table.columns
-    ]
-    names = [quote(column.name) + key for column, key in zip(table.columns, keys, strict=True)]
+    names = [quote(column.name) for column in table.columns]
     return f"{quote(table.name)}({listed(names, len(_within(budget, names)))})"
+
+
+def _keys(table: Table) -> Iterator[str]:
+    for column in (each for each in table.columns if each.references):
+        target = ".".join(map(quote, column.references))
+        yield f"{quote(table.name)}.{quote(column.name)} = {target}"
 
 
 def _in_doubt(table: Table) -> list[Column]:

@@ -57,7 +57,7 @@ class Column:
     def heading(self) -> str:
         """The name, type and unit of the column, as a model is shown them."""
         unit = f" in {self.unit}" if self.unit else ""
-        key = f" -> {'.'.join(map(quote, self.references))}" if self.references else ""
+        key = f" references {'.'.join(map(quote, self.references))}" if self.references else ""
         return f"{quote(self.name)} {self.type}{unit}{key}"
 
     def say(self, remark: str) -> str:

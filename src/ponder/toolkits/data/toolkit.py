@@ -49,7 +49,8 @@ class DataToolkit(Toolkit):
             pandas, Polars or Arrow tables; lists of these; or a dict of these by table name.
         data: The content of one file, as text or bytes.
         root: A folder whose CSV files the model may open during a run.
-        examples: Replaces the sample rows and queries in the prompt. "" shows none.
+        examples: Replaces the sample rows in the prompt, and the queries that a small model is
+            shown there. "" shows none.
         artifacts: Whether to offer the tools `chart` and `export`. By default they are offered,
             except by a `CSVToolkit`.
         prefix: Text to add before each tool's name.
@@ -117,7 +118,9 @@ class DataToolkit(Toolkit):
                 ),
             ]
         super().__init__(tools, prefix=prefix)
-        examples = self._illustration() if examples is None else examples
+        if examples is None:
+            first_rows, self.examples = self._illustration()
+            examples = first_rows + self.examples
         self._overview = overview(
             self.tables, self._catalog.plain, examples, f"{self.prefix}{self._family}_"
         )
@@ -207,10 +210,10 @@ class DataToolkit(Toolkit):
     def _fetch(self, run: Callable[[int], CSVResult]) -> CSVResult:
         return _all(run, MAX_SCRIPT_ROWS) if FOR_SCRIPT.get() else run(self.max_rows)
 
-    def _illustration(self) -> str:
+    def _illustration(self) -> tuple[str, str]:
         table = max(self.tables, key=lambda table: table.row_count, default=None)
         if not table or len(self.tables) > MAX_TABLES or len(table.columns) > MAX_INFO_COLUMNS:
-            return ""
+            return "", ""
         first = self._runner.run(f"FROM {quote(table.name)} LIMIT {SHOWN_ROWS}", SHOWN_ROWS)
         draws = next((each.name for each in self.tools if each.name.endswith("chart")), "")
         return illustration(table, first.rows, self.tables, self._catalog.plain, draws)

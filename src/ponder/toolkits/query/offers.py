@@ -77,6 +77,8 @@ def no_column(written: str, used: list[TableName], known: Schema) -> str:
         return f"No column {written}. Name a table with FROM."
     if any(name in column.values for columns in own.values() for column in columns):
         return f"No column {written}. Write a value in single quotes: '{name}'."
+    if name == written and any(c.name == name for columns in own.values() for c in columns):
+        return f"No column {written} in that SELECT. Give it a FROM with the column's table."
     close = nearest(name, {column.name: 0 for columns in own.values() for column in columns})
     found = [(t, c) for n in close for t in own for c in own[t] if c.name == n]
     choices = [f"{t.sql}.{c.sql}" if len(known) > 1 else c.sql for t, c in found]
@@ -88,7 +90,7 @@ def no_column(written: str, used: list[TableName], known: Schema) -> str:
     ]
     if others:
         parts.append(f"It is in {', '.join(others)}, which the query does not join.")
-    outlines = " ".join(outline(table, columns) for table, columns in own.items())
+    outlines = " ".join(outline(own).splitlines())
     if not close and 0 < len(outlines) <= MAX_OUTLINES:
         parts.append(f"Columns: {outlines}. Put text values in single quotes.")
     return " ".join(parts)

@@ -76,13 +76,23 @@ def no_table(name: str, tables: Sequence[TableName]) -> str:
     return f"No table {name}. Tables: {', '.join(names) or 'none'}."
 
 
-def outline(table: TableName, columns: Sequence[Column], *, remarks: bool = False) -> str:
-    """Describe a table in few tokens: `Album(AlbumId, Title, ArtistId->Artist)`."""
-    parts = [
-        c.sql + "".join(_arrows(c)) + (f" /* {c.remark} */" if remarks and c.remark else "")
-        for c in columns
-    ]
-    return f"{table.sql}({', '.join(parts)})"
+def outline(tables: Schema, *, remarks: bool = False) -> str:
+    """Describe tables in few tokens: `Album(AlbumId, Title, ArtistId)`, and how they join."""
+    lines, keys = [], []
+    for table, columns in tables.items():
+        parts = (c.sql + (f" /* {c.remark} */" if remarks and c.remark else "") for c in columns)
+        lines.append(f"{table.sql}({', '.join(parts)})")
+        keys += [
+            f"{table.sql}.{column.sql} = {target.sql}.{name}"
+            for column in columns
+            for target, name in column.references
+        ]
+    return "\n".join([*lines, *foreign_keys(keys)])
+
+
+def foreign_keys(conditions: Sequence[str]) -> list[str]:
+    """The line that lists them, if there are any. It is SQL, since a small model copies it."""
+    return [f"Foreign keys: {', '.join(conditions)}"] if conditions else []
 
 
 def listed(items: Iterable[str], limit: int) -> str:
@@ -98,10 +108,3 @@ def one_line(comment: str) -> str:
 
 def bare(name: str) -> str:
     return "".join(letter for letter in name.strip().casefold() if letter not in "\"'`[]")
-
-
-def _arrows(column: Column) -> list[str]:
-    return [
-        f"->{target.sql}" if name == column.sql else f"->{target.sql}.{name}"
-        for target, name in column.references
-    ]

@@ -187,7 +187,7 @@ def details(
     lines = [table.sql + (comment and f" -- {one_line(comment)}")]
     for column in columns:
         words = [column.sql, column.type, "primary key" * column.primary]
-        words += [f"-> {target.sql}.{name}" for target, name in column.references]
+        words += [f"references {target.sql}.{name}" for target, name in column.references]
         examples = _examples(values.get(column.name, ()))
         line = " ".join(filter(None, words)) + (examples and f", e.g. {examples}")
         lines.append(f"  {line}" + (column.remark and f" -- {column.remark}"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -34,12 +34,12 @@ from ponder.toolkits.sql.database import Database, engine_for
 from ponder.toolkits.sql.execute import Execute
 from ponder.toolkits.sql.guard import Guard, with_strict_quotes
 from ponder.toolkits.sql.source import Source, Statement
-from ponder.tools import Toolkit, tool
+from ponder.tools import Tool, Toolkit, tool
 from ponder.tools.tool import ToolOptions, call_off_loop
 
-# Without example queries, a small model joins every table that it sees.
 DIALECTS = ("sqlite", "postgres", "mysql", "duckdb")  # those that have LIMIT
 
+# Without example queries, a small model joins every table that it sees.
 EXAMPLES = """\
 Write the shortest query, from as few tables as will do. For example:
 Which books cost over 20? SELECT title FROM book WHERE price > 20
@@ -51,10 +51,12 @@ Which book is the longest? SELECT title FROM book ORDER BY pages DESC LIMIT 1
 Which genre is the most common? SELECT genre FROM book GROUP BY genre ORDER BY COUNT(*) DESC LIMIT 1
 Who wrote over 3 books? SELECT author.name FROM author JOIN book ON book.author_id = author.id \
 GROUP BY author.id HAVING COUNT(*) > 3
-Who wrote no book? SELECT name FROM author WHERE id NOT IN (SELECT author_id FROM book)"""
+Who wrote no book? SELECT name FROM author WHERE id NOT IN (SELECT author_id FROM book)
+Which genres have both a French and a Greek book? SELECT genre FROM book WHERE language = 'French' \
+INTERSECT SELECT genre FROM book WHERE language = 'Greek'"""
 
 
-MAX_PROMPT_SCHEMA = 2000
+MAX_PROMPT_SCHEMA = 3000
 SAMPLE_ROWS = 20
 
 _PARSERS = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql"}
@@ -79,7 +81,8 @@ class SQLToolkit(Toolkit):
             async) that takes SQL and returns rows. With a function, the check of the SQL's text
             is the only thing that stops a write.
         schema: Your own description of the tables, for the prompt.
-        examples: Your own questions and queries, for the prompt. "" shows none.
+        examples: Your own questions and queries, for the prompt. By default a small model is
+            shown some, and any other none. "" shows none.
         dialect: The SQL dialect, where the database does not tell: "postgresql", "sqlite", ...
         max_rows: The most rows that a model is shown. It is told when there are more.
         timeout: Seconds that a statement may run, or None for no limit.
@@ -114,11 +117,13 @@ class SQLToolkit(Toolkit):
         self._guard = Guard(parser, read_only, self._source.enforced, must_parse=tables is not None)
         self._catalog = Catalog(self._source, self._allowed)
         self._schema = schema
-        usual = EXAMPLES if parser in DIALECTS else ""
-        self._examples = usual if examples is None else examples
+        if examples is None and parser in DIALECTS:
+            examples, self.examples = EXAMPLES, f"{EXAMPLES}\n\n"
+        self._lead = f"{examples.strip()}\n\n" if examples else ""
         self._max_rows = max_rows
         self._approval = approval
         self._prompt: str | None = None
+        self._is_outlined = False
 
         # A database that stops its own statements knows what became of them, so it goes first.
         backstop = timeout and timeout + 300 if self._source.enforced else timeout
@@ -138,6 +143,19 @@ class SQLToolkit(Toolkit):
                 reader(self.sql_export, description=export.DESCRIPTION, worded=("name",)),
             ]
         super().__init__(tools, prefix=prefix)
+
+    @property
+    def tools(self) -> Sequence[Tool]:
+        """The tools. Once the prompt has every table, `sql_list_tables` is only a shortcut."""
+        return self._with_shortcut if self._is_outlined else self._tools
+
+    @tools.setter
+    def tools(self, tools: Sequence[Tool]) -> None:
+        listing, query = f"{self.prefix}sql_list_tables", f"{self.prefix}sql_query"
+        self._tools = tools
+        self._with_shortcut = [
+            each.replace(shortcut_for=query) if each.name == listing else each for each in tools
+        ]
 
     async def sql_query(self, query: str) -> QueryResult:
         """Run one SQL SELECT query."""
@@ -185,7 +203,7 @@ class SQLToolkit(Toolkit):
             dialect = self._source.dialect
             title = f"{_TITLES.get(dialect, dialect.title())} database"
             title += f" for {self.prefix}sql_query" if self.prefix else ""
-            self._prompt = f"{self._examples}\n\n{title}. {await self._overview()}".lstrip()
+            self._prompt = f"{self._lead}{title}. {await self._overview()}"
         return self._prompt
 
     async def _only_reading(self, query: str) -> str:
@@ -220,6 +238,7 @@ class SQLToolkit(Toolkit):
         return result
 
     async def _overview(self) -> str:
+        self._is_outlined = False
         if self._schema:
             return f"Tables:\n{self._schema}"
         look_up = f"see their columns with {self.prefix}sql_schema."
@@ -233,8 +252,9 @@ class SQLToolkit(Toolkit):
             return search
         outlines = await self._catalog.outlines(tables)
         for remarks, rest in ((True, ""), (False, f"\n{self.prefix}sql_schema has comments.")):
-            text = "\n".join(outline(*each, remarks=remarks) for each in outlines.items())
+            text = outline(outlines, remarks=remarks)
             if len(text) <= MAX_PROMPT_SCHEMA:
+                self._is_outlined = True
                 return f"Tables:\n{text}{rest}" if text else "It has no tables."
         return f"Tables: {await self._catalog.listing(None)}. First {look_up}"
 
