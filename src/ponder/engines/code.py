@@ -129,7 +129,7 @@ async def run_script(run: Run, code: str, options: CodeAct = DEFAULTS) -> str:
             monty.AsyncMonty() as pool,
             pool.checkout(limits=limits, os_policy=policy) as box,
         ):
-            state: Any = await box.feed_start(_unfenced(code), print_callback=printed)
+            state: Any = await box.feed_start(_showing(_unfenced(code)), print_callback=printed)
             while not isinstance(state, monty.MontyComplete):
                 if isinstance(state, monty.AsyncNameLookupSnapshot):
                     found = state.variable_name in tools
@@ -255,3 +255,12 @@ def _functions(tools: Sequence[Tool]) -> dict[str, Tool]:
 
 def _unfenced(code: str) -> str:
     return re.sub(r"\A\s*```\w*\n|\n```\s*\Z", "", code)
+
+
+def _showing(code: str) -> str:
+    """Have a script that would show nothing end on the variable that its last line assigns."""
+    line = code.rstrip().rpartition("\n")[2]
+    name, equals, value = line.partition(" = ")
+    is_alone = value.count("(") == value.count(")") and not re.search("'''|\"\"\"", value)
+    assigns = equals and name.isidentifier() and is_alone
+    return f"{code}\n{name}" if assigns and "print" not in code else code
