@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from ponder import Agent, Call, Message, ModelError, Prompts, tool
@@ -86,11 +88,26 @@ async def test_a_list_of_calls_that_ends_a_reply_is_recovered(text, repairs, res
     assert outcome.output == ("It is 3." if results else text)
 
 
-@pytest.mark.parametrize(("tools", "named"), [([price], True), ([price, ask], False)])
-async def test_the_example_of_a_call_favours_no_tool_over_another(tools, named):
-    model = ScriptedModel(["Hello."], tool_calls="json")
-    await Agent(model, tools=[tool(each, description="A tool.") for each in tools]).run("Hi")
-    assert ('"name": "price"' in model.requests[0].messages[0].content) is named
+class Trained(ScriptedModel):
+    async def profile(self):
+        return replace(await super().profile(), tool_trained=True)
+
+
+@pytest.mark.parametrize("kind", [ScriptedModel, Trained])
+async def test_a_model_that_knows_tools_is_led_to_no_tool_and_may_look_further(kind):
+    model = kind([ask("tea"), "3"], tool_calls="json")
+    outcome = await Agent(model, tools=[price, tool(price, name="cost")]).run("Tea")
+    system, *_, result = (message.content for message in model.requests[1].messages)
+    assert ('"name": "price"' not in system) is (kind is Trained)
+    assert result.endswith(Prompts().look_further) is (kind is Trained)
+    rebuilt = outcome.model_calls[1].request.messages
+    assert (rebuilt[0].content, rebuilt[-1].content) == (system, result)
+
+
+@pytest.mark.parametrize(("repairs", "output"), [(True, "3"), (False, "...")])
+async def test_the_placeholder_of_the_example_is_no_answer_of_a_small_model(repairs, output):
+    model = ScriptedModel(["...", "3"], tool_calls="json", repairs=repairs)
+    assert (await Agent(model, tools=[price]).run("Tea")).output == output
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,8 @@ def render(served, body):
 
 
 async def test_a_template_that_drops_calls_gets_json_mode(local, served):
-    assert (await replace(local, tool_calls="auto").profile()).tool_calls == "json"
+    profile = await replace(local, tool_calls="auto").profile()
+    assert (profile.tool_calls, profile.tool_trained) == ("json", True)
     assert (await OpenAIChat("m", **served).profile()).tool_calls == "json"
 
 

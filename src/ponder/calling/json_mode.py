@@ -128,8 +128,9 @@ def schema(turn: Turn) -> Json:
 
 
 def _example_call(turn: Turn) -> Call:
-    """Shown one tool of several, a small model calls that one for everything."""
-    return turn.example_call() if len(turn.tools) < 2 else Call("TOOL", {"NAME": PLACEHOLDER})
+    """Shown one tool of several, a model favours it, and a trained one can do without."""
+    is_neutral = turn.tool_trained and len(turn.tools) > 1
+    return Call("TOOL", {"NAME": PLACEHOLDER}) if is_neutral else turn.example_call()
 
 
 def _calling(turn: Turn) -> list[dict[str, Json]]:

@@ -37,6 +37,8 @@ class Turn:
     stop: bool = False
     """Whether text mode has the server stop at an invented result. That can cut an answer short,
     or cut off the `</think>` that marks a call as rehearsed."""
+    tool_trained: bool = False
+    """As in the model's `Profile`."""
 
     @property
     def can_call(self) -> bool:
@@ -54,7 +56,10 @@ class Turn:
     @property
     def after_result(self) -> str:
         """What follows a tool's result in json mode."""
-        return self.prompts.after_step if self.finish else self.prompts.after_result
+        if self.finish:
+            return self.prompts.after_step
+        further = self.prompts.look_further if self.tool_trained else ""
+        return f"{self.prompts.after_result} {further}".strip()
 
     def example_call(self) -> Call:
         """Return a call for the prompt to show. It names a real tool, as small models copy it."""

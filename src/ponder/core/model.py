@@ -62,6 +62,8 @@ class Profile:
     """Whether it takes a PDF as it is, in a message's `files`. If not, it is sent the text."""
     show_examples: bool = False
     """Whether the system prompt keeps each toolkit's `examples`, which a strong model can spare."""
+    tool_trained: bool = False
+    """Whether the model is known to be trained on tools, so that json mode can lead it less."""
 
     def with_repairs(self, on: bool = True) -> Profile:
         """Return this profile with every repair for small models turned on, or off."""

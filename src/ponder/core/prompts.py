@@ -65,8 +65,10 @@ class Prompts:
     result: str = "Result of $tool:\n$result"
     """Presents a tool's result where it is sent as a user message."""
     # Without this, a small model makes the same call again.
-    after_result: str = "Answer the user from this if you can. If not, look up what is missing."
+    after_result: str = "Answer the user from this if you can."
     """Follows such a result."""
+    look_further: str = "If not, look up what is missing."
+    """Follows that for a model that was trained on tools. Any other would repeat its call."""
     after_step: str = "Go on with the next part of the task. When none is left, answer all of them."
     """Follows it instead, where the model works until it says that it has finished."""
 

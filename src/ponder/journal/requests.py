@@ -24,7 +24,7 @@ from ponder.journal.log import Journal
 from ponder.journal.records import Admitted, Asked, Received, Record, Result, Shared
 
 _SETTINGS = ("tool_choice", "thought", "parallel", "finish", "as_json", "repeating", "temperature")
-_all_but_messages = attrgetter("tools", "output", "prompts", "stop", *_SETTINGS)
+_all_but_messages = attrgetter("tools", "output", "prompts", "stop", "tool_trained", *_SETTINGS)
 
 
 class Trail:
@@ -85,6 +85,7 @@ def read_request(
         [ToolSpec(*tool) for tool in tools],
         output=output,
         stop=settings.get("stop", True),
+        tool_trained=settings.get("tool_trained", False),
         **{name: settings[name] for name in _SETTINGS},
     )
     return write_request(turn, settings["mode"])
@@ -145,6 +146,7 @@ def _write_settings(journal: Journal, turn: Turn, mode: Mode, page: int) -> Json
     replaced = _replaced(turn.prompts)
     return {name: getattr(turn, name) for name in _SETTINGS} | {
         **({"stop": False} if mode == "text" and not turn.stop else {}),
+        **({"tool_trained": True} if turn.tool_trained else {}),
         "mode": mode,
         "page": page,
         "tools": journal.intern([[t.name, t.description, t.parameters] for t in turn.tools]),

@@ -58,10 +58,12 @@ class LlamaClient(OpenAIChat):
         found, render = await probe(self._fetch) or Profile(), partial(rendered, self._fetch)
         if self.reasoning and not await templates.can_think(render):
             raise UsageError(f"{self.name} has no way to think first, so give it no reasoning.")
-        dropped = self.tool_calls == "native" and found.tool_calls != "native"
-        if dropped and (form := await templates.own_form(render)):
+        if found.tool_calls == "native":
+            return replace(found, tool_trained=True)
+        form = await templates.own_form(render)
+        if form and self.tool_calls == "native":
             self._form.append(form)
-        return found
+        return replace(found, tool_trained=form is not None)
 
     def _reader(self) -> Reader:
         return _Reader()

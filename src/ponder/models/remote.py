@@ -326,6 +326,7 @@ class RemoteModel(Settings, ABC):
         profile = Profile(
             tool_calls=found.tool_calls if self.tool_calls == "auto" else self.tool_calls,
             context=self.context or found.context or listed.context,
+            tool_trained=found.tool_trained,
             priced=self._shared.tariff is not None or self._address.preset.reports_cost,
             images=found.images if self.images is None else self.images,
             pdfs=self._address.provider in self._pdf_providers if self.pdfs is None else self.pdfs,

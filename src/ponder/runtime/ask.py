@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 from ponder.calling import Exchange, Reading, Turn, exchange, repairs
+from ponder.calling.turn import PLACEHOLDER
 from ponder.core.codec import Fields, decode, encode, preserve
 from ponder.core.errors import (
     ContextOverflow,
@@ -307,7 +308,7 @@ class _ModelCall:
             shown[0] = repairs.without_examples(shown[0], scope.frame.examples)
         if (note := window.note) and scope.hooks:
             shown[shown.index(note)] = await admission.shown(scope, note, "history")
-        return Turn(shown, *what, *form, repeating, asked.temperature, stop)
+        return Turn(shown, *what, *form, repeating, asked.temperature, stop, profile.tool_trained)
 
     def _record(self, reply: Exchange) -> Asked:
         assert self.sent
@@ -363,8 +364,11 @@ class _ModelCall:
             return Reading(problem=wrong, reason="too_many_calls")
         if reading.done and turn.tool_choice == "required":
             return Reading(problem=turn.prompts.call_required)
-        if reading.done and profile.recover_answers and self._is_query(reading.answer):
-            return Reading(problem=turn.prompts.query_as_answer)
+        if reading.done and profile.recover_answers:
+            if reading.answer in (PLACEHOLDER, [PLACEHOLDER]):  # copied from the prompt's example
+                return Reading(problem=turn.prompts.empty)
+            if self._is_query(reading.answer):
+                return Reading(problem=turn.prompts.query_as_answer)
         if reading.done and shape:
             try:
                 self.scope.attempt.values[self.key] = shape.validate(decode(encode(reading.answer)))
