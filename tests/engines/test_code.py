@@ -39,6 +39,7 @@ async def test_a_script_calls_tools_as_functions_and_they_are_in_the_trace():
         ("```python\nprint(1 + 1)\n```", "2"),
         ("x = 1\ntotal = x + 41\n", "42"),
         ("x = [1]\nx.append(2)", "printed nothing"),
+        ("x = 1; total = x + 41", "printed nothing"),
         ("x = dict(\ny = 1)", "printed nothing"),
         ("x = '''\ny = 1'''", "printed nothing"),
         ("print('before')\n1 / 0", "before"),

@@ -261,6 +261,6 @@ def _showing(code: str) -> str:
     """Have a script that would show nothing end on the variable that its last line assigns."""
     line = code.rstrip().rpartition("\n")[2]
     name, equals, value = line.partition(" = ")
-    is_alone = value.count("(") == value.count(")") and not re.search("'''|\"\"\"", value)
+    is_alone = value.count("(") == value.count(")") and not re.search(";|'''|\"\"\"", value)
     assigns = equals and name.isidentifier() and is_alone
     return f"{code}\n{name}" if assigns and "print" not in code else code
