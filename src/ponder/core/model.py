@@ -61,7 +61,7 @@ class Profile:
     pdfs: bool = False
     """Whether it takes a PDF as it is, in a message's `files`. If not, it is sent the text."""
     show_examples: bool = False
-    """Whether the system prompt keeps each toolkit's `examples`, which a strong model can spare."""
+    """Whether the system prompt keeps each toolkit's `small_model_examples`."""
     tool_trained: bool = False
     """Whether the model is known to be trained on tools, so that json mode can lead it less."""
 

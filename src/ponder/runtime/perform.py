@@ -280,7 +280,8 @@ async def _prepare(scope: Scope) -> None:
             raise Failed("toolkit_error", error) from error
         if note and (not toolkit.tools or any(map(frame.permits, toolkit.tools))):
             frame.notes.append(note)
-            frame.examples += [toolkit.examples] if toolkit.examples else []
+            if examples := toolkit.small_model_examples:
+                frame.examples.append(examples)
             if first := next((tool for tool in toolkit.tools if tool.untrusted), None):
                 scope.attempt.described[f"the toolkit with {first.name}"] = note
     if away:

@@ -17,7 +17,7 @@ class Toolkit:
     define `prepare`, to connect before a run or to add to the system prompt.
     """
 
-    examples: str = ""
+    small_model_examples: str = ""
     """A part of the text of `prepare` that is left out unless the model's profile has
     `show_examples`, because only a small model needs it."""
 

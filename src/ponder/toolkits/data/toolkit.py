@@ -119,8 +119,8 @@ class DataToolkit(Toolkit):
             ]
         super().__init__(tools, prefix=prefix)
         if examples is None:
-            first_rows, self.examples = self._illustration()
-            examples = first_rows + self.examples
+            first_rows, self.small_model_examples = self._illustration()
+            examples = first_rows + self.small_model_examples
         self._overview = overview(
             self.tables, self._catalog.plain, examples, f"{self.prefix}{self._family}_"
         )

@@ -118,7 +118,7 @@ class SQLToolkit(Toolkit):
         self._catalog = Catalog(self._source, self._allowed)
         self._schema = schema
         if examples is None and parser in DIALECTS:
-            examples, self.examples = EXAMPLES, f"{EXAMPLES}\n\n"
+            examples, self.small_model_examples = EXAMPLES, f"{EXAMPLES}\n\n"
         self._lead = f"{examples.strip()}\n\n" if examples else ""
         self._max_rows = max_rows
         self._approval = approval
