@@ -42,6 +42,28 @@ async def test_a_model_that_insists_is_believed(mode):
     assert (await agent.replay(outcome.run_id)).output == "Done."
 
 
+@pytest.mark.parametrize("mode", ["native", "json", "text"])
+async def test_a_model_that_leaves_the_argument_blank_must_answer(mode):
+    model = Small([call("12345"), call(""), "Which order?"], tool_calls=mode)
+    agent = Agent(model, tools=[refund], retries=0, store="memory")
+    outcome = await agent.run("I want my money back")
+    assert (outcome.output, outcome.results("refund")) == ("Which order?", [])
+    assert (await agent.replay(outcome.run_id)).output == "Which order?"
+
+
+async def test_after_a_blank_no_further_guess_runs():
+    model = Small([call("12345"), call(""), call("678"), "Which order?"], tool_calls="json")
+    outcome = await Agent(model, tools=[refund], retries=3).run("I want my money back")
+    assert (outcome.output, outcome.results("refund")) == ("Which order?", [])
+    assert "refund" not in str(model.requests[2].schema)
+
+
+async def test_a_blank_that_was_not_in_doubt_does_not_stop_a_call():
+    model = Small([call("12345"), call("12345", note=""), "Done."])
+    outcome = await Agent(model, tools=[refund]).run("I want my money back")
+    assert outcome.results("refund") == ["Refunded."]
+
+
 @pytest.mark.parametrize(
     ("task", "value"),
     [

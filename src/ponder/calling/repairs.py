@@ -90,8 +90,17 @@ def typed_answer(text: str, output: Json, profile: Profile, *, declared: bool = 
     return next((value for value in values if parsing.fits(value, output)), text)
 
 
-def is_unasked_query(answer: Any, tools: Sequence[ToolSpec], asked: Iterable[str]) -> bool:
-    """Whether an answer is just SQL for one of the tools, though nobody has `asked` to see any."""
+def no_answer(turn: Turn, answer: Any, asked: Iterable[str]) -> str | None:
+    """Return the correction for an answer that is only the example's "...", or only a query.
+
+    A query may stand if any of the texts that `asked` for the answer speaks of one.
+    """
+    if answer in (PLACEHOLDER, [PLACEHOLDER]):
+        return turn.prompts.empty
+    return turn.prompts.query_as_answer if _is_unasked_query(answer, turn.tools, asked) else None
+
+
+def _is_unasked_query(answer: Any, tools: Sequence[ToolSpec], asked: Iterable[str]) -> bool:
     text = answer[0] if isinstance(answer, list) and len(answer) == 1 else answer
     return (
         isinstance(text, str)
@@ -160,9 +169,12 @@ def check_arguments(turn: Turn, reading: Reading) -> Reading:
     """Send back a first reply whose every call has a required argument that nobody mentioned.
 
     Asked for something that no tool can do, a small model calls the nearest tool and invents its
-    arguments. A value that was copied from the prompt's example is refused on any turn.
+    arguments. If it then leaves one blank, it has no value, and that reply is sent back too.
+    A value that was copied from the prompt's example is refused on any turn.
     """
-    if doubt := _doubt(turn, reading.calls):
+    last = turn.messages[-1]
+    was_doubted = last.role == "user" and last.is_error
+    if doubt := (_left_blank if was_doubted else _doubt)(turn, reading.calls):
         return Reading(problem=doubt, reason="made_up")
     return replace(reading, calls=tuple(_refuse_placeholder(turn, c) for c in reading.calls))
 
@@ -174,8 +186,19 @@ def _doubt(turn: Turn, calls: Sequence[Call]) -> str | None:
     said = {*_marks(text), *_initials(turn.messages)}
     tools = {tool.name: tool for tool in turn.tools}
     found = [_unsaid(c, tools[c.name], text, said) if c.name in tools else [] for c in calls]
+    return _question(turn, found)
+
+
+def _left_blank(turn: Turn, calls: Sequence[Call]) -> str | None:
+    doubted = set(re.findall(r"[\w-]+", turn.messages[-1].content))
+    found = [[k for k, v in call.arguments.items() if v == "" and k in doubted] for call in calls]
+    return _question(turn, found) if turn.tool_choice == "auto" else None
+
+
+def _question(turn: Turn, found: Sequence[Sequence[str]]) -> str | None:
+    """Word a doubt, if every call has arguments that were `found` wanting."""
     names = " or ".join(dict.fromkeys(name for names in found for name in names))
-    return fill(turn.prompts.made_up, names=names) if all(found) else None
+    return fill(turn.prompts.made_up, names=names) if found and all(found) else None
 
 
 def _refuse_placeholder(turn: Turn, call: Call) -> Call:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
 from itertools import chain
 from typing import Any
 
 from ponder.calling import Exchange, Reading, Turn, exchange, repairs
-from ponder.calling.turn import PLACEHOLDER
 from ponder.core.codec import Fields, decode, encode, preserve
 from ponder.core.errors import (
     ContextOverflow,
@@ -88,7 +88,8 @@ async def ask(scope: Scope, key: str, question: Question) -> Reply:
         chat.add(Message("user", record.problem, is_error=doubted))
         for frame in frames:
             frame.state.errors.append(record.problem)
-        if record.reason == "invalid_output":  # the work is done; only its form is wrong
+        # Only the answer's form is wrong, or the model has shown that it lacks a call's values.
+        if record.reason == "invalid_output" or (doubted and tries > 1):
             question = replace(question, turn=replace(question.turn, tool_choice="none"))
     done = not (message.calls or message.interim)
     thought = record.thought or ("" if done else message.content)
@@ -127,6 +128,14 @@ def check_stop_when(frame: Frame) -> None:
         raise Stopped("stop_when", frame)
 
 
+def _asked(scope: Scope) -> Iterator[str]:
+    """What the user and the agents' authors have written."""
+    # An inner engine's instructions include the toolkits' notes, so they are left out.
+    for agent in (frame for frame in scope.frame.lineage if not frame.spec.inner):
+        yield f"{agent.spec.goal} {agent.spec.instructions}"
+        yield from (m.content for m in chain(agent.history, agent.task) if m.role in _ASKING)
+
+
 def _is_lacking(answer: Any) -> bool:
     """Whether a stored answer lost its class or a hidden field. The model's own text has both."""
     return isinstance(answer, Fields) or not is_whole(answer)
@@ -152,7 +161,7 @@ def _answer(scope: Scope, record: Asked, question: Question) -> Any:
 def _worth_retrying(scope: Scope, question: Question, refused: Asked, tries: int) -> bool:
     reason = refused.reason
     if reason == "made_up":
-        return tries == 1  # only a doubt, so it is not a matter for `retries`
+        return tries <= 2  # only a doubt, so it is not a matter for `retries`
     if reason == "truncated" and not (question.turn.tools or question.shape):
         return False  # the text is of use as it is, and a second try would be cut as well
     if reason == "refusal" or (reason == "invalid_output" and scope.journal.start.strict):
@@ -364,11 +373,9 @@ class _ModelCall:
             return Reading(problem=wrong, reason="too_many_calls")
         if reading.done and turn.tool_choice == "required":
             return Reading(problem=turn.prompts.call_required)
-        if reading.done and profile.recover_answers:
-            if reading.answer in (PLACEHOLDER, [PLACEHOLDER]):  # copied from the prompt's example
-                return Reading(problem=turn.prompts.empty)
-            if self._is_query(reading.answer):
-                return Reading(problem=turn.prompts.query_as_answer)
+        doubtful = reading.done and profile.recover_answers
+        if doubtful and (problem := repairs.no_answer(turn, reading.answer, _asked(self.scope))):
+            return Reading(problem=problem)
         if reading.done and shape:
             try:
                 self.scope.attempt.values[self.key] = shape.validate(decode(encode(reading.answer)))
@@ -376,15 +383,6 @@ class _ModelCall:
                 wrong = fill(turn.prompts.invalid_output, problem=error, shape=sketch(shape.schema))
                 return Reading(problem=wrong, reason="invalid_output")
         return reading
-
-    def _is_query(self, answer: Any) -> bool:
-        # An inner engine's instructions include the toolkits' notes, which speak of SQL.
-        agents = [frame for frame in self.scope.frame.lineage if not frame.spec.inner]
-        asked = chain(
-            (f"{each.spec.goal} {each.spec.instructions}" for each in agents),
-            (m.content for a in agents for m in chain(a.history, a.task) if m.role in _ASKING),
-        )
-        return repairs.is_unasked_query(answer, self.question.turn.tools, asked)
 
     def _with_ids(self, message: Message) -> Message:
         """Some servers give calls no id, or the same one."""
