@@ -104,6 +104,15 @@ async def test_a_model_that_knows_tools_is_led_to_no_tool_and_may_look_further(k
     assert (rebuilt[0].content, rebuilt[-1].content) == (system, result)
 
 
+@pytest.mark.parametrize("kind", [ScriptedModel, Trained])
+async def test_a_model_that_knows_tools_is_told_that_a_typed_answer_needs_no_sentence(kind):
+    model = kind([ask("tea"), ["3"]], tool_calls="json")
+    outcome = await Agent(model, tools=[price], output=list[str]).run("Tea")
+    assert outcome.output == ["3"]
+    result = model.requests[1].messages[-1].content
+    assert result.endswith(Prompts().values_only) is (kind is Trained)
+
+
 @pytest.mark.parametrize(("repairs", "output"), [(True, "3"), (False, "...")])
 async def test_the_placeholder_of_the_example_is_no_answer_of_a_small_model(repairs, output):
     model = ScriptedModel(["...", "3"], tool_calls="json", repairs=repairs)

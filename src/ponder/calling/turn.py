@@ -58,8 +58,10 @@ class Turn:
         """What follows a tool's result in json mode."""
         if self.finish:
             return self.prompts.after_step
-        further = self.prompts.look_further if self.tool_trained else ""
-        return f"{self.prompts.after_result} {further}".strip()
+        parts = [self.prompts.after_result]
+        if self.tool_trained:
+            parts += [self.prompts.look_further, self.prompts.values_only if self.output else ""]
+        return " ".join(filter(None, parts))
 
     def example_call(self) -> Call:
         """Return a call for the prompt to show. It names a real tool, as small models copy it."""

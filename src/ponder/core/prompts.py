@@ -69,6 +69,8 @@ class Prompts:
     """Follows such a result."""
     look_further: str = "If not, look up what is missing."
     """Follows that for a model that was trained on tools. Any other would repeat its call."""
+    values_only: str = "A program reads the answer, so put no sentence around a value."
+    """Follows that in turn, if the answer has an `output=` type."""
     after_step: str = "Go on with the next part of the task. When none is left, answer all of them."
     """Follows it instead, where the model works until it says that it has finished."""
 
