@@ -51,7 +51,12 @@ async def test_a_small_model_is_not_offered_a_list_of_the_tables_that_it_sees(pe
 @pytest.mark.parametrize("mode", ["native", "json", "text"])
 @pytest.mark.parametrize(
     ("output", "query", "answer"),
-    [(str, QUERY, "Two."), (str, f"```sql\n{QUERY}\n```", "Two."), (list[str], [QUERY], ["2"])],
+    [
+        (str, QUERY, "Two."),
+        (str, f"```sql\n{QUERY}\n```", "Two."),
+        (list[str], [QUERY], ["2"]),
+        (list[str], [QUERY, QUERY], ["2"]),
+    ],
 )
 async def test_a_query_is_not_an_answer(pets, mode, output, query, answer):
     toolkit = pets()

@@ -101,10 +101,9 @@ def no_answer(turn: Turn, answer: Any, asked: Iterable[str]) -> str | None:
 
 
 def _is_unasked_query(answer: Any, tools: Sequence[ToolSpec], asked: Iterable[str]) -> bool:
-    text = answer[0] if isinstance(answer, list) and len(answer) == 1 else answer
+    texts = answer if isinstance(answer, list) and answer else [answer]
     return (
-        isinstance(text, str)
-        and bool(re.match(_QUERY, parsing.unfence(text)))
+        all(isinstance(text, str) and re.match(_QUERY, parsing.unfence(text)) for text in texts)
         and any("SQL" in tool.description for tool in tools)
         and not any(re.search("(?i)sql|quer|select|statement", each) for each in asked)
     )
