@@ -155,10 +155,10 @@ async def test_an_answer_rehearsed_in_json_is_not_streamed():
 
 
 @pytest.mark.parametrize("mode", MODES)
-async def test_a_name_is_guessed_only_for_a_small_model(mode):
+async def test_a_name_in_another_case_is_not_guessed(mode):
     call = Call("Stock", {"sku": "A1"})
     assert "does not exist" in errors(await run(call, mode))[0]
-    assert (await run(call, mode, repairs=True)).results("stock") == [7]
+    assert "stock" in errors(await run(call, mode, repairs=True))[0]
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -45,8 +45,8 @@ async def run(mode, *replies, **settings):
     [
         'Action: stock\nAction Input: {"sku":"A1"}',
         'Thought: Look.\r\nAction: stock\r\nAction Input: {"sku":"A1"}\r\n',
-        "**Action:** Stock\n**Action Input:** {'sku': 'A1',}",
-        "```\n**Action:** Stock\n**Action Input:** {'sku': 'A1',}\n```",
+        "**Action:** stock\n**Action Input:** {'sku': 'A1',}",
+        "```\n**Action:** stock\n**Action Input:** {'sku': 'A1',}\n```",
         "Sure.\n```\nAction: stock\nAction Input: A1\n```",
         'Action: stock\nAction Input:\n```json\n{"sku": "A1"}\n```',
         'Action: stock\nAction Input: {"sku": "A1"}\nI will wait for the result.',

@@ -57,15 +57,13 @@ def read(turn: Turn, profile: Profile, text: str, made: Sequence[Call]) -> Readi
         if not profile.recover_calls:
             if text.startswith(CALL_TAG) and repairs.is_only_calls(text):
                 return Reading(problem=turn.prompts.call_as_text)
-        elif written := repairs.written_calls(text, tools, real, profile):
+        elif written := repairs.written_calls(text, tools, real):
             text, made = written
             if not made:
                 return Reading(problem=turn.prompts.call_as_text)
     if made:
         if real:
             made = [replace(call, name=real.get(call.name, call.name)) for call in made]
-        if profile.guess_names:
-            made = repairs.guess_names(made, tools, profile)
         calls = tuple([parsing.settle(call, tools) for call in made])
         return _with_finish(turn, text, calls, finish.name) if finish else Reading(text, calls)
     if not text:

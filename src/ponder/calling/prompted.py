@@ -44,10 +44,10 @@ def read(turn: Turn, profile: Profile, mode: Mode, text: str) -> Reading:
     is_json = parsing.unfence(text).startswith(("{", "[{"))
     labelled = not is_json and (loose or mode == "text" or text_mode.starts_with_label(text))
     if labelled and (reading := text_mode.read(text, loose)):
-        return _typed(turn, profile, _settled(turn, profile, reading))
+        return _typed(turn, profile, _settled(turn, reading))
     written = text if is_json else text_mode.until_observation(text, loose)
     if reading := json_mode.read(turn, profile, written):
-        reading = _settled(turn, profile, reading)
+        reading = _settled(turn, reading)
         return reading if allows(turn.output, "string") else _typed(turn, profile, reading)
     if (prose := text_mode.thought_alone(text, loose)) and turn.tool_choice == "none":
         return _typed(turn, profile, Reading(done=True, answer=prose))
@@ -62,7 +62,7 @@ def labelled_answer(turn: Turn, profile: Profile, text: str) -> Reading | None:
     if not (profile.recover_answers or text_mode.starts_with_label(text)):
         return None
     reading = text_mode.read(text, profile.recover_calls)
-    reading = reading and _settled(turn, profile, reading)
+    reading = reading and _settled(turn, reading)
     return _typed(turn, profile, reading) if reading and reading.done else None
 
 
@@ -80,11 +80,10 @@ def peek(profile: Profile, mode: Mode, text: str) -> tuple[str, str]:
     return json_mode.peek(text) if mode == "json" else text_mode.peek(text, profile.recover_calls)
 
 
-def _settled(turn: Turn, profile: Profile, reading: Reading) -> Reading:
+def _settled(turn: Turn, reading: Reading) -> Reading:
     """Parse the calls' arguments. A lone call to `finish`, which is no tool, is the answer."""
-    if not reading.calls:
+    if not (made := reading.calls):
         return reading
-    made = repairs.guess_names(reading.calls, turn.tools, profile)
     name, answer = made[0].name, made[0].arguments
     is_tool = any(tool.name.lower() == name.lower() for tool in turn.tools)
     if len(made) > 1 or is_tool or name.lower() not in _ANSWERING or answer in ("", {}, None):

@@ -36,7 +36,7 @@ _VALUES = {word: str(value) for value, word in enumerate(_SPELLED.split())}
 
 
 def written_calls(
-    text: str, tools: Sequence[ToolSpec], real: Mapping[str, str], profile: Profile
+    text: str, tools: Sequence[ToolSpec], real: Mapping[str, str]
 ) -> tuple[str, list[Call]] | None:
     """Find the tool calls that a native model wrote as text, and the thought before them.
 
@@ -59,9 +59,8 @@ def written_calls(
         return None
     items = [item for value, _, _ in values for item in (value if type(value) is list else [value])]
     found = [parsing.call_from(item, flat=tag >= 0) for item in items]
-    calls = guess_names([call for call in found if call], tools, profile)
     names = {*real, *(tool.name for tool in tools)}
-    known = [call for call in calls if call.name in names]
+    known = [call for call in found if call and call.name in names]
     if tag < 0 and not known:
         return None  # an answer that happens to be JSON
     return text[:start].strip(), known if len(known) == len(found) else []
@@ -107,22 +106,6 @@ def _is_unasked_query(answer: Any, tools: Sequence[ToolSpec], asked: Iterable[st
         and any("SQL" in tool.description for tool in tools)
         and not any(re.search("(?i)sql|quer|select|statement", each) for each in asked)
     )
-
-
-# Profile.guess_names
-
-
-def guess_names(calls: Sequence[Call], tools: Sequence[ToolSpec], profile: Profile) -> list[Call]:
-    """Point each unknown name at the one tool that differs from it only in case or markup."""
-    if not profile.guess_names:
-        return list(calls)
-    names = [tool.name for tool in tools]
-    return [call if call.name in names else _nearest(call, names) for call in calls]
-
-
-def _nearest(call: Call, names: Sequence[str]) -> Call:
-    close = [name for name in names if name.lower() == call.name.strip(" *`'\"[]").lower()]
-    return replace(call, name=close[0]) if len(close) == 1 else call
 
 
 # Profile.guess_reasoning

@@ -52,8 +52,6 @@ class Profile:
     """Whether a tool with `shortcut_for` is left out while the tool that it names is offered."""
     recover_answers: bool = False
     """Whether the first JSON value that fits is taken as the answer, even inside a sentence."""
-    guess_names: bool = False
-    """Whether a call to an unknown name goes to the tool that differs only in case or markup."""
     guess_reasoning: bool = False
     """Whether the prose before a `</think>` that was never opened is taken for reasoning."""
     images: bool = True
@@ -74,7 +72,6 @@ class Profile:
             curb_repeats=on,
             hide_shortcuts=on,
             recover_answers=on,
-            guess_names=on,
             guess_reasoning=on,
             show_examples=on,
         )
