@@ -202,7 +202,7 @@ async def test_a_typed_answer_keeps_its_digits():
         ("As [1] shows, there are none.", False, [2]),
         ("Not\n[1]\nbut\n[3]", False, [2]),
         ("They are:\n```json\n[1]\n```", False, [1]),
-        ("They are [1], I think.", True, [1]),
+        ("They are [1], I think.", True, [2]),
     ],
 )
 async def test_a_typed_answer_is_not_picked_out_of_a_sentence(reply, repairs, output):

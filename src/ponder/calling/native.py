@@ -70,7 +70,7 @@ def read(turn: Turn, profile: Profile, text: str, made: Sequence[Call]) -> Readi
         return Reading(problem=turn.prompts.empty)
     if turn.finish and turn.can_call:
         return Reading(text)
-    answer = repairs.typed_answer(text, turn.output, profile) if turn.output else text
+    answer = parsing.answer_from(text, turn.output) if turn.output else text
     return Reading(done=True, answer=answer)
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
-from ponder.calling import json_mode, native, parsing, repairs, text_mode
+from ponder.calling import json_mode, native, parsing, text_mode
 from ponder.calling.turn import Reading, Turn
 from ponder.core.messages import Json, Message, ToolSpec
 from ponder.core.model import Mode, Profile, Request, convert_history
@@ -44,13 +44,13 @@ def read(turn: Turn, profile: Profile, mode: Mode, text: str) -> Reading:
     is_json = parsing.unfence(text).startswith(("{", "[{"))
     labelled = not is_json and (loose or mode == "text" or text_mode.starts_with_label(text))
     if labelled and (reading := text_mode.read(text, loose)):
-        return _typed(turn, profile, _settled(turn, reading))
+        return _typed(turn, _settled(turn, reading))
     written = text if is_json else text_mode.until_observation(text, loose)
     if reading := json_mode.read(turn, profile, written):
         reading = _settled(turn, reading)
-        return reading if allows(turn.output, "string") else _typed(turn, profile, reading)
+        return reading if allows(turn.output, "string") else _typed(turn, reading)
     if (prose := text_mode.thought_alone(text, loose)) and turn.tool_choice == "none":
-        return _typed(turn, profile, Reading(done=True, answer=prose))
+        return _typed(turn, Reading(done=True, answer=prose))
     if prose and turn.finish and mode == "text":
         return Reading(prose)
     call, answer = _FORMS[mode].examples(turn)
@@ -63,7 +63,7 @@ def labelled_answer(turn: Turn, profile: Profile, text: str) -> Reading | None:
         return None
     reading = text_mode.read(text, profile.recover_calls)
     reading = reading and _settled(turn, reading)
-    return _typed(turn, profile, reading) if reading and reading.done else None
+    return _typed(turn, reading) if reading and reading.done else None
 
 
 def ran_on(profile: Profile, text: str) -> bool:
@@ -93,9 +93,9 @@ def _settled(turn: Turn, reading: Reading) -> Reading:
     return Reading(reading.thought, done=True, answer=parsing.unwrapped(answer, {}))
 
 
-def _typed(turn: Turn, profile: Profile, reading: Reading) -> Reading:
+def _typed(turn: Turn, reading: Reading) -> Reading:
     if turn.output and isinstance(reading.answer, str):
-        answer = repairs.typed_answer(reading.answer, turn.output, profile, declared=True)
+        answer = parsing.answer_from(reading.answer, turn.output, declared=True)
         return replace(reading, answer=answer)
     return reading
 

@@ -15,10 +15,9 @@ from typing import Any
 
 from ponder.calling import parsing
 from ponder.calling.turn import PLACEHOLDER, Reading, Turn
-from ponder.core.messages import Call, Json, Message, ToolSpec
+from ponder.core.messages import Call, Message, ToolSpec
 from ponder.core.model import Profile
 from ponder.core.prompts import fill
-from ponder.core.schema import allows
 
 CALL_TAG = "<tool_call>"
 STEM = 4  # letters that two words must share, so that "Italy" grounds "Italian"
@@ -78,15 +77,6 @@ def _between(text: str, values: Sequence[parsing.Found]) -> str:
 
 
 # Profile.recover_answers
-
-
-def typed_answer(text: str, output: Json, profile: Profile, *, declared: bool = False) -> Any:
-    """Parse a typed answer. With the repair, the first value that fits is taken from any prose."""
-    answer = parsing.answer_from(text, output, declared=declared)
-    if answer is not text or not profile.recover_answers or allows(output, "string"):
-        return answer
-    values = (parsing.unwrapped(found.value, output) for found in parsing.find(text))
-    return next((value for value in values if parsing.fits(value, output)), text)
 
 
 def no_answer(turn: Turn, answer: Any, asked: Iterable[str]) -> str | None:

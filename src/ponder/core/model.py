@@ -51,7 +51,7 @@ class Profile:
     hide_shortcuts: bool = False
     """Whether a tool with `shortcut_for` is left out while the tool that it names is offered."""
     recover_answers: bool = False
-    """Whether the first JSON value that fits is taken as the answer, even inside a sentence."""
+    """Whether a marked answer is taken from amid prose, and "..." or a bare query is sent back."""
     guess_reasoning: bool = False
     """Whether the prose before a `</think>` that was never opened is taken for reasoning."""
     images: bool = True
