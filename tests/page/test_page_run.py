@@ -256,6 +256,18 @@ def test_resume_is_offered_only_where_it_can_work(page, visit, desk):
     expect(row(page, "Answer")).to_have_count(1)
 
 
+def test_a_run_whose_steps_come_after_its_status_is_drawn_when_they_do(page, visit, desk):
+    def status_alone(route):
+        whole = route.fetch(url=route.request.url.replace("follow=true", "follow=false"))
+        status = next(each for each in whole.text().split("\n\n") if "event: run\n" in each)
+        route.fulfill(response=whole, body=f"{status}\n\n")
+
+    page.route("**/stream?*", status_alone, times=1)
+    visit(desk, run=desk.run("Fail"))
+    expect(button(page, "Resume")).to_be_visible()
+    expect(page.get_by_role("treeitem").first).to_be_visible()
+
+
 def test_a_resume_that_comes_too_late_names_no_missing_button(page, visit, desk):
     def come_second(route):
         desk.run("Never mind", thread="t")

@@ -48,7 +48,7 @@ export function runView({ site, query, recount, signal }) {
   const element = h(".run", loading());
 
   function draw() {
-    if (!run || signal.aborted) return;
+    if (!run || !trace.root || signal.aborted) return; // the status comes before the steps
     const first = !board.isConnected;
     if (first) fill(element, top.element, now.element, board, inspector);
     if (first) selected = trace.find(query.get("step"));
