@@ -154,11 +154,13 @@ async def test_an_answer_rehearsed_in_json_is_not_streamed():
     assert "".join(event.text for event in events if isinstance(event, TextDelta)) == "Four."
 
 
+@pytest.mark.parametrize("repairs", [False, True])
 @pytest.mark.parametrize("mode", MODES)
-async def test_a_name_in_another_case_is_not_guessed(mode):
-    call = Call("Stock", {"sku": "A1"})
-    assert "does not exist" in errors(await run(call, mode))[0]
-    assert "stock" in errors(await run(call, mode, repairs=True))[0]
+async def test_a_name_in_another_case_is_not_guessed(mode, repairs):
+    outcome = await run(Call("Stock", {"sku": "A1"}), mode, repairs=repairs)
+    assert "does not exist" in errors(outcome)[0]
+    assert "stock" in errors(outcome)[0]
+    assert outcome.results("stock") == []
 
 
 @pytest.mark.parametrize("mode", MODES)
